@@ -1,0 +1,1 @@
+"""AQ rule learning over the grid."""

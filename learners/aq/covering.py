@@ -1,0 +1,146 @@
+"""Covering one class with rules, and choosing how much noise to tolerate."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from learners.aq.bitsets import Index, covered_by, holds, size
+from learners.aq.stars import Goal, best_complexes
+from learners.aq.widening import widen
+from learners.core.grid import Grid, checkpoint_due, keep, star_sum
+from learners.core.jit import leaf
+
+PATIENCE = 4  # rounds in a row that may fail to shorten the description
+
+
+class Rule(NamedTuple):
+    mask: np.ndarray
+    covers: np.ndarray
+    bits: float  # to describe it
+
+
+@leaf
+def _first_members(order: np.ndarray, bits: np.ndarray, found: np.ndarray) -> int:
+    count = 0
+    for example in order:
+        if count == len(found):
+            break
+        found[count] = example
+        count += holds(bits, example)
+    return count
+
+
+def _bits_to_pick(chosen: int, among: int) -> float:
+    ways = math.lgamma(among + 1) - math.lgamma(chosen + 1) - math.lgamma(among - chosen + 1)
+    return ways / math.log(2)
+
+
+class Coverer:
+    """Finds rules on a grid. Its progress is the log of the rules found, which it can replay."""
+
+    def __init__(
+        self, index: Index, order: np.ndarray, seeds: int, maxstar: int, widens: bool, grid: Grid
+    ) -> None:
+        self.index, self.order, self.grid = index, order, grid
+        self.seeds, self.maxstar, self.widens = seeds, maxstar, widens
+        self.levels = np.diff(index.offsets)
+        self.column_at = np.repeat(np.arange(len(self.levels)), self.levels)
+        self.code_at = np.arange(index.offsets[-1]) - index.offsets[self.column_at]
+        self.line = -(-len(self.code_at) // 8)  # a mask's bytes, as int64 values
+        self.log = list(grid.progress.reshape(-1, self.line))
+        self.rounds = 0
+
+    def cover(self, positives: np.ndarray, negatives: np.ndarray, noises: list[float]) -> list[Rule]:
+        """The rules, of those for each level of noise, that describe the class most briefly."""
+        best: list[Rule] = []
+        shortest = math.inf
+        for noise in noises:
+            goal = Goal(positives.copy(), positives, negatives, noise)
+            rules = _without_redundant(self._rules(goal, shortest), positives)
+            length = self._length(goal, rules)
+            if length <= shortest:
+                best, shortest = rules, length
+        return best
+
+    def _rules(self, goal: Goal, to_beat: float) -> list[Rule]:
+        rules: list[Rule] = []
+        eligible, covered = goal.positives.copy(), np.zeros_like(goal.positives)
+        seeds, failures, spent = np.empty(self.seeds, np.int64), 0, 0.0
+        while failures < PATIENCE and spent <= to_beat:
+            chosen = seeds[: _first_members(self.order, eligible, seeds)]
+            if len(chosen) == 0:
+                break
+            rule = self._next_rule(goal, chosen)
+            saving = _exception_bits(goal, covered) - _exception_bits(goal, covered | rule.covers)
+            if goal.noise and saving <= rule.bits:
+                failures += 1
+                np.bitwise_and.at(eligible, chosen >> 6, ~(1 << (chosen & 63).astype(np.uint64)))
+                continue
+            rules.append(rule)
+            failures, spent = 0, spent + rule.bits
+            covered |= rule.covers
+            eligible &= ~covered
+            goal.uncovered[:] &= ~covered
+        return rules
+
+    def _next_rule(self, goal: Goal, seeds: np.ndarray) -> Rule:
+        if self.rounds == len(self.log):
+            self.log.append(self._search(goal, seeds))
+            if checkpoint_due(self.grid):
+                keep(self.grid, np.concatenate(self.log))
+        mask = self.log[self.rounds].view(bool)[: len(self.code_at)]
+        self.rounds += 1
+        bits = 0.0
+        allowed = np.add.reduceat(mask, self.index.offsets[:-1], dtype=np.int64)
+        for column in np.flatnonzero(allowed < self.levels):
+            values = 1 if self.index.ordered[column] else allowed[column]
+            bits += math.log2(len(self.levels) + 1) + _bits_to_pick(values, self.levels[column])
+        # Halved, as in RIPPER: many different rules would describe the same examples.
+        return Rule(mask, covered_by(mask, self.index, -1), bits / 2)
+
+    def _search(self, goal: Goal, seeds: np.ndarray) -> np.ndarray:
+        """The best of the seeds' rules by the LEF, as a line for the log."""
+        complexes = best_complexes(self.index, goal, seeds, self.maxstar, self.grid)
+        first_of_kind = {ranges.tobytes(): ranges for ranges in complexes}
+        found = np.zeros((len(first_of_kind), 2 + self.line), np.int64)
+        mine = slice(self.grid.rank, None, self.grid.size)
+        for line, ranges in zip(found[mine], list(first_of_kind.values())[mine], strict=True):
+            low, high = ranges[self.column_at].T
+            mask = line[2:].view(bool)[: len(low)]
+            mask[:] = (low <= self.code_at) & (self.code_at <= high)
+            if self.widens:
+                widen(self.index, goal, mask)
+            covers = covered_by(mask, self.index, -1)
+            line[0] = size(covers & goal.negatives) - size(covers & goal.uncovered)
+            line[1] = len(set(self.column_at[~mask].tolist()))
+        star_sum(self.grid, found)
+        return found[np.lexsort((found[:, 1], found[:, 0]))[0], 2:].copy()
+
+    @staticmethod
+    def _length(goal: Goal, rules: list[Rule]) -> float:
+        covered = union(rules, goal.positives)
+        if goal.noise == 0 and size(goal.positives & ~covered):
+            return math.inf  # abandoned, since its rules alone were already too long
+        return sum(rule.bits for rule in rules) + _exception_bits(goal, covered)
+
+
+def union(rules: list[Rule], like: np.ndarray) -> np.ndarray:
+    return np.bitwise_or.reduce([np.zeros_like(like), *(rule.covers for rule in rules)])
+
+
+def _exception_bits(goal: Goal, covered: np.ndarray) -> float:
+    right, wrong = size(covered & goal.positives), size(covered & goal.negatives)
+    missed, left = size(goal.positives) - right, size(goal.negatives) - wrong
+    return _bits_to_pick(wrong, right + wrong) + _bits_to_pick(missed, missed + left)
+
+
+def _without_redundant(rules: list[Rule], positives: np.ndarray) -> list[Rule]:
+    """Drops, last first, each rule whose positive examples other rules cover."""
+    later, kept = np.zeros_like(positives), []
+    earlier = np.bitwise_or.accumulate([later, *(rule.covers for rule in rules)])
+    for place in reversed(range(len(rules))):
+        if size(rules[place].covers & positives & ~earlier[place] & ~later):
+            kept.append(rules[place])
+            later = later | rules[place].covers
+    return kept[::-1]

@@ -1,0 +1,145 @@
+"""The `aq` learner: a set of rules for each class.
+
+A module is int32: the counts of classes and rules; each class's share of the unexplained; each
+rule's class and the positives and negatives that it covers; and its conditions, as runs of
+(rule, column, lowest code, highest code), of which one in each column must hold.
+"""
+
+import itertools
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal, NamedTuple
+
+import msgspec
+import numpy as np
+
+from learners.aq.bitsets import as_bits, index_of, size
+from learners.aq.covering import Coverer, union
+from learners.core.grid import Grid
+from learners.core.jit import leaf
+from learners.core.system import draw, permutation
+from learners.protocol import Condition, Count, Needs, Problem, Statement, Symbolic
+
+NOISES = [0.3, 0.1, 0.0]
+FULL_STAR_COLUMNS = 10
+BEAM = 10
+_STAR_BYTES = 1 << 29
+_FARTHEST = 3  # failed conditions beyond which a rule says nothing about a row
+
+
+class RuleSet(NamedTuple):
+    unexplained: np.ndarray
+    rules: np.ndarray
+    runs: np.ndarray
+
+
+def unpack(module: np.ndarray) -> RuleSet:
+    classes, rules = module[:2].tolist()
+    parts = np.split(module[2:].view(np.int32), [classes, classes + 3 * rules])
+    return RuleSet(parts[0], parts[1].reshape(-1, 3), parts[2].reshape(-1, 4))
+
+
+@leaf
+def _name_rows(codes: np.ndarray, names: np.ndarray) -> None:
+    for row in range(len(codes)):
+        name = np.uint64(0)
+        for column in range(codes.shape[1]):
+            name += draw(column, np.int64(codes[row, column]))
+        names[row] = name
+
+
+def _outvoted(codes: np.ndarray, sides: np.ndarray) -> np.ndarray:
+    """The rows that equal others but lose the vote on their class. Ties go to the first class."""
+    names = np.empty(len(codes), np.uint64)
+    _name_rows(codes, names)
+    lost, ranked = np.zeros(len(codes), bool), np.sort(names)
+    if np.all(ranked[1:] != ranked[:-1]):
+        return lost
+    classes, groups = int(sides[-1]) + 1, np.unique(names, return_inverse=True)[1]
+    ballots, votes = np.unique(groups * classes + sides, return_counts=True)
+    ballots = ballots[np.lexsort((-votes, ballots // classes))]
+    winners = ballots[np.unique(ballots // classes, return_index=True)[1]] % classes
+    return np.asarray(winners[groups] != sides)
+
+
+class Aq(Symbolic, frozen=True, kw_only=True):
+    bins: Annotated[int, msgspec.Meta(ge=2, le=65_000)] = 32
+    seeds: Annotated[int, msgspec.Meta(ge=1, le=512)] = 8
+    maxstar: Count | Literal["auto", "full"] = "auto"
+    noise: Annotated[float, msgspec.Meta(ge=0, lt=0.5)] | Literal["auto"] = "auto"
+    internal_disjunction: bool = True
+
+    def needs(self, rows: Any, width: float) -> Needs:
+        seconds = 2e-3 + rows**1.3 * width * self.seeds * 1e-9
+        work = rows * (width * (self.bins / 8 + 2) + 60)
+        return Needs(seconds, 20 * rows**0.5, work, np.minimum(rows * width // 250_000, 64))
+
+    def _star_size(self, problem: Problem) -> int:
+        width = len(problem.levels)
+        small = width <= FULL_STAR_COLUMNS and not problem.ordered.any()
+        wanted = BEAM if self.maxstar == "auto" and not small else self.maxstar
+        fits = max(1, _STAR_BYTES // (self.seeds * width * 80))
+        return min(wanted, fits) if isinstance(wanted, int) else fits
+
+    def fit_one(
+        self, problem: Problem, chosen: np.ndarray, sides: np.ndarray, seed: int, grid: Grid
+    ) -> tuple[np.ndarray, int, bool]:
+        codes = problem.rows if len(chosen) == len(problem.rows) else problem.rows[chosen]
+        index, counted = index_of(codes, problem.levels, problem.ordered), ~_outvoted(codes, sides)
+        order, star = permutation(seed, len(codes)), self._star_size(problem)
+        coverer = Coverer(index, order, self.seeds, star, self.internal_disjunction, grid)
+        noises = NOISES if self.noise == "auto" else [self.noise]
+        unexplained, rules, runs = [], [], []
+        for side in range(sides[-1] + 1):
+            own, others = as_bits(sides == side), as_bits(sides != side)
+            positives = own & as_bits(counted)
+            found = coverer.cover(positives, others & as_bits(counted), noises)
+            unexplained.append(len(found) + size(own & ~union(found, own)))
+            for rule in found:
+                for column in np.unique(coverer.column_at[~rule.mask]):
+                    allowed = rule.mask[index.offsets[column] : index.offsets[column + 1]]
+                    edges = np.flatnonzero(np.diff(allowed, prepend=False, append=False))
+                    runs += [(len(rules), column, a, b - 1) for a, b in edges.reshape(-1, 2)]
+                rules.append((side, size(rule.covers & own), size(rule.covers & others)))
+        parts = [len(unexplained), len(rules)], unexplained, *rules, *runs
+        return np.fromiter(itertools.chain(*parts), np.int32), coverer.rounds, True
+
+    def class_scores(self, module: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """1 + the reliability of a class's best matching rule, or else under 1 for its nearest.
+
+        Nearness halves with each failed condition, and is weighed by the share of rules and
+        uncovered examples that the class has: such a class is the likeliest to surprise.
+        """
+        rule_set = unpack(module)
+        _, right, wrong = rule_set.rules.T
+        surprise = (rule_set.unexplained + 0.5) / (rule_set.unexplained + 0.5).sum()
+        scores = np.tile(surprise * 0.5**_FARTHEST, (len(rows), 1))
+        _match(rule_set, 1 + (right + 1) / (right + wrong + 2), surprise, rows, scores)
+        return scores
+
+    def statements(self, module: np.ndarray) -> Iterator[Statement]:
+        rule_set = unpack(module)
+        for number, (side, right, wrong) in enumerate(rule_set.rules.tolist()):
+            allowed: dict[int, list[int]] = {}
+            for _, column, low, high in rule_set.runs[rule_set.runs[:, 0] == number].tolist():
+                allowed.setdefault(column, []).extend(range(low, high + 1))
+            conditions = [Condition(*selector) for selector in allowed.items()]
+            yield Statement(0, conditions, side, right + wrong, wrong)
+
+
+@leaf
+def _match(
+    rule_set: RuleSet, worth: np.ndarray, surprise: np.ndarray, rows: np.ndarray, out: np.ndarray
+) -> None:
+    runs = rule_set.runs
+    for row in range(len(rows)):
+        run = 0
+        for rule in range(len(worth)):
+            failed, column = 0, -1
+            while run < len(runs) and runs[run, 0] == rule:
+                failed += runs[run, 1] != column
+                column = runs[run, 1]
+                failed -= runs[run, 2] <= rows[row, column] <= runs[run, 3]
+                run += 1
+            side = rule_set.rules[rule, 0]
+            score = surprise[side] / (1 << min(failed, _FARTHEST)) if failed else worth[rule]
+            out[row, side] = max(out[row, side], score)

@@ -1,0 +1,1 @@
+"""What all compiled code shares: the compiler's set-up, vectors, block products and the grid."""

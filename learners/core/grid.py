@@ -1,0 +1,71 @@
+"""The virtual processor grid: any number of processors laid over a team's ranks.
+
+A learner computes its `share`, calls `star_sum`, and every rank then takes the same decision.
+The functions work from Python and from compiled code alike.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from learners.core.jit import inlined, kernel
+from learners.core.system import call_back
+
+# What the hook is asked to do with the memory at an address.
+SUM_INT32, SUM_INT64, SUM_FLOAT64, KEEP_BYTES = range(4)
+SHORT_SUM = 63  # a sum of up to so many int64 values costs one message round; any other, two
+
+
+class Grid(NamedTuple):
+    rank: int
+    size: int
+    hook: int  # address of `int64 hook(request, address, count)`, which returns 0 on success
+    saving: np.ndarray  # one int64, which is set while a checkpoint is wanted
+    progress: np.ndarray  # the int64 values that `keep` was given before a stop, or none
+
+
+def alone() -> Grid:
+    return Grid(0, 1, 0, np.zeros(1, np.int64), np.empty(0, np.int64))
+
+
+class TeamFailedError(Exception):
+    """Another rank of the team failed, and reports why."""
+
+
+@inlined
+def share(grid: Grid, processors: int) -> tuple[int, int]:
+    """The range of virtual processors that this rank holds. It may be empty."""
+    return processors * grid.rank // grid.size, processors * (grid.rank + 1) // grid.size
+
+
+@kernel
+def star_sum(grid: Grid, values: np.ndarray) -> None:
+    """`*sum`: Allreduce in place, of a contiguous int32, int64 or float64 array.
+
+    Sums of floats depend on their order, so all ranks but one must hold zero in each place.
+    """
+    if grid.size == 1 or values.size == 0:
+        return
+    if values.itemsize == 4:
+        request = SUM_INT32
+    else:
+        request = SUM_FLOAT64 if isinstance(values.flat[0], float) else SUM_INT64
+    if call_back(grid.hook, request, values.ctypes.data, values.size):
+        raise TeamFailedError
+
+
+@kernel
+def checkpoint_due(grid: Grid) -> bool:
+    """Whether to call `keep` now. The whole team asks together, and gets one answer."""
+    if grid.size == 1:
+        return grid.saving[0] != 0
+    votes = grid.saving.copy()
+    star_sum(grid, votes)
+    return votes[0] != 0
+
+
+@kernel
+def keep(grid: Grid, progress: np.ndarray) -> None:
+    """Saves int64 values that return as `grid.progress`, on a grid of any size."""
+    if call_back(grid.hook, KEEP_BYTES, progress.ctypes.data, progress.size * 8):
+        raise TeamFailedError

@@ -1,0 +1,65 @@
+"""Compile kernels with numba, into a cache that cannot go stale.
+
+numba notices an edit to a kernel's own file, but not to the kernels that it calls. A kernel
+here calls only those of its own folder and of `core`, so the text of both names its cache.
+"""
+
+import functools
+import hashlib
+import inspect
+import os
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+
+Kernel = Callable[..., Any]
+
+
+@functools.cache
+def cache_root() -> Path:
+    """The user's cache folder or, under a read-only home, a private temporary one."""
+    home = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
+    temporary = Path(tempfile.gettempdir())
+    chosen = Path(os.environ.get("NUMBA_CACHE_DIR") or home) / "m3mpi"
+    for root in (chosen, temporary / f"m3mpi-{os.getuid()}"):
+        try:
+            root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError:
+            continue
+        # The cache holds machine code, so a folder that someone else made is not trusted.
+        if root.stat().st_uid == os.getuid() and os.access(root, os.W_OK):
+            return root
+    return Path(tempfile.mkdtemp(prefix="m3mpi-"))
+
+
+@functools.cache
+def _cache_for(folder: Path) -> str:
+    sources = sorted({*folder.glob("*.py"), *Path(__file__).parent.glob("*.py")})
+    text = b"".join(source.read_bytes() for source in sources) + numba.__version__.encode()
+    return str(cache_root() / hashlib.sha256(text).hexdigest()[:16])
+
+
+def _compiler(**options: Any) -> Callable[[Kernel], Kernel]:
+    def decorate(function: Kernel) -> Kernel:
+        # numba reads this setting while it decorates, so the user's own kernels keep theirs.
+        settings: Any = numba.config
+        users_cache = settings.CACHE_DIR
+        settings.CACHE_DIR = _cache_for(Path(inspect.getfile(function)).parent)
+        try:
+            return numba.njit(
+                cache=True, nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options
+            )(function)
+        finally:
+            settings.CACHE_DIR = users_cache
+
+    return decorate
+
+
+kernel = _compiler()
+# For hot loops that allocate nothing: their array views cost no reference counting.
+leaf = _compiler(_nrt=False)
+# For helpers of a few instructions, which must vanish into their callers.
+inlined = _compiler(_nrt=False, forceinline=True)

@@ -1,0 +1,180 @@
+"""Block products of rows with rows, dense or sparse: the one place where they are computed.
+
+Up to `LANES` rows are transposed into a panel, and other rows stream past it by index. Unlike
+BLAS this needs no gathered copies, and each product has the same bits in a block of any shape,
+which is why results do not depend on how work is shared out.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from learners.core.jit import Kernel, inlined, kernel, leaf
+from learners.core.simd import WIDE, WIDTH, fma, load, padded, splat, store, total, transpose
+
+LANES = 64
+TILE = 6  # streamed rows whose sums stay in registers
+STRIP = 16 * TILE  # streamed rows whose products stay in the first-level cache
+
+
+class Matrix(NamedTuple):
+    """Row r begins at values[starts[r]]. Sparse rows end where the next begins."""
+
+    values: np.ndarray
+    columns: np.ndarray
+    starts: np.ndarray
+    width: int
+    dense: bool
+
+
+class Panel(NamedTuple):
+    values: np.ndarray  # line, lane
+    lines: np.ndarray  # sparse rows only: each column's line, where line 0 is all zeros
+
+
+def strided(values: np.ndarray, starts: np.ndarray, width: int) -> Matrix:
+    """Dense rows that lie anywhere in a flat float32 array."""
+    return Matrix(values, np.empty(0, np.int32), starts, width, True)
+
+
+def matrix(rows: Any, starts: np.ndarray | None = None) -> Matrix:
+    """A view of a float32 array or CSR matrix. An earlier view's `starts` save making them."""
+    (count, width), dense = rows.shape, isinstance(rows, np.ndarray)
+    if starts is None:
+        starts = np.arange(count + 1) * width if dense else rows.indptr.astype(np.int64)
+    if dense:
+        return strided(rows.reshape(-1), starts, width)
+    return Matrix(rows.data, rows.indices.astype(np.int32, copy=False), starts, width, False)
+
+
+@inlined
+def row_span(rows: Matrix, row: int) -> slice:
+    start = rows.starts[row]
+    return slice(start, start + rows.width if rows.dense else rows.starts[row + 1])
+
+
+@kernel
+def squared_norms(rows: Matrix) -> np.ndarray:
+    norms = np.empty(len(rows.starts) - 1, np.float32)
+    for row in range(len(norms)):
+        values = rows.values[row_span(rows, row)]
+        norms[row] = dot(values, values)
+    return norms
+
+
+@inlined
+def dot(a: np.ndarray, b: np.ndarray) -> float:
+    whole = len(a) // WIDTH * WIDTH
+    sums = splat(0.0, WIDTH)
+    for at in range(0, whole, WIDTH):
+        sums = fma(load(a, at, WIDTH), load(b, at, WIDTH), sums)
+    result = total(sums)
+    for at in range(whole, len(a)):
+        result += a[at] * b[at]
+    return result
+
+
+@kernel
+def aligned(count: int) -> np.ndarray:
+    """Uninitialised float32 values that begin at a cache line."""
+    room = np.empty(count + WIDTH, np.float32)
+    skip = -(np.int64(room.ctypes.data) // 4) % WIDTH
+    return room[skip : skip + count]
+
+
+@kernel
+def new_panel(rows: Matrix) -> Panel:
+    lines = rows.width
+    if not rows.dense:
+        longest = 0
+        for row in range(len(rows.starts) - 1):
+            longest = max(longest, rows.starts[row + 1] - rows.starts[row])
+        lines = 1 + min(lines, LANES * longest)
+    return Panel(aligned(lines * LANES), np.zeros(0 if rows.dense else rows.width, np.int32))
+
+
+@leaf
+def fill_panel(panel: Panel, rows: Matrix, chosen: np.ndarray) -> None:
+    """Makes each chosen row a lane. Lanes that pad the last vector hold harmless values."""
+    if rows.dense:
+        whole = rows.width // WIDTH * WIDTH
+        for first in range(0, len(chosen), WIDTH):
+            for column in range(0, whole, WIDTH):
+                for lane in range(WIDTH):
+                    start = rows.starts[chosen[min(first + lane, len(chosen) - 1)]]
+                    part = load(rows.values, start + column, WIDTH)
+                    store(panel.values, (column + lane) * LANES + first, part)
+                transpose(panel.values, column * LANES + first, LANES)
+        for lane in range(padded(len(chosen))):
+            values = rows.values[row_span(rows, chosen[min(lane, len(chosen) - 1)])]
+            for column in range(whole, rows.width):
+                panel.values[column * LANES + lane] = values[column]
+        return
+    store(panel.values, 0, splat(0.0, LANES))
+    used = 1
+    for lane, row in enumerate(chosen):
+        for at in range(rows.starts[row], rows.starts[row + 1]):
+            column = rows.columns[at]
+            if panel.lines[column] == 0:
+                panel.lines[column] = used
+                store(panel.values, used * LANES, splat(0.0, LANES))
+                used += 1
+            panel.values[panel.lines[column] * LANES + lane] = rows.values[at]
+
+
+@leaf
+def clear_panel(panel: Panel, rows: Matrix, chosen: np.ndarray) -> None:
+    """Undoes `fill_panel`, so that the panel can be filled again."""
+    if not rows.dense:
+        for row in chosen:
+            for at in range(rows.starts[row], rows.starts[row + 1]):
+                panel.lines[rows.columns[at]] = 0
+
+
+def _tile_kernel(width: int) -> Kernel:
+    @inlined
+    def tile(
+        panel: np.ndarray, lane: int, rows: Matrix, chosen: np.ndarray, first: int, out: np.ndarray
+    ) -> None:
+        values, starts, last = rows.values, rows.starts, len(chosen) - 1
+        at0 = np.uint64(starts[chosen[first]])
+        at1 = np.uint64(starts[chosen[min(first + 1, last)]])
+        at2 = np.uint64(starts[chosen[min(first + 2, last)]])
+        at3 = np.uint64(starts[chosen[min(first + 3, last)]])
+        at4 = np.uint64(starts[chosen[min(first + 4, last)]])
+        at5 = np.uint64(starts[chosen[min(first + 5, last)]])
+        sum0 = sum1 = sum2 = sum3 = sum4 = sum5 = splat(0.0, width)
+        for column in range(rows.width):
+            line, step = load(panel, column * LANES + lane, width), np.uint64(column)
+            sum0 = fma(line, values[at0 + step], sum0)
+            sum1 = fma(line, values[at1 + step], sum1)
+            sum2 = fma(line, values[at2 + step], sum2)
+            sum3 = fma(line, values[at3 + step], sum3)
+            sum4 = fma(line, values[at4 + step], sum4)
+            sum5 = fma(line, values[at5 + step], sum5)
+        for row, sums in enumerate((sum0, sum1, sum2, sum3, sum4, sum5)):
+            store(out, (first + row) * LANES + lane, sums)
+
+    return tile
+
+
+_wide_tile, _narrow_tile = _tile_kernel(WIDE), _tile_kernel(WIDTH)
+
+
+@leaf
+def multiply(panel: Panel, lanes: int, rows: Matrix, chosen: np.ndarray, out: np.ndarray) -> None:
+    """out[i * LANES + lane] = chosen row i . the panel's lane, with room for whole tiles."""
+    if not rows.dense:
+        for place, row in enumerate(chosen):
+            sums = splat(0.0, LANES)
+            for at in range(rows.starts[row], rows.starts[row + 1]):
+                line = load(panel.values, np.int64(panel.lines[rows.columns[at]]) * LANES, LANES)
+                sums = fma(line, rows.values[at], sums)
+            store(out, place * LANES, sums)
+        return
+    wide = padded(lanes) // WIDE * WIDE
+    for first in range(0, len(chosen), TILE):
+        for lane in range(0, wide, WIDE):
+            _wide_tile(panel.values, lane, rows, chosen, first, out)
+        for lane in range(wide, lanes, WIDTH):
+            _narrow_tile(panel.values, lane, rows, chosen, first, out)

@@ -1,0 +1,63 @@
+"""What compiled code needs from outside: the clock, callbacks, and seeded random numbers."""
+
+import time
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from learners.core.jit import inlined, kernel
+
+_LONG = ir.IntType(64)
+
+
+@intrinsic
+def nanoseconds(_: Any) -> Any:
+    def generate(context: Any, builder: Any, *_: Any) -> Any:
+        moment = cgutils.alloca_once(builder, _LONG, size=2)
+        signature = ir.FunctionType(ir.IntType(32), [ir.IntType(32), moment.type])
+        read = cgutils.get_or_insert_function(builder.module, signature, "clock_gettime")
+        builder.call(read, [ir.IntType(32)(time.CLOCK_MONOTONIC), moment])
+        seconds, rest = (builder.load(builder.gep(moment, [_LONG(i)])) for i in range(2))
+        return builder.add(builder.mul(seconds, _LONG(10**9)), rest)
+
+    return types.int64(), generate
+
+
+@intrinsic
+def call_back(_: Any, function: Any, request: Any, address: Any, count: Any) -> Any:
+    """Calls a C function by its address, which as plain data leaves the caller cacheable."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pointer = ir.FunctionType(_LONG, [_LONG] * 3).as_pointer()
+        return builder.call(builder.inttoptr(values[0], pointer), values[1:])
+
+    return types.int64(types.int64, types.int64, types.uintp, types.int64), generate
+
+
+@inlined
+def draw(seed: int, counter: int) -> np.uint64:
+    """Number `counter` of the stream `seed` (SplitMix64): no state to share or to save."""
+    bits = np.uint64(seed) + np.uint64(counter + 1) * np.uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return bits ^ (bits >> np.uint64(31))
+
+
+@inlined
+def uniform(seed: int, counter: int) -> float:
+    """A draw from 0 (included) to 1."""
+    return np.int64(draw(seed, counter) >> np.uint64(11)) * 2.0**-53
+
+
+@kernel
+def permutation(seed: int, count: int) -> np.ndarray:
+    order = np.empty(count, np.int64)
+    for last in range(count):
+        other = int(uniform(seed, last) * (last + 1))
+        order[last] = order[other]
+        order[other] = last
+    return order

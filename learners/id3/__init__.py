@@ -1,0 +1,1 @@
+"""ID3 decision trees over the grid."""

@@ -1,0 +1,90 @@
+"""The `id3` learner. A module is its class count, followed by the table of `tree`."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
+
+import msgspec
+import numpy as np
+
+from learners.core.grid import Grid, alone, share
+from learners.core.runs import offsets_of
+from learners.id3 import tree
+from learners.id3.growth import Growth
+from learners.id3.splits import Chooser
+from learners.protocol import Condition, Count, Needs, Problem, Statement, Symbolic
+
+_SMALL = np.arange(4096)
+_SMALL_XLOGX = _SMALL * np.log2(np.maximum(_SMALL, 1))
+_LAST_CODE = 2**16
+
+
+def unpack(module: np.ndarray) -> tuple[int, np.ndarray]:
+    return int(module[0]), module[1:].view(np.int32).reshape(-1, tree.FIELDS)
+
+
+class Id3(Symbolic, frozen=True, kw_only=True):
+    criterion: Literal["gain_ratio", "gain"] = "gain_ratio"
+    prune: bool = True
+    confidence: Annotated[float, msgspec.Meta(gt=0, le=0.5)] = 0.25
+    min_rows: Count = 2
+    max_depth: Count = 1000
+    layout: Literal["auto", "examples", "features"] = "auto"
+    table_mb: Annotated[int, msgspec.Meta(ge=0, le=65_536)] = 32
+
+    speed_options = ("layout", "table_mb")
+
+    def needs(self, rows: Any, width: float) -> Needs:
+        seconds = 1e-3 + rows * np.log2(rows + 1) * (width + 10) * 5e-10
+        work = 70 * rows + np.minimum(3 * self.table_mb * 2**20, rows * width)
+        return Needs(seconds, rows // 2 + 10, work, rows * width // 2_000_000)
+
+    def fit_one(
+        self, problem: Problem, chosen: np.ndarray, sides: np.ndarray, seed: int, grid: Grid
+    ) -> tuple[np.ndarray, int, bool]:
+        width, classes = len(problem.levels), int(sides[-1]) + 1
+        wide = width >= 64 * grid.size and problem.levels.sum() * classes * 20 > len(chosen) * width
+        by_features = self.layout == "features" or (self.layout == "auto" and wide)
+        columns_grid = grid if by_features else alone()
+        low, high = share(columns_grid, width)
+        offsets = offsets_of(problem.levels)
+        chooser = Chooser(
+            low,
+            high,
+            offsets - offsets[low],
+            problem.ordered,
+            self.criterion == "gain_ratio",
+            self.prune,
+            self.min_rows,
+            _SMALL_XLOGX,
+            np.empty((width, 3)),
+            np.empty((2, classes), np.int32),
+            columns_grid,
+        )
+        growth = Growth(problem.rows, chooser, classes, self.table_mb * 2**20, grid)
+        nodes, depth = growth.grow(chosen, sides, self.max_depth)
+        if self.prune:
+            nodes = tree.pruned(nodes, self.confidence)
+        return np.append(np.int32(classes), nodes), depth, True
+
+    def class_scores(self, module: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """The majority's smoothed share at the row's node. The other classes split the rest."""
+        classes, nodes = unpack(module)
+        stops = nodes[tree.route(nodes, rows)]
+        top = (stops[:, tree.RIGHT] + 1 / classes + 1e-6) / (stops[:, tree.ROWS] + 1)
+        scores = np.repeat(((1 - top) / (classes - 1))[:, None], classes, axis=1)
+        scores[np.arange(len(rows)), stops[:, tree.MAJORITY]] = top
+        return scores
+
+    def statements(self, module: np.ndarray) -> Iterator[Statement]:
+        nodes = unpack(module)[1].tolist()
+        pending: list[tuple[int, int, list[Condition]]] = [(0, -1, [])]
+        while pending:
+            index, depth, conditions = pending.pop()
+            column, cut, branches, _, first, _, rows, majority, right = nodes[index]
+            if conditions or not branches:
+                verdict = None if branches else majority
+                yield Statement(max(depth, 0), conditions, verdict, rows, rows - right)
+            for child in reversed(range(first, first + branches)):
+                halves = range(1, cut + 1), range(cut + 1, _LAST_CODE)
+                codes = halves[child - first] if cut else [nodes[child][tree.VALUE]]
+                pending.append((child, depth + 1, [Condition(column, codes)]))

@@ -1,0 +1,1 @@
+"""Three-layer back-propagation nets."""

@@ -1,0 +1,46 @@
+"""The `mlp` learner: the paper's three-layer back-propagation net."""
+
+from typing import Annotated, Any
+
+import msgspec
+import numpy as np
+
+from learners.core.batches import blank, spans
+from learners.core.grid import Grid
+from learners.core.products import matrix
+from learners.mlp import backprop
+from learners.protocol import Batch, Count, Fitted, Learner, Needs, Problem, Scorer, Trained
+
+
+class Mlp(Learner, frozen=True, kw_only=True):
+    hidden: Annotated[int, msgspec.Meta(ge=1, le=4096)] = 5
+    epochs: Count = 500
+    rate: Annotated[float, msgspec.Meta(gt=0, le=1)] = 0.2
+    margin: Annotated[float, msgspec.Meta(gt=0, le=100)] = 1.0
+    decay: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.0
+
+    def _words(self, width: float) -> int:
+        return int(self.hidden * (width + 2) + 1)
+
+    def needs(self, rows: Any, width: float) -> Needs:
+        passes = np.minimum(self.epochs, 4 + rows / 40)
+        seconds = rows * passes * (40 + self.hidden * width / 25) * 1e-9
+        return Needs(seconds, self._words(width), 4 * rows * (width + 20))
+
+    def fit(self, problem: Problem, batch: Batch, grid: Grid) -> Fitted:
+        count = len(batch.seeds)
+        fitted = blank(count, count * self._words(problem.rows.shape[1]))
+        settings = backprop.Settings(self.hidden, self.epochs, self.rate, self.margin, self.decay)
+        backprop.fit_batch(problem.rows, spans(problem, batch), batch.seeds, settings, fitted)
+        return fitted
+
+    def scorer(self, trained: Trained) -> Scorer:
+        values = trained.words.view(np.float32)
+
+        def outputs(rows: Any, chosen: np.ndarray, modules: np.ndarray, _: Any) -> np.ndarray:
+            out = np.empty((len(modules), len(chosen)), np.float32)
+            starts = trained.offsets[modules]
+            backprop.net_outputs(values, starts, self.hidden, matrix(rows), chosen, out)
+            return out
+
+        return outputs

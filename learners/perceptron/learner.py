@@ -1,0 +1,83 @@
+"""The `perceptron` learner, with its attribute-value nodes laid over the grid."""
+
+import math
+from typing import Annotated, Any, ClassVar, Self
+
+import msgspec
+import numpy as np
+
+from learners.core.batches import blank, spans
+from learners.core.grid import Grid
+from learners.core.linear import EXTRA_WORDS, linear_scorer
+from learners.core.products import matrix
+from learners.perceptron import rule
+from learners.perceptron.nodes import GROUP, Nodes, pack_bits
+from learners.protocol import (
+    Batch,
+    Features,
+    Fitted,
+    Learner,
+    Needs,
+    Positive,
+    Problem,
+    Scorer,
+    Trained,
+)
+
+PRECISION_BITS = 15
+_BLOCK = 1 << 16
+
+
+def _unit(values: np.ndarray) -> float:
+    """1 for small whole numbers, else the power of two that leaves PRECISION_BITS bits."""
+    largest, whole = 0.0, True
+    for first in range(0, len(values), _BLOCK):
+        block = values[first : first + _BLOCK]
+        largest = max(largest, float(block.max()), -float(block.min()))
+        whole = whole and np.array_equal(block, np.rint(block))
+    if whole and largest <= 2**PRECISION_BITS:
+        return 1.0
+    return 2.0 ** min(PRECISION_BITS - math.ceil(math.log2(largest)), 20)
+
+
+class Perceptron(Learner, frozen=True, kw_only=True):
+    epochs: Annotated[int, msgspec.Meta(ge=1, le=1_000_000)] = 100
+    threshold: Annotated[float, msgspec.Meta(ge=-1e6, le=1e6)] = 0.0
+    delta: Annotated[float, msgspec.Meta(ge=1e-6, le=1e6)] = 1.0
+    unit: Positive | None = None
+
+    takes_sparse: ClassVar[bool] = True
+
+    @property
+    def features(self) -> Features:
+        return "plain"
+
+    def settle(self, problem: Problem) -> Self:
+        if self.unit is not None:
+            return self
+        return msgspec.structs.replace(self, unit=_unit(matrix(problem.rows).values))
+
+    def prepare(self, problem: Problem) -> tuple[np.ndarray, np.ndarray]:
+        count, width = problem.rows.shape
+        bits = np.empty((0, 0), np.uint32)
+        if isinstance(problem.rows, np.ndarray) and self.unit == 1:
+            packed = np.empty((count, -(-width // GROUP)), np.uint32)
+            bits = packed if pack_bits(problem.rows, packed) else bits
+        return matrix(problem.rows).starts, bits
+
+    def needs(self, rows: Any, width: float) -> Needs:
+        seconds = rows * np.minimum(self.epochs, 2 + rows / 10) * (20 + width / 10) * 1e-9
+        return Needs(seconds, width + EXTRA_WORDS, 16 * rows + 36 * width, width // 40_000)
+
+    def fit(self, problem: Problem, batch: Batch, grid: Grid) -> Fitted:
+        (starts, bits), count, unit = problem.aids, len(batch.seeds), float(self.unit or 1)
+        nodes = Nodes(matrix(problem.rows, starts), bits, unit)
+        # Weights start at zero, so delta only sets the scale on which the threshold starts.
+        threshold = min(max(self.threshold / self.delta * unit**2, -(2**61)), 2**61)
+        settings = rule.Settings(self.epochs, math.floor(threshold))
+        fitted = blank(count, count * (nodes.rows.width + EXTRA_WORDS))
+        rule.fit_batch(nodes, spans(problem, batch), batch.seeds, settings, grid, fitted)
+        return fitted
+
+    def scorer(self, trained: Trained) -> Scorer:
+        return linear_scorer(trained)

@@ -1,0 +1,118 @@
+"""The perceptron's input nodes, as the integers that make `*sum` exact on any grid.
+
+A value counts as trunc(value * unit). Rows of only 0 and 1 are also held as bits, which gives
+the same sums from a thirty-second of the memory. A virtual processor holds GROUP nodes.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from learners.core.jit import inlined, leaf
+from learners.core.products import Matrix, row_span
+from learners.core.simd import add_where, load, store, total
+
+GROUP = 32
+
+
+class Nodes(NamedTuple):
+    rows: Matrix
+    bits: np.ndarray  # uint32, a line for each row; or no lines
+    unit: float
+
+
+class Weights(NamedTuple):
+    """Those of the nodes from `low` to `high`, which are this rank's; the others stay zero."""
+
+    low: int
+    high: int
+    now: np.ndarray
+    lagged: np.ndarray  # each change times its moment, from which the average follows
+    narrow: np.ndarray  # int32: stands in for `now` where rows are bits
+    zeros: np.ndarray
+
+
+@leaf
+def pack_bits(rows: np.ndarray, bits: np.ndarray) -> bool:
+    """Whether every value is 0 or 1, in which case `bits` holds them."""
+    for row in range(len(rows)):
+        other = False
+        for group in range(bits.shape[1]):
+            values, word = rows[row, group * GROUP : (group + 1) * GROUP], np.uint32(0)
+            for bit in range(len(values)):
+                word = np.uint32(word | np.uint32(values[bit] == 1) << np.uint32(bit))
+                other |= (values[bit] != 0) & (values[bit] != 1)
+            bits[row, group] = word
+        if other:
+            return False
+    return True
+
+
+@inlined
+def _own_span(rows: Matrix, row: int, weights: Weights) -> slice:
+    span = row_span(rows, row)
+    if rows.dense:
+        return slice(span.start + weights.low, min(span.start + weights.high, span.stop))
+    columns = rows.columns[span]
+    return slice(
+        span.start + _count_below(columns, weights.low),
+        span.start + _count_below(columns, weights.high),
+    )
+
+
+@inlined
+def _count_below(ascending: np.ndarray, limit: int) -> int:
+    low, high = 0, len(ascending)
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if ascending[middle] < limit else (low, middle)
+    return low
+
+
+@leaf
+def weighted_sum(nodes: Nodes, row: int, weights: Weights, narrow_run: int) -> int:
+    """This rank's part of y. `narrow_run` groups can be summed in 32 bits without overflow."""
+    result, unit = 0, np.float32(nodes.unit)
+    if len(nodes.bits):
+        bits, last = nodes.bits[row], weights.high // GROUP
+        for first in range(weights.low // GROUP, last, narrow_run):
+            sums = load(weights.zeros, 0, GROUP)
+            for group in range(first, min(first + narrow_run, last)):
+                active = bits[np.uint64(group)]
+                sums = add_where(sums, active, load(weights.narrow, group * GROUP, GROUP))
+            result += total(sums)
+        return result
+    span = _own_span(nodes.rows, row, weights)
+    values, own = nodes.rows.values[span], weights.now[weights.low :]
+    if nodes.rows.dense:
+        for at in range(len(values)):
+            result += np.int64(values[at] * unit) * own[at]
+    else:
+        for at, column in enumerate(nodes.rows.columns[span]):
+            result += np.int64(values[at] * unit) * weights.now[column]
+    return result
+
+
+@leaf
+def adjust(nodes: Nodes, row: int, weights: Weights, sign: int, moment: int) -> None:
+    """Moves the weights of the row's active nodes, and of no others."""
+    now, lagged, unit = weights.now, weights.lagged, np.float32(nodes.unit)
+    if len(nodes.bits):
+        for at in range(weights.low, weights.high, GROUP):
+            active = nodes.bits[row, at // GROUP]
+            store(weights.narrow, at, add_where(load(weights.narrow, at, GROUP), active, sign))
+            store(lagged, at, add_where(load(lagged, at, GROUP), active, sign * moment))
+        return
+    span = _own_span(nodes.rows, row, weights)
+    values = nodes.rows.values[span]
+    if nodes.rows.dense:
+        now, lagged = now[weights.low :], lagged[weights.low :]
+        for at in range(len(values)):
+            change = sign * np.int64(values[at] * unit)
+            now[at] += change
+            lagged[at] += moment * change
+    else:
+        for at, column in enumerate(nodes.rows.columns[span]):
+            change = sign * np.int64(values[at] * unit)
+            now[column] += change
+            lagged[column] += moment * change

@@ -1,0 +1,195 @@
+"""What a learner is given, and what it must return. docs/plugins.md explains it by example."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, Self
+
+import msgspec
+import numpy as np
+
+if TYPE_CHECKING:
+    from learners.core.grid import Grid
+
+# The upper bounds keep out infinity, and integers that overflow in compiled code.
+Positive = Annotated[float, msgspec.Meta(gt=0, le=1e30)]
+Count = Annotated[int, msgspec.Meta(ge=1, le=2**31 - 1)]
+
+# How a learner wants its rows:
+#   centred    float32, scaled, each column's mean taken off; categories one-hot
+#   distances  the same, but only distances matter, so no common factor is applied
+#   plain      float32, scaled, with columns of 0 and 1 left as they are
+#   codes      unsigned integers: 0 is missing, and 1.. number the categories or bins
+Features = Literal["centred", "distances", "plain", "codes"]
+
+
+class Problem(NamedTuple):
+    """All training rows. Subset s is rows[starts[s] : starts[s + 1]], and is of one class."""
+
+    rows: Any
+    starts: np.ndarray
+    labels: Sequence[str]  # of each subset
+    class_rows: np.ndarray  # rows in the whole class of each subset
+    levels: np.ndarray  # codes only: how many each column has, the missing one included
+    ordered: np.ndarray  # codes only: whether each column is numeric
+    aids: Any = None  # what `Learner.prepare` returned
+
+
+class Batch(NamedTuple):
+    """Modules to fit. Each has a line of subsets: positive then negative, or one per class."""
+
+    subsets: np.ndarray
+    seeds: np.ndarray
+
+
+class Fitted(NamedTuple):
+    """A batch's modules, end to end as 32-bit words, and how the fit of each went."""
+
+    words: np.ndarray
+    lengths: np.ndarray
+    iterations: np.ndarray
+    converged: np.ndarray
+    nanoseconds: np.ndarray
+
+
+class Trained(NamedTuple):
+    """A network's modules. Module m is words[offsets[m] : offsets[m + 1]]."""
+
+    words: np.ndarray
+    offsets: np.ndarray
+    width: int
+    starts: np.ndarray  # as in the Problem
+    anchors: Any  # the training rows that modules refer to
+    anchor_places: np.ndarray  # where those stood in Problem.rows, ascending
+
+    def module(self, index: int) -> np.ndarray:
+        return self.words[self.offsets[index] : self.offsets[index + 1]]
+
+
+class Needs(NamedTuple):
+    """Rough estimates for one module. Each may be an array, like the row counts given."""
+
+    seconds: Any
+    words: Any
+    work_bytes: Any
+    useful_ranks: Any = 1
+    anchor_share: Any = 0.0  # of its rows, that it needs again at prediction
+
+
+class Condition(NamedTuple):
+    column: int
+    codes: Sequence[int]
+
+
+class Statement(NamedTuple):
+    """A line of a readable model: a rule, or a branch of a tree at some depth."""
+
+    depth: int
+    conditions: Sequence[Condition]
+    verdict: int | None  # a place in the module's line of subsets; None at an inner node
+    covered: int
+    wrong: int
+
+
+# scorer(rows, chosen, modules, subsets)[m, r] is the signed output of modules[m], which was
+# trained on subsets[m], for rows[chosen[r]].
+Scorer = Callable[[Any, np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+
+
+class Learner(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """An algorithm. Its fields are the options under `learner:` in a job.
+
+    A module may depend on its rows, its seed and the options, and on nothing else.
+    """
+
+    takes_sparse: ClassVar[bool] = False
+    speed_options: ClassVar[tuple[str, ...]] = ()  # those that never change the result
+
+    @property
+    def features(self) -> Features:
+        return "centred"
+
+    @property
+    def scores_together(self) -> bool:
+        """Whether modules share most of their arithmetic, so that skipping some saves nothing."""
+        return False
+
+    def modules_between(self, positives: Any, negatives: Any) -> Any:
+        """How many of the paper's modules one stored module stands for, by its subsets' rows."""
+        return np.ones_like(positives * negatives)
+
+    def settle(self, problem: Problem) -> Self:
+        """Fixes the options that depend on the data. They stay fixed when a network grows."""
+        return self
+
+    def prepare(self, problem: Problem) -> Any:
+        """Arrays derived from the rows, made once and held once per node as `Problem.aids`."""
+        return None
+
+    def needs(self, rows: Any, width: float) -> Needs:
+        """For a module of so many rows, each with `width` stored values."""
+        return Needs(1e-3 + 1e-7 * rows * width, width + 1, 16 * rows * width)
+
+    def fit(self, problem: Problem, batch: Batch, grid: "Grid") -> Fitted:
+        """Fits a batch. Every rank of the grid calls it alike, and rank 0's result counts."""
+        words, iterations, converged, spent = [], [], [], []
+        for subsets, seed in zip(batch.subsets, batch.seeds, strict=True):
+            began = time.perf_counter_ns()
+            spans = [np.arange(problem.starts[s], problem.starts[s + 1]) for s in subsets]
+            sides = np.repeat(np.arange(len(spans), dtype=np.int32), [len(s) for s in spans])
+            module, steps, done = self.fit_one(problem, np.concatenate(spans), sides, seed, grid)
+            words.append(np.ascontiguousarray(module).reshape(-1).view(np.uint32))
+            iterations.append(steps)
+            converged.append(done)
+            spent.append(time.perf_counter_ns() - began)
+        columns = [len(module) for module in words], iterations, converged, spent
+        return Fitted(np.concatenate(words), *map(np.array, columns))
+
+    def fit_one(
+        self, problem: Problem, chosen: np.ndarray, sides: np.ndarray, seed: int, grid: "Grid"
+    ) -> tuple[np.ndarray, int, bool]:
+        """A module for problem.rows[chosen], its iterations, and whether it converged.
+
+        `sides` is 0 for positive rows and 1 for negative ones. The module is an array of any
+        4-byte or 8-byte type.
+        """
+        raise NotImplementedError
+
+    def mark_anchors(
+        self, words: np.ndarray, offsets: np.ndarray, firsts: np.ndarray, used: np.ndarray
+    ) -> None:
+        """Sets `used` for the training rows that these modules need at prediction.
+
+        firsts[m] holds the places at which the subsets of module m begin.
+        """
+
+    def scorer(self, trained: Trained) -> Scorer:
+        def outputs(rows: Any, chosen: np.ndarray, modules: np.ndarray, _: Any) -> np.ndarray:
+            block = rows[chosen]
+            return np.stack([self.score_one(trained.module(m), block) for m in modules])
+
+        return outputs
+
+    def score_one(self, module: np.ndarray, rows: Any) -> np.ndarray:
+        """A signed output for each row: above zero for the positive side."""
+        raise NotImplementedError
+
+
+class Symbolic(Learner, frozen=True, kw_only=True):
+    """A learner of readable models, one of which can tell any number of classes apart."""
+
+    bins: Annotated[int, msgspec.Meta(ge=2, le=65_000)] = 254
+
+    @property
+    def features(self) -> Features:
+        return "codes"
+
+    def class_scores(self, module: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """A score for each row and each subset that the module was trained on."""
+        raise NotImplementedError
+
+    def statements(self, module: np.ndarray) -> Iterator[Statement]:
+        raise NotImplementedError
+
+    def score_one(self, module: np.ndarray, rows: Any) -> np.ndarray:
+        scores = self.class_scores(module, rows)
+        return scores[:, 0] - scores[:, 1]
