@@ -15,7 +15,7 @@ Positive = Annotated[float, msgspec.Meta(gt=0, le=1e30)]
 Count = Annotated[int, msgspec.Meta(ge=1, le=2**31 - 1)]
 
 # How a learner wants its rows:
-#   centred    float32, scaled, each column's mean taken off; categories one-hot
+#   centred    float32, scaled, and centred where far from zero; categories one-hot
 #   distances  the same, but only distances matter, so no common factor is applied
 #   plain      float32, scaled, with columns of 0 and 1 left as they are
 #   codes      unsigned integers: 0 is missing, and 1.. number the categories or bins
@@ -113,9 +113,9 @@ class Learner(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
         """Whether modules share most of their arithmetic, so that skipping some saves nothing."""
         return False
 
-    def modules_between(self, positives: Any, negatives: Any) -> Any:
-        """How many of the paper's modules one stored module stands for, by its subsets' rows."""
-        return np.ones_like(positives * negatives)
+    def implicit_subsets(self, sizes: np.ndarray) -> np.ndarray:
+        """How many of the paper's subsets each stored subset stands for, given its rows."""
+        return np.ones_like(sizes)
 
     def settle(self, problem: Problem) -> Self:
         """Fixes the options that depend on the data. They stay fixed when a network grows."""

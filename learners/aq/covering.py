@@ -51,7 +51,9 @@ class Coverer:
         self.log = list(grid.progress.reshape(-1, self.line))
         self.rounds = 0
 
-    def cover(self, positives: np.ndarray, negatives: np.ndarray, noises: list[float]) -> list[Rule]:
+    def cover(
+        self, positives: np.ndarray, negatives: np.ndarray, noises: list[float]
+    ) -> list[Rule]:
         """The rules, of those for each level of noise, that describe the class most briefly."""
         best: list[Rule] = []
         shortest = math.inf

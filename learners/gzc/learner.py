@@ -52,8 +52,8 @@ class Gzc(Learner, frozen=True, kw_only=True):
     def scores_together(self) -> bool:
         return True
 
-    def modules_between(self, positives: Any, negatives: Any) -> Any:
-        return positives * negatives
+    def implicit_subsets(self, sizes: np.ndarray) -> np.ndarray:
+        return sizes
 
     def settle(self, problem: Problem) -> Self:
         if self.width != "scale":

@@ -108,12 +108,23 @@ class Growth:
         slots = np.full(len(level), -1)
         slots[slotted] = np.arange(len(slotted))
         counts = Counts(slots, np.empty((len(slotted), *self.shape), np.int32))
-        branches = np.where(chooser.ordered, 2, np.diff(chooser.offsets))[chooser.low : chooser.high]
+        branches = np.where(chooser.ordered, 2, np.diff(chooser.offsets))[
+            chooser.low : chooser.high
+        ]
         room = np.minimum(sizes[wanted], branches.max(initial=0)).sum() + 1
         written, starts = np.empty((room, FIELDS), np.int32), np.zeros(len(level), np.int64)
 
         used = count_level(
-            self.codes, examples, families, level, wanted, counts, self.above, chooser, written, starts
+            self.codes,
+            examples,
+            families,
+            level,
+            wanted,
+            counts,
+            self.above,
+            chooser,
+            written,
+            starts,
         )
         self.above = counts
         if self.shared:

@@ -85,7 +85,10 @@ def _rate_columns(chooser: Chooser, counts: np.ndarray, rows: int) -> None:
             naming = np.log2(choices) if cut and chooser.by_ratio else 0.0
             spread = _xlogx(small, rows) - sizes - _xlogx(small, rows - known)
             rating = chooser.ratings[column]
-            rating[GAIN], rating[SPLIT_INFORMATION] = (before - after - naming) / rows, spread / rows
+            rating[GAIN], rating[SPLIT_INFORMATION] = (
+                (before - after - naming) / rows,
+                spread / rows,
+            )
             rating[CUT] = cut
 
 
@@ -124,9 +127,7 @@ def choose(chooser: Chooser, counts: np.ndarray, node: np.ndarray, children: np.
 
 
 @leaf
-def _describe_children(
-    lines: np.ndarray, node: np.ndarray, children: np.ndarray
-) -> int:
+def _describe_children(lines: np.ndarray, node: np.ndarray, children: np.ndarray) -> int:
     cut, branches, most = node[THRESHOLD], 0, 0
     for step in range(2 if cut else len(lines) - 1):
         value = 0 if cut else step + 1

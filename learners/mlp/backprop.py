@@ -19,7 +19,6 @@ from learners.core.products import (
     fill_panel,
     multiply,
     new_panel,
-    strided,
 )
 from learners.core.simd import WIDTH, fma, load, padded, splat, store, tanh, total
 from learners.core.system import nanoseconds, permutation, uniform
@@ -202,7 +201,7 @@ def net_outputs(
 ) -> None:
     """out[m, r] for the modules that begin at values[starts[m]]."""
     width, together = rows.width, max(1, 16 // hidden) * 6
-    units = strided(values, np.empty(len(starts) * hidden, np.int64), width)
+    units = Matrix(values, rows.columns, np.empty(len(starts) * hidden, np.int64), width, True)
     for unit in range(len(units.starts)):
         units.starts[unit] = starts[unit // hidden] + unit % hidden * width
     numbers, panel = np.arange(len(units.starts)), new_panel(rows)
@@ -211,7 +210,9 @@ def net_outputs(
         lanes = min(LANES, len(chosen) - first)
         fill_panel(panel, rows, chosen[first : first + lanes])
         for top in range(0, len(starts), together):
-            multiply(panel, lanes, units, numbers[top * hidden : (top + together) * hidden], products)
+            multiply(
+                panel, lanes, units, numbers[top * hidden : (top + together) * hidden], products
+            )
             for module in range(top, min(top + together, len(starts))):
                 sums = products[(module - top) * hidden * LANES :]
                 rest = values[starts[module] + hidden * width :]

@@ -29,7 +29,12 @@ class Settings(NamedTuple):
 
 @kernel
 def fit_batch(
-    nodes: Nodes, spans: np.ndarray, seeds: np.ndarray, settings: Settings, grid: Grid, fitted: Fitted
+    nodes: Nodes,
+    spans: np.ndarray,
+    seeds: np.ndarray,
+    settings: Settings,
+    grid: Grid,
+    fitted: Fitted,
 ) -> None:
     width = nodes.rows.width
     groups = (width + GROUP - 1) // GROUP

@@ -138,7 +138,9 @@ def list_terms(
                 anchor = anchor_at[_place(words, start, support, firsts[target])]
                 if filling:
                     terms.targets[starts[anchor + 1]] = target
-                    terms.weights[starts[anchor + 1]] = floats[start + HEADER_WORDS + count + support]
+                    terms.weights[starts[anchor + 1]] = floats[
+                        start + HEADER_WORDS + count + support
+                    ]
                 starts[anchor + 2 - filling] += 1
         for anchor in range(1, 0 if filling else len(starts)):
             starts[anchor] += starts[anchor - 1]

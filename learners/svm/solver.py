@@ -197,7 +197,12 @@ def _optimise_watched(
         gram(work, points, part.rows, settings.cache)
         tolerance = goal if whole else max(goal, 0.1 * gap)
         steps += optimise(
-            settings.cache, part.coefficients, part.bounds, part.residuals, tolerance, allowed - steps
+            settings.cache,
+            part.coefficients,
+            part.bounds,
+            part.residuals,
+            tolerance,
+            allowed - steps,
         )
         changes = np.empty(len(places))
         for at in range(len(places)):

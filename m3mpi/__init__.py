@@ -1,0 +1,26 @@
+"""Min-max modular networks and grid learners, from one process to a cluster."""
+
+import importlib
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Imported on first use: the command line, on every rank, must not pay for scikit-learn.
+_HOMES = {
+    "M3Classifier": "m3mpi.estimator",
+    "load": "m3mpi.estimator",
+    "InputError": "m3mpi.errors",
+    "RankError": "m3mpi.errors",
+    "check_learner": "m3mpi.conformance",
+    "Learner": "learners.protocol",
+    "Needs": "learners.protocol",
+    "share": "learners.core.grid",
+    "star_sum": "learners.core.grid",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'm3mpi' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)

@@ -1,0 +1,3 @@
+from m3mpi.cli.main import main
+
+main()

@@ -1,0 +1,72 @@
+"""What the commands share: their arguments as job settings, and the form of their output."""
+
+from argparse import Namespace
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+
+from m3mpi import jobfile
+from m3mpi.errors import InputError
+from m3mpi.options import Data, Job
+
+_FLAGS = {"learner": "learner.name", "label": "data.label", "test": "data.test", "output": "output"}
+_FROZEN = (
+    "learner",
+    "decompose",
+    "seed",
+    "probability",
+    "data.scale",
+    "data.categorical",
+    "data.ignore",
+)
+
+
+class Output(NamedTuple):
+    facts: dict[str, Any]  # for --json
+    text: str
+
+
+def _settings(arguments: Namespace, flags: Iterable[str]) -> dict[str, Any]:
+    given = {_FLAGS[flag]: getattr(arguments, flag, None) for flag in flags}
+    if (label := given.get("data.label")) and label.lstrip("-").isdigit():
+        given["data.label"] = int(label)
+    named = {key: value for key, value in given.items() if value is not None}
+    return named | jobfile.parse_settings(arguments.set)
+
+
+def job_tree(arguments: Namespace, names_output: bool = True) -> dict[str, Any]:
+    flags = [flag for flag in _FLAGS if names_output or flag != "output"]
+    return jobfile.read_tree(arguments.source, _settings(arguments, flags))
+
+
+def job_for_network(arguments: Namespace, reading: Data, reject: float | None) -> Job:
+    """The options for a trained network's new data."""
+    settings = _settings(arguments, ["label"])
+    if fixed := [key for key in settings if key.startswith(_FROZEN)]:
+        raise InputError(f"{fixed[0]} was fixed when the network was trained")
+    if getattr(arguments, "reject", None) is not None:
+        reject = arguments.reject
+    tree = {"data": msgspec.to_builtins(reading), "reject": reject}
+    return jobfile.to_job(jobfile.overridden(tree, settings))
+
+
+def columns(rows: Sequence[Sequence[object]]) -> str:
+    """A table with its first column to the left and the others to the right."""
+    cells = [[str(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    lines = ([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in cells)
+    return "\n".join("  ".join(line).rstrip() for line in lines)
+
+
+def listing(entries: dict[str, object]) -> str:
+    width = max(map(len, entries))
+    return "\n".join(f"{key:{width}}  {value}" for key, value in entries.items())
+
+
+def percent(share: float | None) -> str:
+    return "-" if share is None else f"{100 * share:.2f}%"
+
+
+def megabytes(count: float) -> str:
+    return f"{count / 2**20:.{1 if count < 100 * 2**20 else 0}f} MB"

@@ -1,0 +1,106 @@
+"""Starting and ending a command on every rank: signals, messages and exit statuses."""
+
+import contextlib
+import gc
+import importlib
+import json
+import os
+import signal
+import socket
+import sys
+import time
+import traceback
+from argparse import Namespace
+from typing import NoReturn
+
+from m3mpi.cli import parser
+from m3mpi.errors import InputError, RankError, Stopped
+from m3mpi.parallel import launch
+from m3mpi.parallel.crew import Crew
+from m3mpi.reporting import Console
+
+BAD_INPUT, STOPPED = 2, 75
+# The seconds that each signal leaves to save work in: launchers kill soon after the last two.
+_GRACE = {signal.SIGUSR1: 30.0, signal.SIGTERM: 0.5, signal.SIGINT: 0.5}
+
+
+def main() -> NoReturn:
+    born = time.time() - time.process_time()
+    # m3mpi's own threads use the cores, and starting BLAS's would slow every launch.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(100_000)  # importing numba makes many objects and no garbage
+    early: list[float] = []
+    for number, seconds in _GRACE.items():
+        signal.signal(number, lambda *_, seconds=seconds: early.append(seconds))  # type: ignore[misc]
+    crew, speaks = None, launch.launched_rank() == 0
+    try:
+        with contextlib.redirect_stdout(sys.stdout if speaks else None):
+            arguments = parser.build().parse_args()
+        crew = Crew(launch.world(), born, may_abort=True)
+        speaks = crew.rank == 0
+        if crew.rank:
+            _listen(crew)
+        crew.lead(lambda: _run(arguments, crew, early))
+        status = 0
+    except InputError as error:
+        status = _fail(speaks, BAD_INPUT, f"error: {error}")
+    except Stopped:
+        resumes = arguments.command in ("train", "extend", "scale")
+        status = _fail(
+            speaks, STOPPED, "stopped" + "; run the same command again to resume" * resumes
+        )
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 128 + signal.SIGPIPE
+    except RankError as error:
+        status = _fail(speaks, 1, f"error: {error}")
+    except Exception as error:
+        alone = crew is None or crew.stuck
+        where = f"rank {crew.rank if crew else launch.launched_rank()} on {socket.gethostname()}"
+        detail = (
+            "; m3mpi plan shows what a job needs"
+            if isinstance(error, MemoryError)
+            else f"\n{traceback.format_exc()}"
+        )
+        status = _fail(speaks or alone, 1, f"error: {where} failed: {error!r}{detail}")
+    _leave(crew, status, speaks)
+
+
+def _listen(crew: Crew) -> None:
+    for number, seconds in _GRACE.items():
+        signal.signal(number, lambda *_, seconds=seconds: crew.interrupt(seconds))  # type: ignore[misc]
+
+
+def _run(arguments: Namespace, crew: Crew, early_signals: list[float]) -> None:
+    _listen(crew)
+    if early_signals:
+        raise Stopped
+    if crew.size > 1 and arguments.home != "study":
+        crew.start("m3mpi.cli.loading:load_compiler")
+    command = getattr(importlib.import_module(f"m3mpi.cli.{arguments.home}"), arguments.command)
+    output = command(arguments, crew, Console())
+    crew.finish()
+    if arguments.json or output.text:
+        print(json.dumps(output.facts) if arguments.json else output.text, flush=True)
+
+
+def _fail(speaks: bool, status: int, message: str) -> int:
+    if speaks:
+        Console().say(f"m3mpi: {message.rstrip()}")
+    return status
+
+
+def _leave(crew: Crew | None, status: int, speaks: bool) -> NoReturn:
+    """Ends the process without unloading the compiler, which would take a quarter of a second."""
+    with contextlib.suppress(OSError):
+        sys.stdout.flush()
+    mpi = sys.modules.get("mpi4py.MPI")
+    if crew is None and not speaks:
+        time.sleep(1)  # a launcher ends all ranks with the first, perhaps before rank 0 has spoken
+    if mpi and mpi.Is_initialized():
+        if crew and crew.stuck:
+            time.sleep(0.1)  # for the launcher to pass on the message
+            mpi.COMM_WORLD.Abort(status)
+        mpi.COMM_WORLD.Barrier()
+        mpi.Finalize()
+    os._exit(status)

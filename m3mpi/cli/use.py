@@ -1,0 +1,168 @@
+"""The commands that use a network: predict, evaluate and inspect."""
+
+import contextlib
+import csv
+import sys
+from argparse import Namespace
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from learners.protocol import Symbolic
+from m3mpi import prediction
+from m3mpi.cli.common import Output, columns, job_for_network, listing, percent
+from m3mpi.cli.loading import announce_compiling
+from m3mpi.data.cells import as_spreadsheet_text
+from m3mpi.data.examples import read_labelled
+from m3mpi.data.sources import read_blocks
+from m3mpi.errors import InputError, some
+from m3mpi.files import check_output, replacing, writing
+from m3mpi.model import answers, rules, store
+from m3mpi.model.network import Network
+from m3mpi.model.registry import section_of
+from m3mpi.options import Job
+from m3mpi.parallel.crew import Crew
+from m3mpi.reporting import Reporter
+
+UNKNOWN = "unknown"
+_LARGEST_PRINTED_MATRIX = 40
+
+
+def _open(arguments: Namespace, crew: Crew, reporter: Reporter) -> tuple[Network, Job]:
+    announce_compiling(reporter)
+    network = store.load(Path(arguments.network), arguments.learner)
+    job = job_for_network(arguments, network.reading, network.recipe.reject)
+    crew.use_threads(job.threads)
+    return network, job
+
+
+@contextlib.contextmanager
+def _destination(path: str | None) -> Iterator[IO[str]]:
+    if path is None:
+        with writing(Path("the standard output")):
+            yield sys.stdout
+            sys.stdout.flush()
+    else:
+        with replacing(Path(path)) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+            yield file
+
+
+def predict(arguments: Namespace, crew: Crew, reporter: Reporter) -> Output:
+    if arguments.json and not arguments.output:
+        raise InputError("--json needs -o, or it would mix with the predictions")
+    network, job = _open(arguments, crew, reporter)
+    recipe, schema = network.recipe, network.encoding.schema
+    if arguments.output:
+        trained_on = [source.options.train for source in recipe.sources]
+        check_output(Path(arguments.output), [arguments.network, arguments.data, *trained_on])
+        if store.is_network(Path(arguments.output)):
+            raise InputError(f"{arguments.output} is a network; choose another output")
+    if arguments.probabilities and recipe.temperature is None:
+        raise InputError("--probabilities needs a network trained with probability: true")
+    if job.reject is not None and UNKNOWN in recipe.labels:
+        reporter.warn(f"{UNKNOWN!r} is a class, so rejected rows are left empty")
+    refusal = "" if UNKNOWN in recipe.labels else UNKNOWN
+    spelt = np.array([*map(as_spreadsheet_text, recipe.labels), refusal], object)
+    extras = ["score"] * arguments.scores + ["probability"] * arguments.probabilities
+    expected = schema.expectation(arguments.data, job.data, network.plan.classes)
+    tables = read_blocks(arguments.data, job.data, expected)
+    facts = {"rows": 0, "rejected": 0, "output": arguments.output}
+    with _destination(arguments.output) as file:
+        writer = csv.writer(file, lineterminator="\n")
+
+        def write(answer: Any) -> None:
+            if not facts["rows"]:
+                writer.writerow(
+                    ["prediction", *(f"{e}_{label}" for e in extras for label in recipe.labels)]
+                )
+            numbers = [answer.scores] * arguments.scores
+            if recipe.temperature and arguments.probabilities:
+                numbers.append(answers.probabilities(answer.scores, recipe.temperature))
+            texts = [column for block in numbers for column in block.astype(str).T.tolist()]
+            writer.writerows(zip(spelt[answer.classes], *texts, strict=True))
+            facts["rows"] += len(answer.classes)
+            facts["rejected"] += int(np.count_nonzero(answer.classes == answers.REJECTED))
+
+        question = prediction.Question(network, job.reject, bool(extras))
+        prediction.answer_blocks(
+            crew, question, (schema.extract(t, job.data)[0] for t in tables), write
+        )
+    return Output(facts, "")
+
+
+def evaluate(arguments: Namespace, crew: Crew, reporter: Reporter) -> Output:
+    network, job = _open(arguments, crew, reporter)
+    if arguments.plot:
+        check_output(Path(arguments.plot), [arguments.network, arguments.data])
+    examples = read_labelled(
+        arguments.data, network.encoding.schema, job.data, network.plan.classes
+    )
+    evaluation = prediction.evaluate(
+        crew, prediction.Question(network, job.reject), examples, job.data
+    )
+    facts = evaluation.summary()
+    if facts["unseen_labels"]:
+        reporter.warn(f"the network never saw the labels {some(facts['unseen_labels'])}")
+    if arguments.plot:
+        from m3mpi import drawing
+
+        drawing.save(drawing.confusion(evaluation), Path(arguments.plot))
+    counts = f"{facts['right']} right, {facts['wrong']} wrong, {facts['rejected']} rejected"
+    lines = zip(*(facts[key] for key in ("classes", "support", "precision", "recall")), strict=True)
+    by_class = [
+        [label, rows, percent(precision), percent(recall)]
+        for label, rows, precision, recall in lines
+    ]
+    parts = [
+        listing({"rows": f"{facts['rows']}: {counts}", "error": percent(facts["error"])}),
+        columns([["class", "rows", "precision", "recall"], *by_class]),
+    ]
+    if len(facts["classes"]) <= _LARGEST_PRINTED_MATRIX:
+        matrix = [
+            [label, *line]
+            for label, line in zip(evaluation.labels, facts["confusion"], strict=True)
+        ]
+        parts.append(columns([["true \\ predicted", *facts["classes"]], *matrix]))
+    return Output(facts, "\n\n".join(parts))
+
+
+def inspect(arguments: Namespace, crew: Crew, reporter: Reporter) -> Output:
+    network = store.load(Path(arguments.network), arguments.learner)
+    learner, recipe, kept = section_of(network.learner), network.recipe, network.kept_rows
+    facts: dict[str, Any] = {
+        "learner": learner,
+        "classes": recipe.labels,
+        "subsets": np.diff(network.plan.class_starts).tolist(),
+        "modules": network.module_count,
+        "features": len(network.encoding.is_numeric),
+        "stored_rows": len(network.anchor_places) if kept is None else kept.shape[0],
+        "sources": [source.options.train or "(arrays)" for source in recipe.sources],
+        "reject": recipe.reject,
+        "probability": recipe.temperature is not None,
+        "version": store.VERSION,
+        "digest": network.digest,
+    }
+    if isinstance(network.learner, Symbolic):
+        facts["rules"] = rules.count(network, network.learner)
+    lines = {key.replace("_", " "): value for key, value in facts.items() if value is not None}
+    lines["learner"] = ", ".join(
+        f"{key} {value}" for key, value in learner.items() if value is not None
+    ).removeprefix("name ")
+    lines["classes"] = f"{len(recipe.labels)}: {some(recipe.labels, 30)}"
+    lines["subsets"], lines["sources"] = sum(facts["subsets"]), ", ".join(facts["sources"])
+    text = listing(lines)
+    if arguments.rules:
+        if not isinstance(network.learner, Symbolic):
+            raise InputError(
+                f"a network of {learner['name']} modules has no rules; aq and id3 learn them"
+            )
+        facts["text"] = list(rules.lines(network, network.learner))
+        text = "\n".join([text, "", *facts["text"]])
+    if arguments.plot:
+        from m3mpi import drawing
+
+        check_output(Path(arguments.plot), [arguments.network])
+        drawing.save(drawing.structure(network), Path(arguments.plot))
+    return Output(facts, text)

@@ -1,0 +1,1 @@
+"""Reading tables, and encoding their columns for the learners."""

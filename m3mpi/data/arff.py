@@ -1,0 +1,47 @@
+"""Weka's ARFF, dense and sparse, through liac-arff."""
+
+import itertools
+import re
+from collections.abc import Iterator
+
+import arff
+import numpy as np
+
+from m3mpi.data import textfile
+from m3mpi.data.table import Table, Text
+from m3mpi.errors import InputError
+
+_CELLS_AT_ONCE = 1 << 20
+# liac-arff has no date type. As text, ISO dates are read like those of any other table.
+_DATE = re.compile(r"""(?i)^(\s*@attribute\s+(?:'[^']*'|"[^"]*"|\S+)\s+)date\b.*""")
+
+
+def read(path: str, encoding: str) -> Iterator[Table]:
+    is_sparse = False
+
+    def prepared(line: str) -> str:
+        nonlocal is_sparse
+        line = line.strip()
+        is_sparse |= line.startswith("{")
+        return _DATE.sub(r"\1STRING", line.replace("\t", " ")) if line.startswith("@") else line
+
+    with textfile.open_text(path, encoding) as file:
+        try:
+            found = arff.load(map(prepared, file), return_type=arff.DENSE_GEN)
+            names, kinds = map(list, zip(*found["attributes"], strict=True))
+            nominal = frozenset(i for i, kind in enumerate(kinds) if isinstance(kind, list))
+            worded = sorted(nominal | {i for i, kind in enumerate(kinds) if kind == "STRING"})
+            first_row = 0
+            while rows := list(itertools.islice(found["data"], 1 + _CELLS_AT_ONCE // len(names))):
+                block = np.array(rows, object)
+                numbers = np.delete(block, worded, axis=1).astype(np.float64)
+                if is_sparse:
+                    from scipy import sparse
+
+                    numbers = sparse.csr_array(numbers)
+                texts = {column: Text.of(block[:, column]) for column in worded}
+                yield Table(path, numbers, texts, names, declared=nominal, first_row=first_row)
+                first_row += len(rows)
+        except arff.ArffException as error:
+            fault = str(error).replace(" at line -1", "").replace(", in line -1", "")
+            raise InputError(f"{path} is not valid ARFF: {fault}") from None

@@ -1,0 +1,155 @@
+"""Labelled rows: what training, extending and testing all start from."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from m3mpi.data import cells, roles, vocabulary
+from m3mpi.data.schema import Features, Schema, find_column
+from m3mpi.data.sources import read_table
+from m3mpi.data.table import Table, Text
+from m3mpi.data.vocabulary import MISSING, Vocabulary
+from m3mpi.errors import MAX_CLASSES, InputError
+from m3mpi.options import Column, Data
+
+
+@dataclass(frozen=True)
+class Examples:
+    source: str
+    schema: Schema
+    features: Features
+    classes: Vocabulary
+    labels: np.ndarray  # each row's place among the classes
+    groups: np.ndarray | None  # a number for each row's group, under `decompose.method: group`
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @property
+    def counts(self) -> np.ndarray:
+        return np.bincount(self.labels, minlength=len(self.classes.keys))
+
+    @property
+    def by_class(self) -> np.ndarray:
+        """The rows in the order in which they are encoded."""
+        return np.argsort(self.labels.astype(np.int16), kind="stable")
+
+    def take(self, rows: np.ndarray) -> Self:
+        return replace(
+            self,
+            features=Features(self.features.numbers[rows], self.features.categories[:, rows]),
+            labels=self.labels[rows],
+            groups=None if self.groups is None else self.groups[rows],
+        )
+
+    def places(self, seed: int) -> np.ndarray:
+        """For each row, how far along its shuffled class it stands, from 0 to 1.
+
+        The first of each class stands at -1, so no split leaves a class without training rows.
+        """
+        shuffled = np.random.default_rng(seed).permutation(len(self))
+        order, counts = shuffled[np.argsort(self.labels[shuffled], kind="stable")], self.counts
+        within = np.arange(len(self)) - np.repeat(np.cumsum(counts) - counts, counts)
+        places = np.empty(len(self))
+        places[order] = np.where(within, (within - 0.5) / np.repeat(counts - 0.999, counts), -1)
+        return places
+
+    def split(self, low: float, high: float, seed: int) -> tuple[Self, Self]:
+        """The rows to train on, and a stratified part of them held out."""
+        places = self.places(seed)
+        held = (low <= places) & (places < high)
+        if not held.any():
+            raise InputError(f"{self.source} has too few rows to hold some out")
+        return self.take(np.flatnonzero(~held)), self.take(np.flatnonzero(held))
+
+    def describe(self) -> str:
+        schema, numbers = self.schema, self.features.numbers
+        label = "" if schema.label is None else f" in column {schema.label}"
+        if schema.names and schema.label is not None:
+            label = f" in column {schema.names[schema.label]!r}"
+        values = numbers if isinstance(numbers, np.ndarray) else numbers.data
+        missing = np.count_nonzero(self.features.categories == MISSING)
+        missing += np.count_nonzero(np.isnan(values)) if values.dtype.kind == "f" else 0
+        return (
+            f"{len(self)} rows, {len(self.classes.keys)} classes{label}; {numbers.shape[1]} numeric, "
+            f"{len(schema.categories)} categorical and {len(schema.ignored)} ignored columns; "
+            f"{missing} missing values"
+        )
+
+
+def read_examples(source: str, options: Data, group: Column | None = None) -> Examples:
+    table = read_table(source, options, roles.expectation(source, options))
+    return training_examples(table, options, group)
+
+
+def read_labelled(
+    source: str, schema: Schema, options: Data, classes: list[str], group: Column | None = None
+) -> Examples:
+    """A table with the columns of an earlier one."""
+    table = read_table(source, options, schema.expectation(source, options, classes))
+    return examples_in(table, schema, options, group)
+
+
+def training_examples(table: Table, options: Data, group: Column | None = None) -> Examples:
+    """Examples with the schema that their own table suggests."""
+    schema = roles.infer(table, options, group)
+    examples = examples_in(table, schema, options, group)
+    keys, rows = examples.classes.keys, len(examples)
+    column = "" if schema.label is None else f" (column {table.column_name(schema.label)})"
+    advice = "" if schema.label is None else "; name the label column with --label"
+    if len(keys) < 2:
+        raise InputError(f"{table.source} has only one class{column}, {keys[0]!r}{advice}")
+    fractions = any("." in key and cells.NUMBER.fullmatch(key) for key in keys)
+    if (fractions and len(keys) > min(20, rows / 2)) or (column and 25 < rows / 2 < len(keys)):
+        raise InputError(
+            f"{table.source}: the label{column} has {len(keys)} values in {rows} rows, "
+            f"so it looks continuous or like an id, not like classes{advice}"
+        )
+    return examples
+
+
+def examples_in(
+    table: Table, schema: Schema, options: Data, group: Column | None = None
+) -> Examples:
+    features, text = schema.extract(table, options)
+    if text is None:
+        name = (
+            "" if schema.label is None or not schema.names else f" {schema.names[schema.label]!r}"
+        )
+        raise InputError(f"{table.source} lacks the label column{name}")
+    if (
+        len(text.cells) > 4 * MAX_CLASSES
+        or len((classes := _classes(table, text, options)).keys) > MAX_CLASSES
+    ):
+        raise InputError(
+            f"{table.source}: the label has more than {MAX_CLASSES} values, which is the limit on "
+            "classes; if it is continuous or an id, name the label column with --label"
+        )
+    groups = None
+    if group is not None:
+        column = table.text(
+            find_column(group, table.names, table.width, "decompose.group", table.source)
+        )
+        known = vocabulary.collect(column, options, f"{table.source}: the group column").keys
+        groups = vocabulary.look_up(column, known, options)
+    labels = vocabulary.look_up(text, classes.keys, options)
+    examples = Examples(table.source, schema, features, classes, labels, groups)
+    unlabelled = np.flatnonzero(labels == MISSING)
+    if len(unlabelled) == len(labels):
+        raise InputError(f"{table.source} has no labels; name the label column with --label")
+    if len(unlabelled) == 0:
+        return examples
+    rest = examples.take(unlabelled).features
+    empty = isinstance(rest.numbers, np.ndarray) and np.isnan(rest.numbers).all()
+    if options.unlabelled == "refuse" and not (empty and (rest.categories == MISSING).all()):
+        cell = text.cells[text.codes[unlabelled[0]]].strip()
+        named = f", or data.missing to [] if {cell!r} is a class" if cell else ""
+        raise InputError(
+            f"{table.where(unlabelled[0])} has no label; set data.unlabelled to skip such rows{named}"
+        )
+    return examples.take(np.flatnonzero(labels != MISSING))
+
+
+def _classes(table: Table, text: Text, options: Data) -> Vocabulary:
+    return vocabulary.collect(text, options, f"{table.source}: the label")

@@ -1,0 +1,47 @@
+"""The distinct labels or categories of a column, and finding cells among them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from m3mpi.data import cells
+from m3mpi.data.table import Text
+from m3mpi.errors import InputError
+from m3mpi.options import Data
+
+MISSING, UNSEEN = -1, -2
+
+
+class Vocabulary(NamedTuple):
+    keys: list[str]  # sorted
+    spellings: list[str]  # as each was first written
+
+
+def collect(text: Text, options: Data, what: str) -> Vocabulary:
+    """`what` names the column in messages."""
+    missing, spelt = cells.markers(options.missing), {}
+    by_case: dict[str, str] = {}
+    for code in np.flatnonzero(np.bincount(text.codes, minlength=len(text.cells))):
+        key = cells.key(text.cells[code])
+        if key.casefold() in missing:
+            continue
+        first = key if options.case == "keep" else by_case.setdefault(key.casefold(), key)
+        if first != key and options.case == "refuse":
+            raise InputError(
+                f"{what} has both {first!r} and {key!r}; "
+                "set data.case to fold if they are the same, or to keep if they differ"
+            )
+        spelt.setdefault(first, text.cells[code].strip())
+    keys = sorted(spelt, key=cells.rank)
+    return Vocabulary(keys, [spelt[key] for key in keys])
+
+
+def look_up(text: Text, keys: list[str], options: Data) -> np.ndarray:
+    """For each row, its cell's place among the keys, or MISSING or UNSEEN."""
+    exact = {key: place for place, key in enumerate(keys)}
+    loose = {} if options.case == "keep" else {key.casefold(): exact[key] for key in keys}
+    loose |= dict.fromkeys(cells.markers(options.missing), MISSING)
+    places = [
+        exact.get(key, loose.get(key.casefold(), UNSEEN)) for key in map(cells.key, text.cells)
+    ]
+    return np.array(places, np.int32)[text.codes]

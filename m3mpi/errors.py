@@ -1,0 +1,37 @@
+"""The failures that users see as one message, and the limits that inputs must keep to."""
+
+import difflib
+from collections.abc import Iterable
+
+MAX_CLASSES = 10_000
+MAX_CATEGORIES = 50_000
+MAX_COLUMNS = 2**24
+MAX_MODULES = 100_000_000
+MAX_JOB_BYTES = 2**20
+MAX_JOB_DEPTH = 8
+
+
+class InputError(ValueError):
+    """Bad input or usage, or a file that cannot be written. The message names the cause."""
+
+
+class RankError(RuntimeError):
+    """An unexpected failure on some rank, with that rank's traceback."""
+
+
+class Stopped(BaseException):
+    """A signal asked the run to end early."""
+
+
+def nearest(word: str, known: Iterable[str]) -> str:
+    """A hint that names the closest known word, or the first few."""
+    words = list(known)
+    if close := difflib.get_close_matches(word, words, n=1, cutoff=0.5):
+        return f"did you mean {close[0]!r}?"
+    return f"choose from {some(words, 20)}"
+
+
+def some(words: Iterable[object], most: int = 5) -> str:
+    listed = [repr(word) for word in words]
+    more = f" and {len(listed) - most} more" if len(listed) > most else ""
+    return ", ".join(listed[:most]) + more

@@ -1,0 +1,1 @@
+"""The decomposition, the network and its file."""

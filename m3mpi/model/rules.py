@@ -1,0 +1,57 @@
+"""Rules and trees in the user's own words."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from learners.protocol import Condition, Statement, Symbolic
+from m3mpi.data.encoding import Encoding
+from m3mpi.model.network import Network
+
+
+def statements(network: Network, learner: Symbolic, module: int) -> Iterator[Statement]:
+    start = network.modules.starts[module]
+    return learner.statements(
+        network.modules.words[start : start + network.modules.lengths[module]]
+    )
+
+
+def count(network: Network, learner: Symbolic) -> int:
+    """Rules, or leaves."""
+    found = (s for m in range(network.plan.modules) for s in statements(network, learner, m))
+    return sum(statement.verdict is not None for statement in found)
+
+
+def phrase(encoding: Encoding, condition: Condition) -> str:
+    column, codes = int(encoding.schema.used[condition.column]), condition.codes
+    name = encoding.schema.name(column)
+    if not encoding.is_numeric[condition.column]:
+        values = ["?", *encoding.schema.categories[column]]
+        named = [values[code] for code in codes]
+        return f"{name} = {named[0]}" if len(named) == 1 else f"{name} in {{{', '.join(named)}}}"
+    edges = encoding.edges(condition.column)
+    if codes[0] == 0:
+        return f"{name} is missing"
+    above = f"{edges[codes[0] - 2]:.12g}" if codes[0] > 1 else ""
+    below = f"{edges[codes[-1] - 1]:.12g}" if codes[-1] <= len(edges) else ""
+    if above and below:
+        return f"{above} < {name} <= {below}"
+    return f"{name} > {above}" if above else f"{name} <= {below}" if below else f"{name} is known"
+
+
+def coverage(statement: Statement) -> str:
+    wrong = f", {statement.wrong} wrong" if statement.wrong else ""
+    return f"{statement.covered} {'row' if statement.covered == 1 else 'rows'}{wrong}"
+
+
+def lines(network: Network, learner: Symbolic) -> Iterator[str]:
+    plan = network.plan
+    for module in range(plan.modules):
+        subsets = plan.subsets_of(np.array([module]))[0]
+        labels = [network.recipe.labels[own] for own in plan.subset_class[subsets]]
+        if not plan.whole:
+            yield f"module {module}: {labels[0]} against {labels[1]}"
+        for statement in statements(network, learner, module):
+            tests = " and ".join(phrase(network.encoding, own) for own in statement.conditions)
+            verdict = "" if statement.verdict is None else f" -> {labels[statement.verdict]}"
+            yield f"{'|   ' * statement.depth}{tests or 'always'}{verdict} ({coverage(statement)})"

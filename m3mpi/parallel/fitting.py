@@ -1,0 +1,88 @@
+"""Scatter, train and gather: fitting a plan's missing modules on the crew."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from learners.core.grid import Grid, alone
+from learners.protocol import Batch, Fitted, Learner, Problem
+from m3mpi.model.budget import module_needs
+from m3mpi.model.plan import Plan, module_seeds
+from m3mpi.parallel import schedule
+from m3mpi.parallel.checkpoint import Memory
+from m3mpi.parallel.crew import Crew
+from m3mpi.parallel.shift import Progress
+from m3mpi.reporting import Reporter
+
+
+class Assignment(NamedTuple):
+    """What every rank needs, so that a batch is no more than a list of module numbers."""
+
+    learner: Learner
+    problem: Problem
+    plan: Plan
+    subset_seeds: np.ndarray
+
+
+def fit_batch(assignment: Assignment, item: tuple[np.ndarray, Any], grid: Grid) -> Fitted:
+    modules, saved = item
+    subsets = assignment.plan.subsets_of(modules)
+    batch = Batch(subsets, module_seeds(assignment.subset_seeds, subsets))
+    grid = grid if saved is None else grid._replace(progress=saved)
+    return assignment.learner.fit(assignment.problem, batch, grid)
+
+
+def rehearse(assignment: Assignment) -> None:
+    """Fits a module of two rows, which loads the learner's kernels or else compiles them."""
+    learner, problem = assignment.learner, assignment.problem
+    if type(learner).__module__.startswith("learners."):
+        ends = [0, len(problem.labels) - 1]
+        tiny = problem._replace(
+            rows=problem.rows[np.array([0, problem.starts[-1] - 1])],
+            starts=np.arange(3),
+            labels=[problem.labels[end] for end in ends],
+            class_rows=problem.class_rows[ends],
+        )
+        batch = Batch(np.array([[0, 1]]), np.zeros(1, np.int64))
+        learner.fit(tiny._replace(aids=learner.prepare(tiny)), batch, alone())
+
+
+def fit_missing(
+    crew: Crew, store: Memory, width: float, grid: int | str, reporter: Reporter
+) -> list[int]:
+    """Fits what the store's journal lacks of the crew's shared assignment. Returns the teams."""
+    plan, learner, missing = crew.shared.plan, crew.shared.learner, store.journal.missing
+    if len(missing) == 0:
+        return []
+    needs, saved = module_needs(plan, learner, width, missing), store.progress()
+    teams = schedule.team_sizes(needs, crew.size, crew.cores, grid if crew.can_team else 1)
+    places = sum(crew.threads) if max(teams) == 1 else len(teams)
+    # Saved progress belongs to one module, which must therefore be alone in its batch.
+    resumed = np.isin(missing, list(saved))
+    seconds = np.where(
+        resumed, np.maximum(needs.seconds, schedule.longest_batch(places)), needs.seconds
+    )
+    if len(missing) <= places:
+        batches = list(np.argsort(-seconds, kind="stable")[:, None])
+    else:
+        batches = schedule.batches(needs._replace(seconds=seconds), places)
+    total, done, spent = seconds.sum(), 0, 0.0
+    if saved:
+        reporter.say(f"resuming {len(saved)} unfinished module(s) from their saved progress")
+
+    def receive(number: int, result: Any) -> None:
+        nonlocal done, spent
+        modules = missing[batches[number]]
+        if isinstance(result, Fitted):
+            store.add(modules, result)
+            done, spent = done + len(modules), spent + seconds[batches[number]].sum()
+        elif isinstance(result, Progress) and len(modules) == 1:
+            store.keep(int(modules[0]), result.state)
+        reporter.advance(f"{done} of {len(missing)} modules", spent / total)
+
+    reporter.begin()
+    items = (
+        (missing[own], saved.get(missing[own[0]]) if len(own) == 1 else None) for own in batches
+    )
+    crew.map(fit_batch, items, receive, teams, store.every)
+    return teams

@@ -1,0 +1,77 @@
+"""Joining the ranks that a launcher started, and refusing a launcher that does not fit."""
+
+import os
+import sys
+from typing import Any
+
+from m3mpi.errors import InputError
+
+# In order of trust. SLURM_NTASKS is absent because a batch script's own shell has it too.
+_SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
+_RANKS = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "SLURM_PROCID")
+_CURE = (
+    "Use the mpirun that belongs to the MPI library (for the mpich wheel, the mpiexec beside "
+    "python), or srun --mpi=pmi2 for MPICH and srun --mpi=pmix for Open MPI. "
+    "MPI4PY_MPIABI=openmpi or mpich chooses between two installed libraries."
+)
+
+
+def _first_number(names: tuple[str, ...], default: int) -> int:
+    return next((int(os.environ[n]) for n in names if os.environ.get(n, "").isdigit()), default)
+
+
+def launched_rank() -> int:
+    return _first_number(_RANKS, 0)
+
+
+def cores() -> set[int]:
+    if sys.platform == "linux":
+        return os.sched_getaffinity(0)
+    return set(range(os.cpu_count() or 1))
+
+
+def world() -> Any:
+    """MPI's world, or None for one process, which needs no MPI at all."""
+    launched = _first_number(_SIZES, 0)
+    if launched == 1 or not (launched or os.environ.keys() & {*_RANKS[:3], "PALS_RANKID"}):
+        return None
+    on_node = _first_number(("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE"), 0)
+    if on_node > (os.cpu_count() or 1) or ("PMI_SIZE" in os.environ and on_node > len(cores()) > 1):
+        os.environ.setdefault("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1")
+        os.environ.setdefault("OMPI_MCA_mpi_yield_when_idle", "1")
+    import mpi4py
+
+    mpi4py.rc.initialize, mpi4py.rc.finalize = False, True
+    try:
+        from mpi4py import MPI
+    except (RuntimeError, ImportError):
+        raise InputError(
+            f"{launched} ranks were launched, but no MPI library was found; "
+            "load your site's MPI module, or install the mpich extra"
+        ) from None
+    library = MPI.get_vendor()[0]
+    # MPICH would abort inside MPI_Init, before it could be asked anything.
+    foreign = library == "MPICH" and "PMIX_RANK" in os.environ and "PMI_RANK" not in os.environ
+    if not (foreign and _is_wheel()):
+        MPI.Init_thread()
+        if MPI.COMM_WORLD.size >= launched:
+            return MPI.COMM_WORLD
+    raise InputError(
+        f"{launched} ranks were launched, but the launcher does not match the MPI library "
+        f"({library}), so each would run alone. {_CURE}"
+    )
+
+
+def _is_wheel() -> bool:
+    """A site's own MPICH may speak PMIx; the wheel does not."""
+    from importlib import metadata
+
+    return any(metadata.distributions(name="mpich")) and "MPI4PY_LIBMPI" not in os.environ
+
+
+def threads_for(own: set[int], neighbours: list[set[int]]) -> int:
+    """A rank's share of the cores that it may use, unless its environment grants fewer."""
+    share = max(1, len(own) // sum(bool(own & other) for other in neighbours))
+    in_step = "SLURM_STEP_NUM_TASKS" in os.environ
+    granted = _first_number(("OMP_NUM_THREADS", "SLURM_CPUS_PER_TASK"), 1 if in_step else share)
+    return max(1, min(share, granted))

@@ -1,0 +1,47 @@
+"""Where each rank's time went."""
+
+import contextlib
+import resource
+import socket
+import sys
+import time
+from collections.abc import Iterator
+from typing import Any
+
+
+class Timeline:
+    """Phases follow one another on rank 0. Spans are what a rank's threads did within them."""
+
+    def __init__(self, born: float) -> None:
+        self.born = born
+        self.spans: list[tuple[str, float, float]] = [("start", born, time.time())]
+        self.phases: dict[str, float] = {}
+        self.collectives = {"seconds": 0.0, "count": 0, "bytes": 0}
+        self._inside = ""
+
+    @contextlib.contextmanager
+    def phase(self, name: str) -> Iterator[None]:
+        """Phases within a phase count towards the outer one."""
+        if self._inside:
+            yield
+            return
+        began, self._inside = time.time(), name
+        try:
+            yield
+        finally:
+            self._inside = ""
+            self.spans.append((name, began, time.time()))
+            self.phases[name] = self.phases.get(name, 0.0) + time.time() - began
+
+    def seconds(self) -> dict[str, float]:
+        start = self.spans[0][2] - self.born
+        return {"start": start, "train": 0.0, **self.phases, "total": time.time() - self.born}
+
+    def record(self) -> dict[str, Any]:
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        return {
+            "host": socket.gethostname(),
+            "spans": self.spans,
+            "collectives": self.collectives,
+            "peak_bytes": peak * (1 if sys.platform == "darwin" else 1024),
+        }

@@ -1,0 +1,82 @@
+"""What a training run records about itself."""
+
+import os
+import platform
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from m3mpi import __version__
+from m3mpi.model.budget import module_needs
+from m3mpi.parallel.crew import Crew
+from m3mpi.studies import ACTIVITIES, ACTIVITY_OF
+from m3mpi.training import Outcome
+
+_PROBE_BYTES = 1 << 22
+
+
+def time_by_rank(records: list[dict[str, Any]], total: float) -> list[dict[str, Any]]:
+    """Each rank's seconds by activity. With several threads, `compute` adds up theirs."""
+    ranks = []
+    for record in records:
+        seconds = dict.fromkeys(ACTIVITIES, 0.0)
+        for name, began, ended in record["spans"]:
+            if name in ACTIVITY_OF:
+                seconds[ACTIVITY_OF[name]] += ended - began
+        seconds["collective"] = record["collectives"]["seconds"]
+        seconds["compute"] -= seconds["collective"]
+        seconds["wait"] = max(0.0, total - sum(seconds.values()))
+        counts = {f"collective_{key}": record["collectives"][key] for key in ("count", "bytes")}
+        ranks.append({"seconds": seconds, **counts, "peak_bytes": record["peak_bytes"]})
+    return ranks
+
+
+def _machine() -> dict[str, Any]:
+    from threadpoolctl import threadpool_info
+
+    cpuinfo = Path("/proc/cpuinfo")
+    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
+    names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
+    mpi = sys.modules.get("mpi4py.MPI")
+    libraries = [pool for pool in threadpool_info() if pool["user_api"] == "blas"]
+    return {
+        "cpu": names[0] if names else platform.machine(),
+        "cpus": os.cpu_count(),
+        "system": f"{platform.system()} {platform.release()}",
+        "mpi": " ".join(mpi.Get_library_version().splitlines()[0].split())[:80] if mpi else None,
+        "blas": sorted(
+            {f"{p['internal_api']} {p['version']} {p.get('architecture', '')}" for p in libraries}
+        ),
+        "versions": {"m3mpi": __version__, "python": platform.python_version()}
+        | {name: sys.modules[name].__version__ for name in ("numpy", "numba")},
+    }
+
+
+def run_record(facts: dict[str, Any], outcome: Outcome, crew: Crew) -> dict[str, Any]:
+    """The facts of `--json`, and all that a report or a projection needs besides."""
+    network, journal, records = outcome.network, outcome.journal, crew.records()
+    needs = module_needs(
+        network.plan, network.learner, outcome.width, np.arange(network.plan.modules)
+    )
+    born = crew.timeline.born
+    for record in records:
+        record["spans"] = [
+            (name, began - born, ended - born) for name, began, ended in record["spans"]
+        ]
+    return facts | {
+        "machine": _machine(),
+        "cores": crew.cores,
+        "rows": int(network.plan.starts[-1]),
+        "data_bytes": outcome.data_bytes,
+        "timelines": records,
+        "messages": crew.message_costs(_PROBE_BYTES),
+        "module_times": {
+            "seconds": journal.seconds.tolist(),
+            "iterations": journal.iterations.astype(np.int64).tolist(),
+            "words": journal.lengths.tolist(),
+            "estimates": needs.seconds.tolist(),
+            "useful_ranks": needs.useful_ranks.tolist(),
+        },
+    }
