@@ -24,6 +24,7 @@ class Data(Section, frozen=True, kw_only=True):
     test: str | None = None
     folder: str = ""
     holdout: Annotated[float, Meta(ge=0, lt=1)] = 0.0
+    sample: Annotated[float, Meta(gt=0, le=1)] = 1.0
     label: Column | None = None
     ignore: list[Column] = []
     categorical: Literal["auto", "all"] | list[Column] = "auto"

@@ -68,8 +68,7 @@ def _find_source(
         except InputError as error:
             fault = str(error)
             continue
-        if source.options.holdout:
-            examples = examples.split(0, source.options.holdout, network.recipe.seed)[0]
+        examples = examples.for_training(source.options, network.recipe.seed)[0]
         rows, found = encode_source(examples, network.encoding, source.options)
         changed = [
             key

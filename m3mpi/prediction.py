@@ -1,5 +1,6 @@
 """Answers for whole tables, spread over the crew, and how good they are."""
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -73,8 +74,10 @@ def answer_blocks(
         for piece in pieces:
             receive(_answer(question, piece))
     else:
+        first = next(pieces)
+        _answer(question, Features(first.numbers[:1], first.categories[:, :1]))  # compile only here
         crew.share(question)
-        crew.map(_answer, pieces, reorder)
+        crew.map(_answer, itertools.chain([first], pieces), reorder)
 
 
 def answer_all(crew: Crew, question: Question, features: Features) -> Answer:

@@ -69,7 +69,8 @@ class Coverer:
         rules: list[Rule] = []
         eligible, covered = goal.positives.copy(), np.zeros_like(goal.positives)
         seeds, failures, spent = np.empty(self.seeds, np.int64), 0, 0.0
-        while failures < PATIENCE and spent <= to_beat:
+        yields: list[float] = []  # of positives newly covered, for each bit of each rule
+        while failures < PATIENCE:
             chosen = seeds[: _first_members(self.order, eligible, seeds)]
             if len(chosen) == 0:
                 break
@@ -80,10 +81,14 @@ class Coverer:
                 np.bitwise_and.at(eligible, chosen >> 6, ~(1 << (chosen & 63).astype(np.uint64)))
                 continue
             rules.append(rule)
+            yields.append(size(rule.covers & goal.uncovered) / max(rule.bits, 1))
             failures, spent = 0, spent + rule.bits
             covered |= rule.covers
             eligible &= ~covered
             goal.uncovered[:] &= ~covered
+            # An exact cover is abandoned once even its recent pace would make it too long.
+            if not goal.noise and spent + size(goal.uncovered) / max(yields[-8:]) > to_beat:
+                break
         return rules
 
     def _next_rule(self, goal: Goal, seeds: np.ndarray) -> Rule:
@@ -123,7 +128,7 @@ class Coverer:
     def _length(goal: Goal, rules: list[Rule]) -> float:
         covered = union(rules, goal.positives)
         if goal.noise == 0 and size(goal.positives & ~covered):
-            return math.inf  # abandoned, since its rules alone were already too long
+            return math.inf  # it was abandoned
         return sum(rule.bits for rule in rules) + _exception_bits(goal, covered)
 
 

@@ -19,6 +19,8 @@ _FROZEN = (
     "data.scale",
     "data.categorical",
     "data.ignore",
+    "data.holdout",
+    "data.sample",
 )
 
 

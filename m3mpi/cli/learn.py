@@ -34,13 +34,12 @@ def read_job(job: Job, crew: Crew, reporter: Reporter) -> tuple[training.Design,
         learner = make_learner(job.learner)
         method_of(job.decompose, learner)
     with crew.timeline.phase("read"):
-        examples, test = read_examples(job.data.train, job.data, job.decompose.group), None
+        if job.data.holdout and job.data.test:
+            raise InputError("give data.test or data.holdout, not both")
+        examples = read_examples(job.data.train, job.data, job.decompose.group)
         reporter.say(f"{examples.source}: {examples.describe()}")
-        if job.data.holdout:
-            if job.data.test:
-                raise InputError("give data.test or data.holdout, not both")
-            examples, test = examples.split(0, job.data.holdout, job.seed)
-        elif job.data.test:
+        examples, test = examples.for_training(job.data, job.seed)
+        if job.data.test:
             options = _test_options(job.data)
             test = read_labelled(job.data.test, examples.schema, options, examples.classes.keys)
             prediction.true_classes(test, examples.classes.keys, options)

@@ -7,11 +7,12 @@ from m3mpi.reporting import Reporter
 
 def load_compiler(_: Any = None) -> None:
     """numba takes a while to start, which other ranks can spend while rank 0 reads."""
-    from learners.core.system import permutation
+    from numba.core.registry import cpu_target
 
-    import m3mpi.parallel.fitting  # noqa: F401
+    import m3mpi.parallel.fitting
+    import m3mpi.prediction  # noqa: F401
 
-    permutation(0, 1)
+    cpu_target.target_context.refresh()
 
 
 def announce_compiling(reporter: Reporter) -> None:

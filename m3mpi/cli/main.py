@@ -91,7 +91,6 @@ def _fail(speaks: bool, status: int, message: str) -> int:
 
 
 def _leave(crew: Crew | None, status: int, speaks: bool) -> NoReturn:
-    """Ends the process without unloading the compiler, which would take a quarter of a second."""
     with contextlib.suppress(OSError):
         sys.stdout.flush()
     mpi = sys.modules.get("mpi4py.MPI")
@@ -102,5 +101,6 @@ def _leave(crew: Crew | None, status: int, speaks: bool) -> NoReturn:
             time.sleep(0.1)  # for the launcher to pass on the message
             mpi.COMM_WORLD.Abort(status)
         mpi.COMM_WORLD.Barrier()
-        mpi.Finalize()
-    os._exit(status)
+        gc.freeze()  # collecting the compiler's objects would take a quarter of a second
+        sys.exit(status)  # MPICH takes leave of its launcher in an exit handler
+    os._exit(status)  # at once, even if a thread is still inside a kernel

@@ -106,9 +106,9 @@ def evaluate(arguments: Namespace, crew: Crew, reporter: Reporter) -> Output:
     if facts["unseen_labels"]:
         reporter.warn(f"the network never saw the labels {some(facts['unseen_labels'])}")
     if arguments.plot:
-        from m3mpi import drawing
+        from m3mpi import drawing, figures
 
-        drawing.save(drawing.confusion(evaluation), Path(arguments.plot))
+        figures.save(drawing.confusion(evaluation), Path(arguments.plot))
     counts = f"{facts['right']} right, {facts['wrong']} wrong, {facts['rejected']} rejected"
     lines = zip(*(facts[key] for key in ("classes", "support", "precision", "recall")), strict=True)
     by_class = [
@@ -161,8 +161,8 @@ def inspect(arguments: Namespace, crew: Crew, reporter: Reporter) -> Output:
         facts["text"] = list(rules.lines(network, network.learner))
         text = "\n".join([text, "", *facts["text"]])
     if arguments.plot:
-        from m3mpi import drawing
+        from m3mpi import drawing, figures
 
         check_output(Path(arguments.plot), [arguments.network])
-        drawing.save(drawing.structure(network), Path(arguments.plot))
+        figures.save(drawing.structure(network), Path(arguments.plot))
     return Output(facts, text)

@@ -63,6 +63,13 @@ class Examples:
             raise InputError(f"{self.source} has too few rows to hold some out")
         return self.take(np.flatnonzero(~held)), self.take(np.flatnonzero(held))
 
+    def for_training(self, options: Data, seed: int) -> tuple[Self, Self | None]:
+        """What `data.holdout` and `data.sample` leave to train on, and the rows held out."""
+        rest, held = self.split(0, options.holdout, seed) if options.holdout else (self, None)
+        if options.sample < 1:
+            rest = rest.take(np.flatnonzero(rest.places(seed) < options.sample))
+        return rest, held
+
     def describe(self) -> str:
         schema, numbers = self.schema, self.features.numbers
         label = "" if schema.label is None else f" in column {schema.label}"

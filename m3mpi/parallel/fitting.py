@@ -1,5 +1,6 @@
 """Scatter, train and gather: fitting a plan's missing modules on the crew."""
 
+import time
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -62,10 +63,7 @@ def fit_missing(
     seconds = np.where(
         resumed, np.maximum(needs.seconds, schedule.longest_batch(places)), needs.seconds
     )
-    if len(missing) <= places:
-        batches = list(np.argsort(-seconds, kind="stable")[:, None])
-    else:
-        batches = schedule.batches(needs._replace(seconds=seconds), places)
+    batches = schedule.batches(needs._replace(seconds=seconds), places)
     total, done, spent = seconds.sum(), 0, 0.0
     if saved:
         reporter.say(f"resuming {len(saved)} unfinished module(s) from their saved progress")
@@ -74,7 +72,10 @@ def fit_missing(
         nonlocal done, spent
         modules = missing[batches[number]]
         if isinstance(result, Fitted):
+            began = time.perf_counter()
             store.add(modules, result)
+            crew.timeline.gathered["seconds"] += time.perf_counter() - began
+            crew.timeline.gathered["count"] += 1
             done, spent = done + len(modules), spent + seconds[batches[number]].sum()
         elif isinstance(result, Progress) and len(modules) == 1:
             store.keep(int(modules[0]), result.state)

@@ -30,6 +30,21 @@ def cores() -> set[int]:
     return set(range(os.cpu_count() or 1))
 
 
+def library(ranks: int) -> str:
+    """Loads the MPI library without starting it, and returns its maker's name."""
+    import mpi4py
+
+    mpi4py.rc.initialize, mpi4py.rc.finalize = False, True
+    try:
+        from mpi4py import MPI
+    except (RuntimeError, ImportError):
+        raise InputError(
+            f"{ranks} ranks need an MPI library, and none was found; "
+            "load your site's MPI module, or install the mpich extra"
+        ) from None
+    return MPI.get_vendor()[0]
+
+
 def world() -> Any:
     """MPI's world, or None for one process, which needs no MPI at all."""
     launched = _first_number(_SIZES, 0)
@@ -39,30 +54,22 @@ def world() -> Any:
     if on_node > (os.cpu_count() or 1) or ("PMI_SIZE" in os.environ and on_node > len(cores()) > 1):
         os.environ.setdefault("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1")
         os.environ.setdefault("OMPI_MCA_mpi_yield_when_idle", "1")
-    import mpi4py
+    name = library(launched)
+    from mpi4py import MPI
 
-    mpi4py.rc.initialize, mpi4py.rc.finalize = False, True
-    try:
-        from mpi4py import MPI
-    except (RuntimeError, ImportError):
-        raise InputError(
-            f"{launched} ranks were launched, but no MPI library was found; "
-            "load your site's MPI module, or install the mpich extra"
-        ) from None
-    library = MPI.get_vendor()[0]
     # MPICH would abort inside MPI_Init, before it could be asked anything.
-    foreign = library == "MPICH" and "PMIX_RANK" in os.environ and "PMI_RANK" not in os.environ
-    if not (foreign and _is_wheel()):
+    foreign = name == "MPICH" and "PMIX_RANK" in os.environ and "PMI_RANK" not in os.environ
+    if not (foreign and is_mpich_wheel()):
         MPI.Init_thread()
         if MPI.COMM_WORLD.size >= launched:
             return MPI.COMM_WORLD
     raise InputError(
         f"{launched} ranks were launched, but the launcher does not match the MPI library "
-        f"({library}), so each would run alone. {_CURE}"
+        f"({name}), so each would run alone. {_CURE}"
     )
 
 
-def _is_wheel() -> bool:
+def is_mpich_wheel() -> bool:
     """A site's own MPICH may speak PMIx; the wheel does not."""
     from importlib import metadata
 

@@ -22,6 +22,8 @@ def batches(needs: Needs, places: int) -> list[np.ndarray]:
     With many places to fill the batches grow, so that rank 0 is never the bottleneck.
     """
     order = np.argsort(-needs.seconds, kind="stable")
+    if len(order) <= places:
+        return list(order[:, None])
     spent = np.cumsum(needs.seconds[order])
     words = np.cumsum(np.broadcast_to(needs.words, len(order))[order], dtype=np.float64)
     longest = longest_batch(places)

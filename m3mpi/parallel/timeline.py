@@ -17,6 +17,7 @@ class Timeline:
         self.spans: list[tuple[str, float, float]] = [("start", born, time.time())]
         self.phases: dict[str, float] = {}
         self.collectives = {"seconds": 0.0, "count": 0, "bytes": 0}
+        self.gathered = {"seconds": 0.0, "count": 0}  # rank 0's time to store results
         self._inside = ""
 
     @contextlib.contextmanager
@@ -43,5 +44,6 @@ class Timeline:
             "host": socket.gethostname(),
             "spans": self.spans,
             "collectives": self.collectives,
+            "gathered": self.gathered,
             "peak_bytes": peak * (1 if sys.platform == "darwin" else 1024),
         }

@@ -1,0 +1,7 @@
+# Seconds of work in many modules: m3mpi scale jobs/scaling.yaml --ranks 1,2 -o study
+data:
+  train: synthetic:blobs,rows=60000,columns=50,classes=10
+decompose:
+  subset_size: 1000
+learner:
+  name: svm

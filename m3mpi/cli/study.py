@@ -1,0 +1,202 @@
+"""The commands around clusters and studies: init, launcher, submit, scale, measure and report."""
+
+import shlex
+from argparse import Namespace
+from pathlib import Path
+
+import msgspec
+
+from m3mpi import jobfile
+from m3mpi.cli.common import Output, columns, job_tree
+from m3mpi.errors import InputError
+from m3mpi.files import shipped, write_text, writing
+from m3mpi.options import Job
+from m3mpi.parallel.crew import Crew
+from m3mpi.reporting import Reporter, plural
+from m3mpi.studies import batch
+from m3mpi.studies.launcher import command as launch_command
+
+WARNING_SECONDS = 120
+
+
+def init(arguments: Namespace, crew: Crew, reporter: Reporter) -> Output:
+    folder = Path(arguments.folder)
+    sources = [shipped("jobs") / "digits.yaml", shipped("slurm") / "train.sbatch"]
+    copies = {folder / source.name: source.read_text() for source in sources}
+    for path, text in copies.items():
+        if path.exists() and not (path.is_file() and path.read_bytes() == text.encode()):
+            raise InputError(f"{path} exists already; move it, or name another folder")
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+    for path, text in copies.items():
+        write_text(path, text)
+    job, script = (shlex.quote(str(path)) for path in copies)
+    text = (
+        f"wrote {job} and {script}; try\n  mpiexec -n 2 m3mpi train {job}\n  sbatch {script} {job}"
+    )
+    return Output({"files": list(map(str, copies))}, text)
+
+
+def launcher(arguments: Namespace, crew: Crew, reporter: Reporter) -> Output:
+    words = launch_command(arguments.ranks)
+    return Output({"command": words}, shlex.join(words))
+
+
+def _site(arguments: Namespace) -> batch.Site:
+    named = {name: getattr(arguments, name) for name in ("account", "partition", "qos")}
+    options = {name: value for name, value in named.items() if value}
+    options |= dict(map(batch.sbatch_option, arguments.sbatch))
+    time = options.pop("time", None) or arguments.time or batch.DEFAULT_TIME
+    batch.seconds_of(time)
+    return batch.Site(time, options, arguments.module, {})
+
+
+def _check_input(job: Job, ranks_per_node: int, crew: Crew, reporter: Reporter) -> None:
+    """Finds now what would otherwise fail after the wait in the queue."""
+    from m3mpi.cli.learn import free_disk, read_job
+    from m3mpi.model import budget
+
+    needed = read_job(job, crew, reporter)[0].estimate((ranks_per_node, job.threads or 1))
+    # This machine's memory says nothing about that of the nodes.
+    budget.check(needed, job.memory_mb or 2**40, free_disk(job))
+    reporter.say(
+        f"{plural(needed.modules, 'module')}, in about {needed.memory_bytes >> 20} MB on a node"
+    )
+
+
+def submit(arguments: Namespace, crew: Crew, reporter: Reporter) -> Output:
+    from m3mpi.model import store
+
+    job, site = jobfile.to_job(job_tree(arguments)), _site(arguments)
+    output, tasks = Path(str(job.output)), arguments.tasks_per_node or 2
+    store.check_target(output, [arguments.source, job.data.train, job.data.test])
+    _check_input(job, tasks, crew, reporter)
+    if arguments.launcher:
+        site.variables["M3MPI_LAUNCHER"] = arguments.launcher.replace(
+            "{ranks}", str(arguments.nodes * tasks)
+        )
+    if arguments.requeues is not None:
+        site.variables["M3MPI_REQUEUES"] = str(arguments.requeues)
+    flags = {flag: getattr(arguments, flag) for flag in ("test", "learner", "label", "output")}
+    words = [f"--{flag}={value}" for flag, value in flags.items() if value is not None]
+    words += [*(f"--set={setting}" for setting in arguments.set), "--", arguments.source]
+    warning = min(WARNING_SECONDS, batch.seconds_of(site.time) // 2 or WARNING_SECONDS)
+    options: dict[str, str | None] = {
+        "job-name": batch.job_name(output.stem),
+        "nodes": str(arguments.nodes),
+        "ntasks-per-node": str(tasks),
+        "signal": f"B:USR1@{warning}",
+        **({"cpus-per-task": str(job.threads)} if job.threads else {}),
+    }
+    script = batch.fill("train.sbatch", site, options, words)
+    if arguments.dry_run:
+        return Output({"script": script}, script.rstrip())
+    number = batch.submit(script)
+    return Output(
+        {"job_id": number, "output": str(output)}, f"submitted job {number}, which writes {output}"
+    )
+
+
+def scale(arguments: Namespace, crew: Crew, reporter: Reporter) -> Output:
+    from m3mpi.studies.study import Study
+
+    _refuse_launcher(crew)
+    folder, tree = Path(arguments.output).absolute(), job_tree(arguments, names_output=False)
+    del tree["output"]
+    study = Study(tree, arguments.ranks, arguments.repeats, arguments.weak, arguments.launcher)
+    study, site = study.continuing(folder), _site(arguments)
+    if arguments.slurm:
+        first = jobfile.overridden(
+            study.job_for(study.ranks[0]), {"output": str(folder / "network.h5")}
+        )
+        _check_input(jobfile.to_job(first), 1, crew, reporter)
+    study.write(folder)
+    if not (arguments.slurm or arguments.dry_run):
+        return _measure_and_report(folder, arguments.ranks, reporter)
+    busy = batch.queued() if study.submitted else set()
+    sizes = [
+        n
+        for n in arguments.ranks
+        if study.missing(folder, n) and study.submitted.get(n) not in busy
+    ]
+
+    def script(name: str, options: dict[str, str | None], words: list[str]) -> str:
+        log = str(folder).replace("%", "%%") + "/%x-%j.out"
+        options = {
+            "job-name": name,
+            **({"output": log} if log.isprintable() and "\\" not in log else {}),
+            **options,
+        }
+        return batch.fill("scale.sbatch", site, options, words)
+
+    scripts = {}
+    for ranks in sizes:
+        options: dict[str, str | None] = {"ntasks": str(ranks)}
+        if arguments.tasks_per_node:
+            options["nodes"] = str(-(-ranks // arguments.tasks_per_node))
+            options["ntasks-per-node"] = str(min(ranks, arguments.tasks_per_node))
+        scripts[ranks] = script(
+            f"scale-{ranks}", options, ["measure", str(folder), f"--ranks={ranks}"]
+        )
+    hours = sum(sizes) * batch.seconds_of(site.time) / 3600
+    summary = (
+        f"{plural(len(sizes), 'size')} to run, for at most {hours:.3g} core-hours at the time limit"
+    )
+    facts = {"sizes": sizes, "core_hours": hours}
+    if arguments.dry_run:
+        return Output(
+            facts | {"scripts": scripts},
+            "\n".join([*(scripts.values() if arguments.slurm else ()), f"# {summary}"]),
+        )
+    for ranks, text in scripts.items():
+        study = msgspec.structs.replace(
+            study, submitted={**study.submitted, ranks: batch.submit(text)}
+        )
+        study.write(folder)
+    waits = [
+        number for ranks, number in study.submitted.items() if ranks in sizes or number in busy
+    ]
+    # afterok would wait for ever after a failed size.
+    after: dict[str, str | None] = {"dependency": ":".join(["afterany", *waits])} if waits else {}
+    last = batch.submit(script("scale-report", after, ["report", str(folder)]))
+    jobs = [*(study.submitted[ranks] for ranks in sizes), last]
+    return Output(
+        facts | {"job_ids": jobs},
+        f"{summary}\nsubmitted {', '.join(jobs)}; the last writes {folder}/report.html",
+    )
+
+
+def _refuse_launcher(crew: Crew) -> None:
+    if crew.size > 1:
+        raise InputError("a study launches its own runs; start it without mpirun or srun")
+
+
+def _measure_and_report(folder: Path, sizes: list[int], reporter: Reporter) -> Output:
+    from m3mpi.studies import study
+
+    study.measure(study.Study.read(folder), folder, sizes, reporter)
+    return _report(folder)
+
+
+def measure(arguments: Namespace, crew: Crew, reporter: Reporter) -> Output:
+    from m3mpi.studies import study
+
+    _refuse_launcher(crew)
+    folder = Path(arguments.folder).absolute()
+    study.measure(study.Study.read(folder), folder, arguments.ranks, reporter)
+    return Output({"ranks": arguments.ranks}, "")
+
+
+def report(arguments: Namespace, crew: Crew, reporter: Reporter) -> Output:
+    return _report(Path(arguments.folder))
+
+
+def _report(folder: Path) -> Output:
+    from m3mpi.studies.report import write
+
+    facts, table = write(folder)
+    crowded = ["* oversubscribed"] * any(point["oversubscribed"] for point in facts["points"])
+    return Output(
+        facts,
+        "\n".join([columns(table), *crowded, *facts["conclusions"], f"wrote {facts['report']}"]),
+    )

@@ -1,0 +1,178 @@
+"""A study's report: CSV, JSON, LaTeX, figures, and one page that holds it all."""
+
+import base64
+import csv
+import io
+import json
+import shlex
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from m3mpi import figures, jobfile
+from m3mpi.files import write_text
+from m3mpi.reporting import duration, plural
+from m3mpi.studies import metrics, plots, projection
+from m3mpi.studies.metrics import Point, Run
+from m3mpi.studies.study import Study, read_runs
+
+PROJECTED_RANKS = [1, 2, 4, 16, 64, 256, 1024, 4096]
+_MEASURED = {
+    "seconds": ("training s", ".3g"),
+    "speedup": ("speed-up", ".2f"),
+    "efficiency": ("efficiency", ".1%"),
+    "karp_flatt": ("Karp-Flatt", ".3f"),
+    "load_balance": ("load balance", ".1%"),
+    "communication_efficiency": ("comm. eff.", ".1%"),
+    "wall_seconds": ("command s", ".3g"),
+    "core_hours": ("core-hours", ".2g"),
+    "peak_mb": ("peak MB/rank", ".0f"),
+}
+_GROWN = {key: (key, "d") for key in ("rows", "columns", "modules")} | {
+    "compute_seconds": ("work s/rank", ".3g")
+}
+_MODELLED = {
+    "seconds": ("training s", ".4g"),
+    "efficiency": ("efficiency", ".1%"),
+    "rank_0_serving": ("rank 0 serving", ".1%"),
+    "slowest_module": ("slowest module's share", ".1%"),
+    "whole_seconds": ("command s", ".4g"),
+}
+
+
+def _table(points: list[Point], columns: dict[str, tuple[str, str]]) -> list[list[str]]:
+    def cell(point: Point, key: str, form: str) -> str:
+        text = "-" if point[key] is None else format(point[key], form)
+        if key == "seconds" and point.get("seconds_low"):
+            text += f" ({point['seconds_low']:{form}} to {point['seconds_high']:{form}})"
+        return text
+
+    return [["ranks", *(title for title, _ in columns.values())]] + [
+        [
+            f"{p['ranks']}{'*' * p.get('oversubscribed', 0)}",
+            *(cell(p, k, c[1]) for k, c in columns.items()),
+        ]
+        for p in points
+    ]
+
+
+def _latex(table: list[list[str]]) -> str:
+    header, *rows = (" & ".join(row).replace("%", r"\%") + r" \\" for row in table)
+    opening = [
+        "% Medians. * marks more ranks than cores.",
+        rf"\begin{{tabular}}{{{'r' * len(table[0])}}}",
+    ]
+    return "\n".join(
+        [*opening, r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}", ""]
+    )
+
+
+def _csv(points: list[Point]) -> str:
+    text = io.StringIO()
+    writer = csv.DictWriter(text, points[0], lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(points)
+    return text.getvalue()
+
+
+def _conclusions(study: Study, points: list[Point], largest: int | None, digest: str) -> list[str]:
+    base = points[0]
+    lines = [
+        f"Baseline: {plural(base['ranks'], 'rank')} trained {plural(base['modules'], 'module')} in "
+        f"{duration(base['seconds'])}, and the whole command took {duration(base['wall_seconds'])}.",
+        f"Largest size that stays at or above {metrics.EFFICIENT:.0%} efficiency: "
+        + (f"{plural(largest, 'rank')}." if largest else "none, as every size was oversubscribed."),
+    ]
+    if study.weak:
+        what, power = study.growth()
+        rule = (
+            "the square root of the ranks, as the work grows with their square"
+            if power == 2
+            else "the ranks"
+        )
+        lines.append(f"The {what} grew with {rule}: from {base[what]} to {points[-1][what]}.")
+    else:
+        lines.append(f"Every run made the same network, of digest {digest[:16]}.")
+    if absent := sorted(set(study.ranks) - {point["ranks"] for point in points}):
+        lines.append(f"No runs yet at {', '.join(map(str, absent))} ranks.")
+    return lines
+
+
+def _method(study: Study, run: Run) -> dict[str, str]:
+    machine = run["machine"]
+    return {
+        "Runs": f"a warm-up, then {study.repeats} at each size; one thread for each rank",
+        "Hardware": f"{machine['cpu']}, {plural(machine['cpus'], 'CPU')} on a node, {machine['system']}",
+        "Launcher": shlex.join(run["launcher"]),
+        "Binding": "; ".join(f"{own['host']} {own['cores']}" for own in run["timelines"][:16]),
+        "MPI": machine["mpi"] or "none needed",
+        "BLAS": ", ".join(machine["blas"]),
+        "Software": ", ".join(f"{name} {version}" for name, version in machine["versions"].items()),
+    }
+
+
+def write(folder: Path) -> tuple[dict[str, Any], list[list[str]]]:
+    """Returns the report's facts and its main table."""
+    study = Study.read(folder)
+    sizes = metrics.by_size(read_runs(folder), study.weak)
+    points = metrics.points(sizes, study.weak)
+    fair = [point["ranks"] for point in points if not point["oversubscribed"]] or list(sizes)
+    base, top = metrics.typical(sizes[min(sizes)]), metrics.typical(sizes[max(fair)])
+    spent, projections = base["module_times"]["seconds"], {}
+    modular = len(spent) > 1 and sum(spent) > 0 and max(base["teams"]) == 1 and not study.weak
+    if modular and not points[0]["oversubscribed"]:
+        model = projection.model_of(base, top["messages"])
+        models = {
+            "this job": model,
+            "more such modules, for an hour on one core": projection.lengthened(model, 3600),
+        }
+        projections = {
+            name: projection.project(own, PROJECTED_RANKS) for name, own in models.items() if own
+        }
+    drawn = {
+        "time": plots.times(points),
+        "speedup": plots.speedup(points, sum(spent) / max(spent) if modular else None),
+        "efficiency": plots.efficiency(points),
+        "phases": plots.phases(points),
+        "timeline": plots.timeline(top),
+        "modules": plots.module_times(base),
+        **({"projection": plots.projection(projections, points)} if projections else {}),
+    }
+    for name, figure in drawn.items():
+        for kind in ("png", "pdf"):
+            figures.save(figure, folder / f"{name}.{kind}")
+    largest = metrics.largest_efficient(points)
+    facts = {
+        "weak": study.weak,
+        "points": points,
+        "baseline_seconds": points[0]["seconds"],
+        "largest_efficient_ranks": largest,
+        "conclusions": _conclusions(study, points, largest, base["digest"]),
+        "modelled": projections,
+        "method": _method(study, top),
+        "report": str(folder / "report.html"),
+    }
+    table, job = (
+        _table(points, _MEASURED | (_GROWN if study.weak else {})),
+        jobfile.to_job(study.job),
+    )
+    page = jinja2.Template(Path(__file__).with_suffix(".html").read_text(), autoescape=True).render(
+        title=f"{'Weak' if study.weak else 'Strong'} scaling of {job.learner_name} on {Path(job.data.train).name}",
+        conclusions=facts["conclusions"],
+        measured=table,
+        modelled={name: _table(own, _MODELLED) for name, own in projections.items()},
+        messages=f"those measured in the run of {top['ranks']} ranks"
+        if top["messages"]
+        else "assumed",
+        images={
+            name: base64.b64encode((folder / f"{name}.png").read_bytes()).decode() for name in drawn
+        },
+        method=facts["method"],
+        job=jobfile.dump(study.job),
+    )
+    write_text(folder / "scaling.csv", _csv(points))
+    write_text(folder / "scaling.json", json.dumps(facts, indent=1))
+    write_text(folder / "scaling.tex", _latex(table))
+    write_text(folder / "report.html", page)
+    return facts, table
