@@ -23,7 +23,7 @@ def check_learner(name: str, comm: Any = None, **options: Any) -> None:
     rows, labels = generate(Recipe(kind="blobs", rows=240, columns=40, classes=3, spread=0.2))
 
     def fitted(rows: Any = rows, labels: Any = labels, **more: Any) -> M3Classifier:
-        settings = {"options": options, "subsets": 2, "threads": 1} | more
+        settings: dict[str, Any] = {"options": options, "subsets": 2, "threads": 1} | more
         return M3Classifier(name, **settings).fit(rows, labels)
 
     model = fitted()

@@ -44,7 +44,7 @@ _READERS: dict[str, Callable[[str], Any]] = {
 _LEARNER_KEYS = ("C", "kernel", "gamma", "class_weight", "hidden")
 
 
-class M3Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+class M3Classifier(ClassifierMixin, BaseEstimator):
     """A min-max modular network. docs/python.md lists the parameters.
 
     With `comm`, every rank of that communicator calls each method, rank 0's data is used, and
@@ -99,7 +99,7 @@ class M3Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         """A communicator is shared by the clone, since it cannot be copied."""
         comm, self.comm = self.comm, None
         try:
-            return super().__sklearn_clone__().set_params(comm=comm)  # type: ignore[no-any-return]
+            return super().__sklearn_clone__().set_params(comm=comm)
         finally:
             self.comm = comm
 
@@ -212,7 +212,7 @@ class M3Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         schema = network.encoding.schema
         columns = [c for c in range(schema.columns) if c != schema.label]
         self.n_features_in_ = len(columns)
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if schema.names:
             self.feature_names_in_ = np.array([schema.names[c] for c in columns], object)
         return self
@@ -261,7 +261,7 @@ class M3Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         scores = self._ask(X, True).scores[:, self._order].astype(np.float64)
         return np.asarray((scores[:, 1] - scores[:, 0]) / 2 if len(self.classes_) == 2 else scores)
 
-    @available_if(lambda self: self.probability)  # type: ignore[untyped-decorator]
+    @available_if(lambda self: self.probability)
     def predict_proba(self, X: Any) -> np.ndarray:
         scores, temperature = self._ask(X, True).scores, self.network_.recipe.temperature
         if temperature is None:

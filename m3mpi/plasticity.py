@@ -62,7 +62,8 @@ def _find_source(
     places = [str(Path(p, Path(recorded).name)) if Path(p).is_dir() else p for p in moved]
     fault = f"{recorded} is missing" if recorded else "they were arrays in memory"
     present = [p for p in [*places, recorded] if p.startswith(GENERATED) or Path(p).is_file()]
-    for place in [*given, *present]:
+    candidates: list[Examples | str] = [*given, *present]
+    for place in candidates:
         try:
             examples = read_for(network, place, source.options) if isinstance(place, str) else place
         except InputError as error:
@@ -77,7 +78,7 @@ def _find_source(
         ]
         if not changed:
             return rows, examples
-        fault = f"{examples.source} has changed: its rows of the class {some(changed)} are not those that were trained on"
+        fault = f"{examples.source} has changed in its rows of the class {some(changed)}"
     raise InputError(
         f"the old training rows are needed, but {fault}. Say where they are with --old-data "
         "(in Python, old=), or train with data.keep_rows: true to hold them in the network"

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
+from learners.core.batches import blank
 from learners.protocol import Learner, Problem
 from m3mpi import __version__
 from m3mpi.data import cells
@@ -21,9 +22,8 @@ from m3mpi.options import Data, Job
 from m3mpi.parallel import fitting
 from m3mpi.parallel.checkpoint import Memory
 from m3mpi.parallel.crew import Crew
-from m3mpi.parallel.journal import Journal
+from m3mpi.parallel.journal import Journal, entry_of
 from m3mpi.reporting import Reporter, plural
-from learners.core.batches import blank
 
 CALIBRATION_SHARE = 0.2
 
@@ -167,7 +167,7 @@ def fit(material: Material, job: Job, run: Run) -> Outcome:
     with phase("load"):
         fitting.rehearse(assignment)  # here first, so that a job compiles once and not per rank
     with phase("distribute"):
-        assignment = crew.share(assignment)
+        assignment = crew.share(assignment._replace(spool=store.spool))
     with phase("load"):
         crew.start("m3mpi.parallel.fitting:rehearse")
         crew.wait()
@@ -219,5 +219,4 @@ def _reuse(store: Memory, numbers: np.ndarray, modules: Modules) -> None:
         fitted = blank(len(piece.modules), 0)._replace(
             words=piece.words, lengths=np.diff(piece.offsets)
         )
-        fitted.converged[:] = True
-        store.add(numbers[wanted[piece.modules]], fitted)
+        store.add(entry_of(numbers[wanted[piece.modules]], fitted))

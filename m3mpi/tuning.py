@@ -45,8 +45,8 @@ def trials_of(tree: dict[str, Any], tries: list[str]) -> list[Trial]:
     if np.prod([float(len(values)) for values in axes.values()]) > MOST_TRIALS:
         raise InputError(f"--try makes more than {MOST_TRIALS} combinations")
     trials = []
-    for values in itertools.product(*axes.values()):
-        settings = dict(zip(axes, values, strict=True))
+    for choice in itertools.product(*axes.values()):
+        settings = dict(zip(axes, choice, strict=True))
         job = jobfile.to_job(jobfile.overridden(tree, settings))
         method_of(job.decompose, make_learner(job.learner))
         trials.append(Trial(settings, msgspec.structs.replace(job, probability=False)))

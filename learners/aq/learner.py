@@ -88,7 +88,8 @@ class Aq(Symbolic, frozen=True, kw_only=True):
         order, star = permutation(seed, len(codes)), self._star_size(problem)
         coverer = Coverer(index, order, self.seeds, star, self.internal_disjunction, grid)
         noises = NOISES if self.noise == "auto" else [self.noise]
-        unexplained, rules, runs = [], [], []
+        unexplained, runs = [], []
+        rules: list[tuple[int, int, int]] = []
         for side in range(sides[-1] + 1):
             own, others = as_bits(sides == side), as_bits(sides != side)
             positives = own & as_bits(counted)

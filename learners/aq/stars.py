@@ -89,7 +89,7 @@ def _specialise(
         for way in range(WAYS if numeric and other > 0 and abs(own - other) > 1 else 1):
             low = high = own
             if numeric:
-                low, high = max(np.int64(ranges[column, 0]), 1), np.int64(ranges[column, 1])
+                low, high = max(ranges[column, 0], np.int64(1)), np.int64(ranges[column, 1])
                 reach = (abs(own - other) - 1) >> way
                 if other > 0:
                     low, high = (low, own + reach) if other > own else (own - reach, high)
@@ -200,5 +200,5 @@ def _next_star(
 
 
 @inlined
-def _name(column: int, low: int, high: int) -> int:
+def _name(column: int, low: int, high: int) -> np.int64:
     return np.int64(draw(column, low << 16 | high) >> np.uint64(34))

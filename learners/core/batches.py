@@ -14,8 +14,8 @@ def spans(problem: Problem, batch: Batch) -> np.ndarray:
 
 
 def blank(modules: int, words: int) -> Fitted:
-    counts = np.zeros((3, modules), np.int64)
-    return Fitted(np.empty(words, np.uint32), *counts[:2], np.zeros(modules, bool), counts[2])
+    lengths, iterations, spent = np.zeros((3, modules), np.int64)
+    return Fitted(np.empty(words, np.uint32), lengths, iterations, np.ones(modules, bool), spent)
 
 
 @kernel

@@ -67,7 +67,7 @@ class Gzc(Learner, frozen=True, kw_only=True):
         """A module is just the sizes of its two subsets."""
         sizes = np.diff(problem.starts)[batch.subsets]
         fitted = blank(len(sizes), sizes.size)
-        fitted.words[:], fitted.lengths[:], fitted.converged[:] = sizes.ravel(), 2, True
+        fitted.words[:], fitted.lengths[:] = sizes.ravel(), 2
         return fitted
 
     def mark_anchors(

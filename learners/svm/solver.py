@@ -1,6 +1,6 @@
 """The dual SVM solver, in sweeps.
 
-A sweep brings all residuals up to date, watches only the rows near the margin, and optimises those in
+A sweep updates all residuals, watches only the rows near the margin, and optimises those in
 working sets. Early sweeps see a growing sample, so most rows are measured twice and never enter
 a kernel matrix. The grid shares out the kernel sums; all else is done alike on every rank.
 """
@@ -42,7 +42,7 @@ class Dual(NamedTuple):
 @kernel
 def solve(
     work: Workspace, points: Points, dual: Dual, settings: Settings, grid: Grid
-) -> tuple[float, int, bool]:
+) -> tuple[float, np.int64, bool]:
     """Fills in the coefficients. Returns the bias, the steps taken and whether it converged."""
     count = len(dual.rows)
     seen, steps, sweep = _next_sample(FIRST_SAMPLE, count), np.int64(0), np.int64(0)

@@ -78,6 +78,7 @@ def _conclude(
     network, stored = outcome.network, outcome.network.plan.modules
     with crew.timeline.phase("write"):
         store.save(network, checkpoint.output, checkpoint.folder)
+        usable = network.in_memory() if test else network
         checkpoint.discard()
     reused = (stored - outcome.trained) if network.module_count == stored else outcome.reused
     facts: dict[str, Any] = {
@@ -99,7 +100,7 @@ def _conclude(
     lines = {"modules": f"{facts['modules']} ({facts['trained']} trained, {reused} reused)"}
     if test:
         with crew.timeline.phase("test"):
-            question = prediction.Question(network.in_memory(), network.recipe.reject)
+            question = prediction.Question(usable, network.recipe.reject)
             found = prediction.evaluate(crew, question, test, job.data).summary()
         if found["unseen_labels"]:
             reporter.warn(f"the network never saw the test labels {some(found['unseen_labels'])}")

@@ -31,7 +31,7 @@ def main() -> NoReturn:
     gc.set_threshold(100_000)  # importing numba makes many objects and no garbage
     early: list[float] = []
     for number, seconds in _GRACE.items():
-        signal.signal(number, lambda *_, seconds=seconds: early.append(seconds))  # type: ignore[misc]
+        signal.signal(number, lambda *_, seconds=seconds: early.append(seconds))
     crew, speaks = None, launch.launched_rank() == 0
     try:
         with contextlib.redirect_stdout(sys.stdout if speaks else None):
@@ -68,7 +68,7 @@ def main() -> NoReturn:
 
 def _listen(crew: Crew) -> None:
     for number, seconds in _GRACE.items():
-        signal.signal(number, lambda *_, seconds=seconds: crew.interrupt(seconds))  # type: ignore[misc]
+        signal.signal(number, lambda *_, seconds=seconds: crew.interrupt(seconds))
 
 
 def _run(arguments: Namespace, crew: Crew, early_signals: list[float]) -> None:
@@ -77,7 +77,8 @@ def _run(arguments: Namespace, crew: Crew, early_signals: list[float]) -> None:
         raise Stopped
     if crew.size > 1 and arguments.home != "study":
         crew.start("m3mpi.cli.loading:load_compiler")
-    command = getattr(importlib.import_module(f"m3mpi.cli.{arguments.home}"), arguments.command)
+    with crew.timeline.phase("load"):
+        command = getattr(importlib.import_module(f"m3mpi.cli.{arguments.home}"), arguments.command)
     output = command(arguments, crew, Console())
     crew.finish()
     if arguments.json or output.text:

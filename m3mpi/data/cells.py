@@ -56,7 +56,7 @@ def rank(name: str) -> tuple[bool, Decimal, str]:
 
 
 def with_decimal_point(cell: str, decimal: str) -> str:
-    """A number written with the given decimal mark, and perhaps in thousands, as Python reads it."""
+    """A number with the given decimal mark, and perhaps in thousands, as Python reads it."""
     thousands = "," if decimal == "." else "."
     if re.fullmatch(rf"\s*[-+]?[1-9]\d{{0,2}}([{thousands}]\d{{3}})+([{decimal}]\d+)?\s*", cell):
         cell = cell.replace(thousands, "")

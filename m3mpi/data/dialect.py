@@ -128,7 +128,9 @@ def _is_title(rows: list[Row], fields: int) -> bool:
     if len(first) != fields:
         return True
     # A spreadsheet pads a title to the table's width.
-    return fields > 1 and bool(first[0]) and (len(filled) == 1 or not any(first[2:]) and fields > 3)
+    return (
+        fields > 1 and bool(first[0]) and (len(filled) == 1 or (not any(first[2:]) and fields > 3))
+    )
 
 
 def _decimal(rows: list[Row], source: str) -> str:

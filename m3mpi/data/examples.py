@@ -79,9 +79,9 @@ class Examples:
         missing = np.count_nonzero(self.features.categories == MISSING)
         missing += np.count_nonzero(np.isnan(values)) if values.dtype.kind == "f" else 0
         return (
-            f"{len(self)} rows, {len(self.classes.keys)} classes{label}; {numbers.shape[1]} numeric, "
-            f"{len(schema.categories)} categorical and {len(schema.ignored)} ignored columns; "
-            f"{missing} missing values"
+            f"{len(self)} rows, {len(self.classes.keys)} classes{label}; "
+            f"{numbers.shape[1]} numeric, {len(schema.categories)} categorical "
+            f"and {len(schema.ignored)} ignored columns; {missing} missing values"
         )
 
 
@@ -153,7 +153,8 @@ def examples_in(
         cell = text.cells[text.codes[unlabelled[0]]].strip()
         named = f", or data.missing to [] if {cell!r} is a class" if cell else ""
         raise InputError(
-            f"{table.where(unlabelled[0])} has no label; set data.unlabelled to skip such rows{named}"
+            f"{table.where(unlabelled[0])} has no label; "
+            f"set data.unlabelled to skip such rows{named}"
         )
     return examples.take(np.flatnonzero(labels != MISSING))
 

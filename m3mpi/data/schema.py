@@ -169,7 +169,8 @@ def _numbers(table: Table, columns: np.ndarray, options: Data) -> Any:
             row = text.first_row(is_word)
             raise InputError(
                 f"{table.where(row, columns[place])}: {text.cells[text.codes[row]].strip()!r} is "
-                "not a number; mend it, or list it in data.missing or the column in data.categorical"
+                "not a number; mend it, list it in data.missing, "
+                "or list the column in data.categorical"
             )
         numbers[:, place] = values[text.codes]
     _refuse_infinity(numbers, table, columns)

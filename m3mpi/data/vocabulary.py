@@ -19,7 +19,8 @@ class Vocabulary(NamedTuple):
 
 def collect(text: Text, options: Data, what: str) -> Vocabulary:
     """`what` names the column in messages."""
-    missing, spelt = cells.markers(options.missing), {}
+    missing = cells.markers(options.missing)
+    spelt: dict[str, str] = {}
     by_case: dict[str, str] = {}
     for code in np.flatnonzero(np.bincount(text.codes, minlength=len(text.cells))):
         key = cells.key(text.cells[code])

@@ -1,8 +1,9 @@
-"""Modules as runs of 32-bit words, which may lie in any order, in memory or in a file."""
+"""Modules as runs of 32-bit words, which may lie in any order, in memory or in files."""
 
-import mmap
+import os
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,9 +14,11 @@ _PIECE_WORDS = 1 << 20
 
 
 @leaf
-def _copy_runs(words: np.ndarray, starts: np.ndarray, offsets: np.ndarray, out: np.ndarray) -> None:
+def _copy_runs(
+    words: np.ndarray, starts: np.ndarray, lengths: np.ndarray, out: np.ndarray, places: np.ndarray
+) -> None:
     for run in range(len(starts)):
-        source, target = words[starts[run] :], out[offsets[run] : offsets[run + 1]]
+        source, target = words[starts[run] :], out[places[run] : places[run] + lengths[run]]
         for at in range(len(target)):
             target[at] = source[at]
 
@@ -26,38 +29,56 @@ class Piece(NamedTuple):
     offsets: np.ndarray
 
 
-class Modules(NamedTuple):
+@dataclass(frozen=True)
+class Modules:
     words: np.ndarray
     starts: np.ndarray
     lengths: np.ndarray
-    mapped: Any = None  # the memory map that holds the words, if one does
 
     def take(self, modules: np.ndarray) -> "Modules":
-        return self._replace(starts=self.starts[modules], lengths=self.lengths[modules])
+        return Modules(self.words, self.starts[modules], self.lengths[modules])
+
+    def _gather(self, span: slice, offsets: np.ndarray) -> np.ndarray:
+        starts = self.starts[span]
+        if np.array_equal(starts - starts[0], offsets[:-1]):
+            return self.words[starts[0] : starts[0] + offsets[-1]]
+        words = np.empty(offsets[-1], np.uint32)
+        _copy_runs(self.words, starts, self.lengths[span], words, offsets)
+        return words
 
     def pieces(self) -> Iterator[Piece]:
         """The modules in order and end to end, a few megabytes at a time."""
         offsets, first = offsets_of(self.lengths), 0
-        in_order = np.array_equal(self.starts, offsets[:-1])
         while first < len(self.lengths):
             end = int(np.searchsorted(offsets, offsets[first] + _PIECE_WORDS, side="right")) - 1
             end = max(end, first + 1)
             own = offsets[first : end + 1] - offsets[first]
-            if in_order:
-                words = self.words[offsets[first] : offsets[end]]
-            else:
-                words = np.empty(own[-1], np.uint32)
-                _copy_runs(self.words, self.starts[first:end], own, words)
-            if self.mapped is not None:
-                self.mapped.madvise(mmap.MADV_DONTNEED)
-            yield Piece(np.arange(first, end), words, own)
+            yield Piece(np.arange(first, end), self._gather(slice(first, end), own), own)
             first = end
 
     def packed(self) -> "Modules":
         """In memory, in order and end to end."""
         offsets = offsets_of(self.lengths)
-        if len(self.words) == offsets[-1] and np.array_equal(self.starts, offsets[:-1]):
-            return self
-        words = np.empty(offsets[-1], np.uint32)
-        _copy_runs(self.words, self.starts, offsets, words)
-        return Modules(words, offsets[:-1], self.lengths)
+        return Modules(self._gather(slice(None), offsets), offsets[:-1], self.lengths)
+
+
+@dataclass(frozen=True)
+class Spooled(Modules):
+    """Each module starts somewhere in one of several files, and `words` is empty."""
+
+    files: list[str]
+    homes: np.ndarray
+
+    def _gather(self, span: slice, offsets: np.ndarray) -> np.ndarray:
+        words, homes = np.empty(offsets[-1], np.uint32), self.homes[span]
+        for home in np.unique(homes):
+            own, path = np.flatnonzero(homes == home), self.files[home]
+            mapped = np.memmap(path, np.uint32, "c", shape=os.path.getsize(path) // 4)
+            _copy_runs(
+                np.asarray(mapped),
+                self.starts[span][own],
+                self.lengths[span][own],
+                words,
+                offsets[own],
+            )
+        return words

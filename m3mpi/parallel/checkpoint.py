@@ -8,25 +8,26 @@ import errno
 import fcntl
 import os
 import shutil
-import tempfile
-import time
+import uuid
 from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Self
 
 import numpy as np
 
-from learners.protocol import Fitted
 from m3mpi import options
 from m3mpi.errors import InputError
 from m3mpi.files import replacing, writing
-from m3mpi.parallel.journal import Journal, append_record, sound_records
+from m3mpi.parallel.journal import Entry, Journal, Spool, append_record, entries_in, sound_records
+
+_SCRATCH = "scratch"  # stands for the key where checkpoints are off
 
 
 class Memory:
     """Where a network that is not written to a file gathers its modules."""
 
     every = float("inf")
+    spool: Spool | None = None
 
     def free_bytes(self) -> int | None:
         return None
@@ -35,8 +36,8 @@ class Memory:
         self.journal = Journal(modules)
         return self.journal
 
-    def add(self, modules: np.ndarray, fitted: Fitted) -> None:
-        self.journal.add(modules, fitted)
+    def add(self, entry: Entry) -> None:
+        self.journal.add(self.spool.store(entry) if self.spool else entry)
 
     def progress(self) -> dict[int, np.ndarray]:
         return {}
@@ -54,25 +55,25 @@ class Checkpoint(Memory):
         self.output, self.enabled, self.warn = output, settings.enabled, warn
         self.every = settings.every_seconds if settings.enabled else Memory.every
         self.keys: list[str] = []
-        self._files: list[IO[bytes]] = []
-        self._synced = time.monotonic()
+        self._marker = self.folder / f"{uuid.uuid4().hex}.run"
 
     def __enter__(self) -> Self:
         with writing(self.folder):
             while not self._lock():
-                self._files.pop().close()
-            for draft in self.folder.glob(".*.part"):
-                draft.unlink()
+                self._lock_file.close()
+            self._tidy()
+            self._marker.touch()
         return self
 
     def _lock(self) -> bool:
         """False if a run that was ending removed the lock file meanwhile."""
         self.folder.mkdir(exist_ok=True)
         path = self.folder / "lock"
-        self._files.append(path.open("ab"))
+        self._lock_file: IO[bytes] = path.open("ab")
         try:
-            fcntl.flock(self._files[-1], fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(self._lock_file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
+            self._lock_file.close()
             raise InputError(
                 f"another run is writing {self.output}; wait, or choose another output"
             ) from None
@@ -80,40 +81,34 @@ class Checkpoint(Memory):
             # Some cluster file systems have no locks. Hashes and the final rename still protect.
             if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
                 raise
-        return path.exists() and os.path.samestat(path.stat(), os.fstat(self._files[-1].fileno()))
+        return path.exists() and os.path.samestat(path.stat(), os.fstat(self._lock_file.fileno()))
+
+    def _tidy(self) -> None:
+        """Removes what no later run can use."""
+        for path in self.folder.iterdir():
+            empty = path.suffix == ".modules" and path.stat().st_size == 0
+            if empty or path.suffix in (".part", ".run") or path.name.startswith(_SCRATCH):
+                path.unlink()
 
     def __exit__(self, *_: object) -> None:
         with contextlib.suppress(OSError):
-            for key in self.keys:
-                journal = self.folder / f"{key}.modules"
-                if journal.exists() and journal.stat().st_size == 0:
-                    journal.unlink()
+            self._tidy()
             (self.folder / "lock").unlink()
             self.folder.rmdir()  # which fails while it holds any work
-        for file in self._files:
-            with contextlib.suppress(OSError):  # a full disk has been reported already
-                file.close()
+        self._lock_file.close()
 
     def free_bytes(self) -> int | None:
         held = sum(path.stat().st_size for path in self.folder.iterdir())
         return shutil.disk_usage(self.folder).free + held
 
     def open(self, key: str, modules: int) -> Journal:
-        self.keys.append(key)
-        with writing(self.folder):
-            if self.enabled:
-                self._files.append((self.folder / f"{key}.modules").open("a+b"))
-            else:
-                self._files.append(tempfile.TemporaryFile(dir=self.folder))  # noqa: SIM115
-            self.journal = Journal(modules, self._files[-1])
-        return self.journal
-
-    def add(self, modules: np.ndarray, fitted: Fitted) -> None:
-        with writing(self.folder):
-            self.journal.add(modules, fitted)
-            if time.monotonic() - self._synced >= self.every:
-                self.journal.sync()
-                self._synced = time.monotonic()
+        self.keys.append(key if self.enabled else f"{_SCRATCH}{len(self.keys)}")
+        self.spool = Spool(self._marker, self.keys[-1], self.every)
+        journal = super().open(key, modules)
+        for path in sorted(self.folder.glob(f"{self.keys[-1]}.*.modules")):
+            for entry in entries_in(path):
+                journal.add(entry)
+        return journal
 
     def progress(self) -> dict[int, np.ndarray]:
         """What each unfinished module last saved."""
@@ -121,8 +116,8 @@ class Checkpoint(Memory):
         for path in self.folder.glob(f"{self.keys[-1]}.*.progress") if self.enabled else ():
             module = int(path.name.split(".")[1])
             content = path.read_bytes() if self.journal.starts[module] < 0 else b""
-            for start, end in sound_records(content):
-                saved[module] = np.frombuffer(content[start:end], np.int64).copy()
+            for _, body in sound_records(content):
+                saved[module] = np.frombuffer(body, np.int64).copy()
         return saved
 
     def keep(self, module: int, state: np.ndarray) -> None:
@@ -133,10 +128,10 @@ class Checkpoint(Memory):
 
     def discard(self) -> None:
         """Once the network is safely written."""
-        for key in self.keys if self.enabled else ():
+        for key in self.keys:
             for path in self.folder.glob(f"{key}.*"):
                 path.unlink()
-        if any(path.name != "lock" for path in self.folder.iterdir()):
+        if any(path.suffix in (".modules", ".progress") for path in self.folder.iterdir()):
             self.warn(
                 f"{self.folder} holds a checkpoint for other data or options; it was left alone"
             )

@@ -128,13 +128,13 @@ class Crew:
     def _start(self, function: str) -> None:
         if self.rank:
             # It is only a head start: the same fault meets the real work, and is reported there.
-            with contextlib.suppress(Exception):
+            with contextlib.suppress(Exception), self.timeline.phase("load"):
                 pkgutil.resolve_name(function)(self.shared)
 
     def share(self, value: Result) -> Result:
         """Makes the value every rank's `shared`. Its arrays last until the next `share`."""
         self._order("_share", own=(value,))
-        return self.shared  # type: ignore[no-any-return]
+        return self.shared
 
     def _share(self, value: Any = None) -> None:
         if not self.comm:
@@ -238,6 +238,6 @@ def _portable(error: BaseException) -> BaseException:
     if isinstance(error, (InputError, RankError, Stopped)):
         return error
     try:
-        return pickle.loads(pickle.dumps(error))  # type: ignore[no-any-return]
+        return pickle.loads(pickle.dumps(error))
     except Exception:
         return RankError(f"rank 0 failed: {error!r}\n{traceback.format_exc()}")

@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from learners.core.grid import Grid, alone
-from learners.protocol import Batch, Fitted, Learner, Problem
+from learners.protocol import Batch, Learner, Problem
 from m3mpi.model.budget import module_needs
 from m3mpi.model.plan import Plan, module_seeds
 from m3mpi.parallel import schedule
 from m3mpi.parallel.checkpoint import Memory
 from m3mpi.parallel.crew import Crew
+from m3mpi.parallel.journal import Entry, Spool, entry_of
 from m3mpi.parallel.shift import Progress
 from m3mpi.reporting import Reporter
 
@@ -23,14 +24,16 @@ class Assignment(NamedTuple):
     problem: Problem
     plan: Plan
     subset_seeds: np.ndarray
+    spool: Spool | None = None
 
 
-def fit_batch(assignment: Assignment, item: tuple[np.ndarray, Any], grid: Grid) -> Fitted:
+def fit_batch(assignment: Assignment, item: tuple[np.ndarray, Any], grid: Grid) -> Entry:
     modules, saved = item
     subsets = assignment.plan.subsets_of(modules)
     batch = Batch(subsets, module_seeds(assignment.subset_seeds, subsets))
     grid = grid if saved is None else grid._replace(progress=saved)
-    return assignment.learner.fit(assignment.problem, batch, grid)
+    entry = entry_of(modules, assignment.learner.fit(assignment.problem, batch, grid))
+    return assignment.spool.store(entry) if assignment.spool and grid.rank == 0 else entry
 
 
 def rehearse(assignment: Assignment) -> None:
@@ -71,9 +74,9 @@ def fit_missing(
     def receive(number: int, result: Any) -> None:
         nonlocal done, spent
         modules = missing[batches[number]]
-        if isinstance(result, Fitted):
+        if isinstance(result, Entry):
             began = time.perf_counter()
-            store.add(modules, result)
+            store.add(result)
             crew.timeline.gathered["seconds"] += time.perf_counter() - began
             crew.timeline.gathered["count"] += 1
             done, spent = done + len(modules), spent + seconds[batches[number]].sum()

@@ -1,25 +1,45 @@
-"""Finished modules, appended to a file as they arrive. It is both the spool and the checkpoint.
+"""Finished modules, in files that are both the spool and the checkpoint.
 
-A record is a header, a table with a line for each field of `Fitted`, and the modules' words.
+Each rank appends to a file of its own and tells rank 0 only where, so that no one rank has to
+carry the whole network while the others train. A record is a header, a count of modules, a
+table with a line for each field of `Fitted`, and the modules' words.
 """
 
-import io
+import functools
 import mmap
 import os
 import struct
+import threading
+import time
+import uuid
 from collections.abc import Iterator
-from typing import IO, Any
+from pathlib import Path
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import xxhash
 
 from learners.core.runs import offsets_of
 from learners.protocol import Fitted
-from m3mpi.model.modules import Modules
+from m3mpi.files import writing
+from m3mpi.model.modules import Modules, Spooled
 
 _MARK = b"m3record"
 _HEADER = struct.Struct("<8sQQ")  # the mark, the body's bytes, its hash
 _LINES = 5
+
+
+class Entry(NamedTuple):
+    """A batch of modules. Its words are here, or else in a file from some byte on."""
+
+    table: np.ndarray
+    words: np.ndarray | None
+    file: str = ""
+    first_byte: int = 0
+
+
+def entry_of(modules: np.ndarray, fitted: Fitted) -> Entry:
+    return Entry(np.array([modules, *fitted[1:]], np.int64), fitted.words)
 
 
 def append_record(file: IO[bytes], *parts: np.ndarray) -> None:
@@ -32,68 +52,99 @@ def append_record(file: IO[bytes], *parts: np.ndarray) -> None:
     file.flush()
 
 
-def sound_records(content: Any) -> Iterator[tuple[int, int]]:
-    """Where each body starts and ends. What is torn or damaged is passed over."""
+def sound_records(content: Any) -> Iterator[tuple[int, bytes]]:
+    """Each record's body and where it starts. What is torn or damaged is passed over."""
     at = content.find(_MARK, 0)
     while 0 <= at <= len(content) - _HEADER.size:
         _, size, digest = _HEADER.unpack_from(content, at)
         start = at + _HEADER.size
-        if (
-            start + size <= len(content)
-            and xxhash.xxh3_64_intdigest(content[start : start + size]) == digest
-        ):
-            yield start, start + size
+        body = content[start : start + size] if start + size <= len(content) else b""
+        if body and xxhash.xxh3_64_intdigest(body) == digest:
+            yield start, body
             at = start + size - 1
         at = content.find(_MARK, at + 1)
 
 
+def entries_in(path: Path) -> Iterator[Entry]:
+    if path.stat().st_size == 0:
+        return
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        for start, body in sound_records(content):
+            if start % 4:
+                continue  # it follows a torn write, so its words cannot be mapped
+            count = int.from_bytes(body[:8], "little")
+            table = np.frombuffer(body, np.int64, _LINES * count, 8).reshape(_LINES, count)
+            yield Entry(table, None, str(path), start + 8 + table.nbytes)
+            content.madvise(mmap.MADV_DONTNEED)
+
+
+class Spool(NamedTuple):
+    """Where ranks write. One that cannot see the marker shares no disk with rank 0."""
+
+    marker: Path
+    key: str
+    sync_seconds: float
+
+    def store(self, entry: Entry) -> Entry:
+        writer = _writer(self)
+        return writer.append(entry) if writer and entry.words is not None else entry
+
+
+class _Writer:
+    def __init__(self, spool: Spool) -> None:
+        self.path = spool.marker.with_name(f"{spool.key}.{uuid.uuid4().hex[:12]}.modules")
+        self.every, self.synced = spool.sync_seconds, time.monotonic()
+        self.lock = threading.Lock()
+
+    def append(self, entry: Entry) -> Entry:
+        assert entry.words is not None
+        # Closed each time, which is what makes a write visible to other nodes over NFS.
+        with self.lock, writing(self.path.parent), self.path.open("ab") as file:
+            append_record(file, np.array(entry.table.shape[1:]), entry.table, entry.words)
+            if time.monotonic() - self.synced >= self.every:
+                os.fsync(file.fileno())
+                self.synced = time.monotonic()
+            return Entry(entry.table, None, str(self.path), file.tell() - entry.words.nbytes)
+
+
+@functools.lru_cache(maxsize=4)
+def _writer(spool: Spool) -> _Writer | None:
+    return _Writer(spool) if spool.marker.exists() else None
+
+
 class Journal:
-    def __init__(self, modules: int, file: IO[bytes] | None = None) -> None:
-        self.file = file
+    """Rank 0's account of where each module is, and how its fit went."""
+
+    def __init__(self, modules: int) -> None:
         self.starts = np.full(modules, -1)
         self.lengths = np.zeros(modules, np.int64)
+        self.homes = np.zeros(modules, np.int32)
         self.iterations, self.seconds = np.zeros((2, modules), np.float32)
         self.converged = np.ones(modules, bool)
+        self._files: dict[str, int] = {}
         self._held: list[np.ndarray] = []
-        self._end = 0
-        if file and file.seek(0, io.SEEK_END):
-            with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-                for start, self._end in sound_records(content):
-                    count = int.from_bytes(content[start : start + 8], "little")
-                    first_word = start + 8 + 8 * _LINES * count
-                    table = np.frombuffer(content[start + 8 : first_word], np.int64)
-                    self._note(table.reshape(_LINES, count), first_word)
-                    content.madvise(mmap.MADV_DONTNEED)
-            file.truncate(file.seek(self._end))
+        self._held_words = 0
 
     @property
     def missing(self) -> np.ndarray:
         return np.flatnonzero(self.starts < 0)
 
-    def add(self, modules: np.ndarray, fitted: Fitted) -> None:
-        table = np.array([modules, *fitted[1:]], np.int64)
-        if self.file:
-            append_record(self.file, np.array([len(modules)]), table, fitted.words)
-            self._end = self.file.tell()
+    def add(self, entry: Entry) -> None:
+        modules, lengths, iterations, converged, nanoseconds = entry.table
+        if entry.words is None:
+            self.homes[modules] = self._files.setdefault(entry.file, len(self._files))
+            first = entry.first_byte // 4
         else:
-            self._held.append(fitted.words)
-            self._end += fitted.words.nbytes
-        self._note(table, self._end - fitted.words.nbytes)
-
-    def _note(self, table: np.ndarray, first_byte: int) -> None:
-        modules, lengths, iterations, converged, nanoseconds = table
-        self.starts[modules] = first_byte // 4 + offsets_of(lengths)[:-1]
+            self._held.append(entry.words)
+            first, self._held_words = self._held_words, self._held_words + len(entry.words)
+        self.starts[modules] = first + offsets_of(lengths)[:-1]
         self.lengths[modules], self.iterations[modules] = lengths, iterations
         self.converged[modules], self.seconds[modules] = converged, nanoseconds / 1e9
 
-    def sync(self) -> None:
-        if self.file:
-            os.fsync(self.file.fileno())
-
     def modules(self) -> Modules:
-        if not self.file:
-            words = np.concatenate(self._held)
-            self._held.clear()
-            return Modules(words, self.starts, self.lengths).packed()
-        mapped = mmap.mmap(self.file.fileno(), self._end)
-        return Modules(np.frombuffer(mapped, np.uint32), self.starts, self.lengths, mapped)
+        if self._files:
+            return Spooled(
+                np.empty(0, np.uint32), self.starts, self.lengths, list(self._files), self.homes
+            )
+        words, self._held = np.concatenate(self._held), []
+        return Modules(words, self.starts, self.lengths).packed()

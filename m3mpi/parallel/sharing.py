@@ -26,7 +26,7 @@ def spread(value: Any, world: Any, node: Any, leaders: Any) -> tuple[Any, Any]:
     room = shutil.disk_usage("/dev/shm").free if os.path.isdir("/dev/shm") else total
     if node.size > 1 and node.bcast(room >= total):
         window = MPI.Win.Allocate_shared(total if node.rank == 0 else 0, 1, comm=node)
-        memory = np.frombuffer(window.Shared_query(0)[0], np.uint8)
+        memory = np.asarray(window.Shared_query(0)[0])
         window.Fence()
     else:
         memory = np.empty(total, np.uint8)
@@ -35,8 +35,8 @@ def spread(value: Any, world: Any, node: Any, leaders: Any) -> tuple[Any, Any]:
     views = [memory[start : start + size] for start, size in zip(starts, sizes, strict=False)]
     for view, source in zip(views, sources, strict=False):
         view[:] = source
-    for comm in (leaders, None if window else node):
-        for first in range(0, len(memory) if comm else 0, _PIECE):
+    for comm in filter(None, [leaders, None if window else node]):
+        for first in range(0, len(memory), _PIECE):
             comm.Bcast(memory[first : first + _PIECE])
     if window:
         window.Fence()

@@ -89,7 +89,8 @@ class Hands:
     def _toil(self, team: Team) -> None:
         while (task := self._next_task()) is not None:
             number, item = task
-            began, faults = time.time(), []
+            began = time.time()
+            faults: list[Exception | None] = []
             try:
                 result = team.run(
                     functools.partial(self.work, self.context, item),
@@ -189,7 +190,9 @@ class Director:
             post = comm.recv(source=rank)
         else:
             post = self.hands.next_post(POLL_SECONDS if len(self.leaders) > 1 else 0.05)
-        say, content = post or (None, None)
+        if post is None:
+            return None
+        say, content = post
         if say == Say.SIGNAL:
             self.crew.stop_within = content
         if say in (Say.RESULT, Say.FAILURE):

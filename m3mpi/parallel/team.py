@@ -79,4 +79,5 @@ class Team:
 
 
 def _at(address: int, count: int, dtype: np.dtype[Any]) -> np.ndarray:
-    return np.frombuffer((ctypes.c_char * (count * dtype.itemsize)).from_address(address), dtype)
+    memory: Any = (ctypes.c_char * (count * dtype.itemsize)).from_address(address)
+    return np.frombuffer(memory, dtype)

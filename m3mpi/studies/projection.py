@@ -12,6 +12,7 @@ from m3mpi.parallel.waiting import POLL_SECONDS
 
 # Used only where a study has no run of several ranks to measure them in.
 ASSUMED_MESSAGES = {"seconds": 5e-5, "seconds_per_byte": 5e-10}
+_ENTRY_BYTES = 48  # to and from a rank, for each module
 _MOST_MODULES = 5_000_000
 
 
@@ -20,7 +21,8 @@ class Model(NamedTuple):
     needs: Needs  # as the scheduler saw them
     batch_seconds: float  # a rank's overhead for each batch
     message_seconds: float
-    gather_seconds_per_byte: float  # on rank 0: to receive and to store
+    note_seconds: float  # on rank 0, for each batch: to note where its modules are
+    note_seconds_per_module: float
     spread_seconds: float  # to pass the rows from one node to another
     serial_seconds: float  # to start, read and encode
     write_seconds: float
@@ -36,7 +38,9 @@ def model_of(run: dict[str, Any], messages: dict[str, float] | None) -> Model:
         Needs(times["estimates"], times["words"], 0),
         max(busy - gathered["seconds"] - times["seconds"].sum(), 0) / gathered["count"],
         messages["seconds"],
-        messages["seconds_per_byte"] + gathered["seconds"] / (4 * times["words"].sum()),
+        # Which part of this time grows with a batch is not known, so it counts both ways.
+        gathered["seconds"] / gathered["count"],
+        _ENTRY_BYTES * messages["seconds_per_byte"] + gathered["seconds"] / len(times["seconds"]),
         messages["seconds_per_byte"] * run["data_bytes"],
         phases["total"] - phases["train"] - phases["write"],
         phases["write"],
@@ -61,11 +65,8 @@ def lengthened(model: Model, seconds: float) -> Model | None:
 def training_seconds(model: Model, ranks: int) -> tuple[float, float]:
     """The training phase, and how much of it rank 0 spends serving the others."""
     batches = schedule.batches(model.needs, ranks)
-    work = iter(
-        (model.seconds[b].sum() + model.batch_seconds, 4 * model.needs.words[b].sum())
-        for b in batches
-    )
-    running: list[tuple[float, int, float, float]] = []  # its end, rank, bytes, serving before it
+    work = iter((model.seconds[b].sum() + model.batch_seconds, len(b)) for b in batches)
+    running: list[tuple[float, int, int, float]] = []  # its end, rank, modules, serving before it
     free_at = serving = 0.0
     for rank, (seconds, size) in zip(range(ranks), work, strict=False):
         free_at = serving = serving + model.message_seconds * (rank > 0)
@@ -76,7 +77,11 @@ def training_seconds(model: Model, ranks: int) -> tuple[float, float]:
             heapq.heappush(running, (end + (serving - before), 0, size, serving))
             continue
         noticed = max(end + (POLL_SECONDS / 2 if rank and end > free_at else 0), free_at)
-        cost = 2 * model.message_seconds * (rank > 0) + size * model.gather_seconds_per_byte
+        cost = (
+            2 * model.message_seconds * (rank > 0)
+            + model.note_seconds
+            + size * model.note_seconds_per_module
+        )
         if following := next(work, None):
             start = noticed + 2 * model.message_seconds * (rank > 0)
             heapq.heappush(running, (start + following[0], rank, following[1], serving))

@@ -79,8 +79,8 @@ def _csv(points: list[Point]) -> str:
 def _conclusions(study: Study, points: list[Point], largest: int | None, digest: str) -> list[str]:
     base = points[0]
     lines = [
-        f"Baseline: {plural(base['ranks'], 'rank')} trained {plural(base['modules'], 'module')} in "
-        f"{duration(base['seconds'])}, and the whole command took {duration(base['wall_seconds'])}.",
+        f"Baseline: {plural(base['ranks'], 'rank')} trained {plural(base['modules'], 'module')} "
+        f"in {duration(base['seconds'])}, of {duration(base['wall_seconds'])} for the command.",
         f"Largest size that stays at or above {metrics.EFFICIENT:.0%} efficiency: "
         + (f"{plural(largest, 'rank')}." if largest else "none, as every size was oversubscribed."),
     ]
@@ -103,7 +103,7 @@ def _method(study: Study, run: Run) -> dict[str, str]:
     machine = run["machine"]
     return {
         "Runs": f"a warm-up, then {study.repeats} at each size; one thread for each rank",
-        "Hardware": f"{machine['cpu']}, {plural(machine['cpus'], 'CPU')} on a node, {machine['system']}",
+        "Hardware": f"{machine['cpu']}, {machine['cpus']} CPUs a node, {machine['system']}",
         "Launcher": shlex.join(run["launcher"]),
         "Binding": "; ".join(f"{own['host']} {own['cores']}" for own in run["timelines"][:16]),
         "MPI": machine["mpi"] or "none needed",
@@ -157,8 +157,9 @@ def write(folder: Path) -> tuple[dict[str, Any], list[list[str]]]:
         _table(points, _MEASURED | (_GROWN if study.weak else {})),
         jobfile.to_job(study.job),
     )
+    kind = "Weak" if study.weak else "Strong"
     page = jinja2.Template(Path(__file__).with_suffix(".html").read_text(), autoescape=True).render(
-        title=f"{'Weak' if study.weak else 'Strong'} scaling of {job.learner_name} on {Path(job.data.train).name}",
+        title=f"{kind} scaling of {job.learner_name} on {Path(job.data.train).name}",
         conclusions=facts["conclusions"],
         measured=table,
         modelled={name: _table(own, _MODELLED) for name, own in projections.items()},

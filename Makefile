@@ -1,0 +1,35 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint faults benchmark papers
+
+demo: $(VENV)/.installed
+	$(BIN)/mpiexec -n 2 $(BIN)/m3mpi train jobs/digits.yaml -o digits.h5
+
+test: $(VENV)/.installed-test
+	$(BIN)/pytest -n 2 --dist loadfile
+
+lint: $(VENV)/.installed-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+faults: $(VENV)/.installed-test
+	$(BIN)/python -m tests.campaign --runs 200
+
+benchmark: $(VENV)/.installed-benchmark
+	$(BIN)/python -m benchmarks $(ONLY)
+
+papers: $(VENV)/.installed
+	$(BIN)/python -m benchmarks.lu
+	$(BIN)/python -m benchmarks.cook_holder
+
+$(VENV)/.installed: setup.cfg
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable '.[mpich]'
+	touch $@
+
+$(VENV)/.installed-%: $(VENV)/.installed
+	$(BIN)/pip install --quiet --editable '.[mpich,$*]'
+	touch $@

@@ -1,0 +1,124 @@
+"""Running the real command line, alone or under a real launcher."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).parent.parent
+DATA = Path(os.environ.get("M3MPI_DATA", ROOT.parent / "shared" / "data"))
+M3MPI = [sys.executable, "-m", "m3mpi"]
+LEARNERS = ["svm", "mlp", "perceptron", "aq", "id3", "gzc"]
+TIMEOUT = 180  # generous, because the first run of a learner compiles it
+
+
+def unavailable(reason):
+    """Skips, except in CI, which installs everything and must run everything."""
+    (pytest.fail if os.environ.get("M3MPI_REQUIRE_ALL") else pytest.skip)(reason)
+
+
+def public(name):
+    if not (DATA / name).exists():
+        pytest.skip(f"the public data set {name} is not in {DATA}")
+    return DATA / name
+
+
+def launcher(ranks, mpi="mpich"):
+    """The words before a command, and its environment."""
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "docs")])}
+    if ranks is None:
+        return [], environment
+    if mpi == "mpich":
+        return [str(Path(sys.executable).with_name("mpiexec")), "-n", str(ranks)], environment
+    if "M3MPI_OPENMPI" not in os.environ:
+        unavailable("set M3MPI_OPENMPI to the prefix of an Open MPI installation")
+    prefix = Path(os.environ["M3MPI_OPENMPI"])
+    environment |= {
+        "MPI4PY_LIBMPI": str(prefix / "lib" / "libmpi.so.40"),
+        "OMPI_ALLOW_RUN_AS_ROOT": "1",
+        "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    }
+    return [str(prefix / "bin" / "mpiexec"), "--oversubscribe", "-n", str(ranks)], environment
+
+
+def start(*words, ranks=None, mpi="mpich", env=None, program=M3MPI, **options):
+    before, environment = launcher(ranks, mpi)
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    command = [*before, *program, *map(str, words)]
+    return subprocess.Popen(command, env=environment | (env or {}), text=True, **pipes, **options)
+
+
+def finish(process, timeout=TIMEOUT):
+    try:
+        out, err = process.communicate(timeout=timeout)
+    except subprocess.TimeoutExpired:
+        process.terminate()
+        raise AssertionError(f"it hung: {process.args}\n{process.communicate()[1]}") from None
+    return subprocess.CompletedProcess(process.args, process.returncode, out, err)
+
+
+def run(*words, **options):
+    return finish(start(*words, **options))
+
+
+def succeed(*words, **options):
+    done = run(*words, **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def facts(*words, **options):
+    return json.loads(succeed(*words, "--json", **options))
+
+
+def refusal(*words, **options):
+    """The one message of a command that must end with status 2."""
+    done = run(*words, **options)
+    assert done.returncode == 2, done.stderr
+    assert "Traceback" not in done.stderr
+    (message,) = [line for line in done.stderr.splitlines() if line.startswith("m3mpi: error")]
+    return message
+
+
+def settings(**keys):
+    """settings(learner__C=1) is --set learner.C=1."""
+    return [f"--set={key.replace('__', '.')}={value}" for key, value in keys.items()]
+
+
+def blobs(rows=300, columns=6, classes=3, spread=1.0, seed=0):
+    random = np.random.default_rng(seed)
+    labels = np.arange(rows) % classes
+    centres = 1.5 * np.random.default_rng(99).normal(size=(classes, columns))
+    return centres[labels] + spread * random.normal(size=(rows, columns)), labels
+
+
+def write_csv(path, rows, labels):
+    header = [*(f"c{column}" for column in range(rows.shape[1])), "kind"]
+    lines = [[*row, label] for row, label in zip(rows.tolist(), labels, strict=True)]
+    Path(path).write_text("".join(",".join(map(str, line)) + "\n" for line in [header, *lines]))
+    return path
+
+
+def descendants(pid):
+    children = [
+        int(child)
+        for task in Path(f"/proc/{pid}/task").glob("*/children")
+        for child in task.read_text().split()
+    ]
+    return [*children, *(below for child in children for below in descendants(child))]
+
+
+def rank_processes(process):
+    """The ranks that a launcher of ours has started so far."""
+    try:
+        return [
+            pid
+            for pid in [process.pid, *descendants(process.pid)]
+            if Path(f"/proc/{pid}/cmdline").read_bytes().startswith(os.fsencode(sys.executable))
+        ]
+    except OSError:  # one of them has just ended
+        return []

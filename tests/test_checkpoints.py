@@ -1,0 +1,93 @@
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from m3mpi import load
+from tests import campaign
+from tests.campaign import JOBS, OFTEN, wait_for
+from tests.support import facts, finish, rank_processes, refusal, run, start, succeed, unavailable
+
+SLOW = [
+    "train",
+    "synthetic:blobs,rows=200,classes=12",
+    "--learner=tests.plugins:Slow",
+    "-o",
+    "n.h5",
+]
+
+
+def journals():
+    return [path for path in Path().glob("n.h5.checkpoint/*.modules") if path.stat().st_size > 150]
+
+
+def interrupted(number=signal.SIGUSR1, ranks=None):
+    Path("slow").touch()
+    process = start(*SLOW, ranks=ranks)
+    wait_for(journals, process)
+    os.kill(process.pid if number == signal.SIGUSR1 else rank_processes(process)[-1], number)
+    done = finish(process)
+    Path("slow").unlink()
+    return done
+
+
+@pytest.mark.parametrize("ranks", [None, 2])
+@pytest.mark.parametrize("number", [signal.SIGUSR1, signal.SIGTERM, signal.SIGINT])
+def test_a_signal_saves_the_work_and_says_how_to_resume(number, ranks):
+    done = interrupted(number, ranks)
+    assert done.returncode == 75 and "run the same command again" in done.stderr
+    resumed = facts(*SLOW, ranks=3)
+    assert resumed["reused"] > 0 and resumed["trained"] + resumed["reused"] == 66
+    assert os.listdir() == ["n.h5"] and resumed["digest"] == facts(*SLOW)["digest"]
+
+
+@pytest.mark.parametrize("name", ["one svm", "perceptron", "aq", "id3"])
+def test_a_long_module_resumes_from_its_middle_on_another_grid(name):
+    job = ["train", *JOBS[name], *OFTEN, "-o", "n.h5"]
+    digest = campaign.unbroken(name)[0]
+    process = start(*job, "--set=grid=2", ranks=2)
+    wait_for(lambda: any(Path().glob("*/*.progress")), process)
+    process.send_signal(signal.SIGUSR1)
+    assert finish(process).returncode == 75
+    assert "resuming 1 unfinished" in run(*job).stderr and load("n.h5").digest_ == digest
+
+
+def test_torn_and_damaged_records_are_redone():
+    interrupted()
+    (journal,) = journals()
+    content = bytearray(journal.read_bytes())
+    records = content.count(b"m3record")
+    content[75] ^= 1
+    journal.write_bytes(content[:-3])
+    resumed = facts(*SLOW)
+    assert resumed["reused"] == records - 2 and resumed["digest"] == facts(*SLOW)["digest"]
+
+
+def test_another_jobs_checkpoint_is_neither_used_nor_destroyed():
+    interrupted()
+    other = run(*SLOW, "--set=seed=1")
+    assert "0 reused" in other.stdout and "other data or options" in other.stderr
+    assert facts(*SLOW)["reused"] > 0
+
+
+def test_a_second_run_on_one_output_is_refused_and_progress_shows():
+    Path("slow").touch()
+    first = start(*SLOW, ranks=2)
+    wait_for(journals, first)
+    assert "another run is writing" in refusal(*SLOW)
+    assert any("modules after" in line and "left" in line for line in first.stderr)
+    Path("slow").unlink()
+    assert finish(first).returncode == 0
+
+
+@pytest.mark.parametrize("seed", range(len(JOBS)))
+def test_a_few_runs_of_the_fault_campaign(seed, tmp_path):
+    assert campaign.kill_and_resume(seed, tmp_path)
+
+
+def test_a_full_disk_at_each_kind_of_write(tmp_path):
+    if subprocess.run([*campaign.FULL_DISK[:3], "true"], check=False).returncode:
+        unavailable("a small disk needs a mount namespace")
+    assert succeed(tmp_path, program=campaign.FULL_DISK).count("nothing lost") == 4

@@ -1,0 +1,146 @@
+import csv
+import io
+from pathlib import Path
+
+import numpy as np
+import pytest
+from matplotlib.image import imread
+from sklearn import metrics
+from sklearn.model_selection import cross_val_score
+
+from m3mpi import M3Classifier, load
+from tests.support import ROOT, blobs, facts, refusal, run, settings, succeed, write_csv
+
+
+@pytest.fixture
+def network():
+    write_csv("train.csv", *blobs(spread=2))
+    write_csv("test.csv", *blobs(spread=2, seed=1))
+    succeed("train", "train.csv", "-o", "network.h5", "--set", "probability=true")
+    return "network.h5"
+
+
+def test_evaluate_agrees_with_scikit_learns_metrics(network):
+    rows, labels = blobs(spread=2, seed=1)
+    found, predicted = (
+        facts("evaluate", network, "test.csv", "--plot", "c.png"),
+        load(network).predict(rows),
+    )
+    assert found["confusion"] == metrics.confusion_matrix(labels, predicted).tolist()
+    assert found["precision"] == pytest.approx(
+        metrics.precision_score(labels, predicted, average=None)
+    )
+    assert found["recall"] == pytest.approx(metrics.recall_score(labels, predicted, average=None))
+    assert (
+        found["error"] == pytest.approx(np.mean(predicted != labels)) and imread("c.png").std() > 0
+    )
+    careful = facts("evaluate", network, "test.csv", "--reject", "0.9")
+    assert careful["right"] + careful["wrong"] + careful["rejected"] == 300
+    assert careful["rejected"] > 0 and careful["wrong"] < found["wrong"]
+
+
+def test_predict_writes_labels_scores_and_probabilities_with_or_without_the_label_column(network):
+    rows, model = blobs(spread=2, seed=1)[0], load(network)
+    np.savetxt("bare.txt", rows)
+    printed = succeed("predict", network, "test.csv", "--scores", "--probabilities")
+    assert printed == succeed("predict", network, "bare.txt", "--scores", "--probabilities")
+    assert printed.startswith("prediction,score_0,score_1,score_2,probability_0,")
+    expected = np.column_stack(
+        [model.predict(rows), model.decision_function(rows), model.predict_proba(rows)]
+    )
+    np.testing.assert_allclose(
+        np.loadtxt(io.StringIO(printed), delimiter=",", skiprows=1), expected, atol=1e-6
+    )
+
+
+def test_a_bad_row_leaves_earlier_predictions_whole(network):
+    Path("out.csv").write_text("earlier")
+    Path("test.csv").write_text(Path("test.csv").read_text() + "x,1,1,1,1,1,0\n")
+    assert "row 301" in refusal("predict", network, "test.csv", "-o", "out.csv", ranks=2)
+    assert Path("out.csv").read_text() == "earlier"
+
+
+def test_labels_come_back_as_spelt_and_formulas_stay_text():
+    names = np.array(["-1", "+1", "=1+1", "@home", "007"])
+    rows, labels = blobs(100, classes=5, spread=0.1)
+    succeed("train", write_csv("t.csv", rows, names[labels]))
+    lines = list(csv.reader(io.StringIO(succeed("predict", "t.h5", "t.csv"))))
+    assert lines[:6] == [["prediction"], ["-1"], ["+1"], ["'=1+1"], ["'@home"], ["007"]]
+
+
+def test_labels_that_the_network_never_saw_are_reported(network):
+    rows, labels = blobs(classes=4)
+    done = run("evaluate", network, write_csv("more.csv", rows, labels))
+    assert done.returncode == 0 and "never saw the labels '3'" in done.stderr
+    other = write_csv("other.csv", rows, labels + 10)
+    assert "never saw" in refusal("train", "train.csv", "--test", other)
+    assert not Path("train.h5").exists()
+
+
+@pytest.mark.parametrize(
+    "words, cause",
+    [
+        (["train", "absent.csv"], "absent.csv: No such file"),
+        (["train", "sklearn:iris", "--set", "learner.c=1"], "did you mean 'learner.C'"),
+        (["train", "sklearn:iris", "--set", "learner.C=-1"], "learner.C cannot be -1"),
+        (["train", "sklearn:iris", "--learner", "svn"], "did you mean 'svm'"),
+        (["inspect", "absent.h5"], "No such file"),
+        (["train"], "required: SOURCE"),
+    ],
+)
+@pytest.mark.parametrize("ranks", [None, 3])
+def test_bad_usage_gets_one_message(words, cause, ranks):
+    assert cause in refusal(*words, ranks=ranks)
+    assert not list(Path().iterdir())
+
+
+@pytest.mark.parametrize("job", ["digits", "aq", "id3", "perceptron", "gzc"])
+def test_the_shipped_jobs_learn_and_can_be_drawn(job):
+    assert facts("train", ROOT / "jobs" / f"{job}.yaml", "-o", "n.h5")["test_error"] < 0.1
+    described = facts("inspect", "n.h5", "--plot", "n.png")
+    assert ("rules" in described) == (job in ("aq", "id3")) and imread("n.png").std() > 0
+
+
+def test_plan_foresees_the_run_and_train_refuses_what_cannot_fit():
+    job = [
+        "synthetic:blobs,rows=20000,columns=100,classes=10",
+        "--learner",
+        "mlp",
+        "--set",
+        "decompose.subset_size=100",
+    ]
+    planned = facts("plan", *job)
+    facts("train", *job, "-o", "n.h5")  # which compiles, if need be
+    trained = facts("train", *job, "-o", "n.h5")
+    assert planned["modules"] == trained["modules"] == 45 * 20 * 20
+    assert planned["file_bytes"] == pytest.approx(Path("n.h5").stat().st_size, rel=0.02)
+    assert planned["memory_bytes"] == pytest.approx(trained["by_rank"][0]["peak_bytes"], rel=0.25)
+    assert "memory_mb is 100" in refusal("train", *job, "--set", "memory_mb=100")
+
+
+def test_tune_finds_what_scikit_learns_cross_validation_finds():
+    rows, labels = blobs(400, spread=2)
+    words = [
+        "tune",
+        write_csv("t.csv", rows, labels),
+        "--try",
+        "learner.gamma=0.05,50",
+        "--try",
+        "learner.C=1,3",
+    ]
+    found = facts(*words)
+    assert (
+        found["trials"] == facts(*words, ranks=3)["trials"]
+        and found["best"]["learner.gamma"] == 0.05
+    )
+    expected = 1 - cross_val_score(M3Classifier(gamma=0.05, C=1), rows, labels).mean()
+    assert found["trials"][0]["error"] == pytest.approx(expected, abs=0.03)
+    direct = settings(**{key.replace(".", "__"): value for key, value in found["best"].items()})
+    assert facts("train", "t.best.yaml")["digest"] == facts("train", "t.csv", *direct)["digest"]
+
+
+def test_one_process_needs_no_mpi_library():
+    without = {"env": {"MPI4PY_LIBMPI": "/nonexistent/libmpi.so"}}
+    succeed("train", write_csv("t.csv", *blobs()), **without)
+    assert len(succeed("predict", "t.h5", "t.csv", **without).splitlines()) == 301
+    assert "none was found" in refusal("train", "t.csv", ranks=2, **without)

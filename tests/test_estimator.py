@@ -1,0 +1,113 @@
+import pickle
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import log_loss
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
+
+from m3mpi import InputError, M3Classifier, check_learner, load
+from tests.support import LEARNERS, ROOT, blobs, facts, refusal, succeed, write_csv
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+
+
+@pytest.mark.parametrize(
+    "model", [*map(M3Classifier, LEARNERS), M3Classifier(probability=True)], ids=repr
+)
+def test_scikit_learns_own_checks(model):
+    results = check_estimator(model, on_fail=None, on_skip=None)
+    assert len(results) > 40
+    assert {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"} == {}
+
+
+def test_pipelines_searches_and_pickles():
+    rows, labels = blobs()
+    grid = {"m3classifier__gamma": [0.1, 1e4]}
+    search = GridSearchCV(make_pipeline(StandardScaler(), M3Classifier()), grid).fit(rows, labels)
+    assert search.best_params_ == {"m3classifier__gamma": 0.1}
+    assert (pickle.loads(pickle.dumps(search)).predict(rows) == search.predict(rows)).all()
+
+
+@pytest.mark.parametrize("learner", LEARNERS)
+def test_frames_with_gaps_and_new_categories_match_the_command_line(learner):
+    rows, labels = blobs(200, 2, 2, spread=3)
+    frame = pd.DataFrame(
+        {"a": rows[:, 0], "shade": pd.Categorical(np.array(["dark", "light"])[labels])}
+    )
+    frame.loc[::7, "a"], frame.loc[::11, "shade"] = np.nan, None
+    names = pd.Series(np.array(["no", "yes"])[labels])
+    model = M3Classifier(learner).fit(frame, names)
+    frame.assign(answer=names).to_csv("t.csv", index=False)
+    assert facts("train", "t.csv", "--learner", learner)["digest"] == model.digest_
+    later = pd.DataFrame(
+        {"extra": 1, "shade": ["dark", "light", "new", None], "a": [np.nan, np.nan, 0, 1]}
+    )
+    found = model.predict(later).tolist()
+    assert found[:2] == ["no", "yes"] and set(found) == {"no", "yes"}
+    with pytest.raises(InputError, match="lacks the column 'a'"):
+        model.predict(later[["shade", "extra"]])
+
+
+def test_probabilities_are_nearly_those_of_the_true_model():
+    (rows, labels), (later, truth) = blobs(3000, spread=2.5), blobs(3000, spread=2.5, seed=1)
+    found = M3Classifier(C=1, probability=True).fit(rows, labels).predict_proba(later)
+    centres = blobs(3, spread=0)[0]
+    ideal = np.exp(-((later[:, None] - centres) ** 2).sum(axis=2) / (2 * 2.5**2))
+    assert log_loss(truth, found) < log_loss(truth, ideal / ideal.sum(axis=1, keepdims=True)) + 0.08
+    assert found.max(axis=1).mean() == pytest.approx(
+        np.mean(found.argmax(axis=1) == truth), abs=0.04
+    )
+
+
+@pytest.mark.parametrize("learner", LEARNERS)
+def test_labels_agree_with_scores_on_ties_and_scores_ignore_their_batch(learner):
+    rows, labels = np.rint(blobs(90, 2)[0] / 3), np.arange(90) % 3
+    model = M3Classifier(learner, subsets=2).fit(rows, labels)
+    scores = model.decision_function(rows)
+    assert (model.predict(rows) == scores.argmax(axis=1)).all()
+    assert (model.decision_function(rows[70:71]) == scores[70]).all()
+
+
+@pytest.mark.parametrize("learner", LEARNERS)
+def test_a_class_of_one_row_trains_and_is_recognised(learner):
+    rows, labels = blobs(61, classes=2, spread=0.3)
+    rows[60], labels[60] = 9, 2
+    assert M3Classifier(learner, subset_size=10).fit(rows, labels).predict(rows[60:]) == 2
+
+
+def test_prediction_works_in_bounded_memory():
+    model = M3Classifier("perceptron", threads=1).fit(*blobs(600, 4, 150, spread=0.1))
+    rows = blobs(12_000, 4, 150)[0]
+    model.decision_function(rows[:9])
+    tracemalloc.start()
+    model.decision_function(rows)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 150e6 < 4 * len(rows) * model.n_modules_
+
+
+def test_thousands_of_classes_are_refused_before_training():
+    source = "synthetic:blobs,rows=18000,columns=300,classes=9000"
+    assert "decompose.subset_size" in refusal(
+        "train", source, "--learner", "mlp", "--set", "memory_mb=2000"
+    )
+
+
+def test_the_worked_plug_in_conforms_and_a_faulty_one_does_not(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "docs")
+    check_learner("centroid:Centroid", shift=0.01)
+    with pytest.raises(AssertionError, match="depend only on"):
+        check_learner("tests.plugins:Unrepeatable")
+
+
+def test_a_file_imports_no_plug_in_that_the_user_did_not_name():
+    succeed("train", write_csv("t.csv", *blobs()), "--learner", "centroid:Centroid", ranks=2)
+    assert "--learner" in refusal("predict", "t.h5", "t.csv")
+    assert facts("evaluate", "t.h5", "t.csv", "--learner", "centroid:Centroid")["error"] < 0.1
+    with pytest.raises(InputError, match="plug-in"):
+        load("t.h5")

@@ -1,0 +1,118 @@
+"""The perceptron, ID3 and AQ against naive versions, on seeded random tables."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from learners.aq import learner as aq
+from learners.core.system import draw, permutation
+from learners.id3 import learner as id3
+from learners.id3 import tree
+from m3mpi import M3Classifier
+from m3mpi.model import rules
+from m3mpi.model.plan import module_seeds
+from tests import naive
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+TEXTBOOK = {"criterion": "gain", "prune": False, "min_rows": 1}
+seeds = st.integers(0, 10**6)
+
+
+def table(seed, rows, columns, values, classes):
+    """Sorted by label, which is the order in which a module sees its rows."""
+    random = np.random.default_rng(seed)
+    labels = np.sort(np.append(np.arange(classes), random.integers(0, classes, rows - classes)))
+    return random.integers(0, values, (rows, columns)), labels
+
+
+def seed_of_first_module(model):
+    plan = model.network_.plan
+    return module_seeds(plan.subset_seeds(0), plan.subsets_of(np.array([0])))[0]
+
+
+@given(seeds, st.integers(2, 40), st.integers(1, 80), st.sampled_from([2, 5]), st.integers(-3, 3))
+def test_the_perceptron_follows_the_one_by_one_rule(seed, count, width, values, threshold):
+    rows, labels = table(seed, count, width, values, 2)
+    options = {"epochs": 6, "threshold": threshold, "delta": 0.5}
+    model = M3Classifier("perceptron", options=options, scale="none").fit(rows, labels)
+    own = seed_of_first_module(model)
+    orders = [permutation(np.uint64(draw(own, e)).astype(np.int64), count) for e in range(6)]
+    weights, limit, converged = naive.perceptron(rows.tolist(), labels == 0, orders, threshold, 0.5)
+    found = model.network_.modules.words.view("f4")
+    np.testing.assert_allclose(found[:-2] * 0.5, weights, atol=1e-4)
+    assert (-found[-2] - 0.5 * converged) * 0.5 == pytest.approx(limit, abs=1e-4)
+    assert not converged or model.score(rows, labels) == 1
+
+
+def nested(nodes, node=0):
+    first, branches = nodes[node, tree.FIRST_CHILD], nodes[node, tree.BRANCHES]
+    if not branches:
+        return nodes[node, tree.MAJORITY]
+    return nodes[node, tree.COLUMN], [nested(nodes, first + child) for child in range(branches)]
+
+
+@given(seeds, st.integers(4, 300), st.integers(1, 5), st.integers(2, 4), st.sampled_from([0, 32]))
+def test_textbook_id3_grows_the_naive_tree(seed, count, width, classes, table_mb):
+    rows, labels = table(seed, count, width, 4, classes)
+    categorical, options = list(range(0, width, 2)), TEXTBOOK | {"table_mb": table_mb}
+    model = M3Classifier("id3", options=options, categorical=categorical).fit(rows, labels)
+    expected = naive.id3(rows.tolist(), labels.tolist(), range(1, width, 2))
+    assert nested(id3.unpack(model.network_.modules.words)[1]) == expected
+
+
+@given(seeds, st.integers(4, 90), st.integers(2, 6), st.integers(1, 4))
+def test_the_papers_aq_finds_the_naive_cover(seed, count, width, at_once):
+    rows, labels = table(seed, count, width, 3, 2)
+    distinct = np.sort(np.unique(rows, axis=0, return_index=True)[1])
+    rows, labels = rows[distinct], labels[distinct]
+    if len(set(labels)) < 2:
+        return
+    options = {"noise": 0, "internal_disjunction": False, "maxstar": "full", "seeds": at_once}
+    model = M3Classifier("aq", options=options, categorical="all").fit(rows, labels)
+    network, order = model.network_, permutation(seed_of_first_module(model), len(rows))
+    values = network.encoding.schema.categories
+    for side in (0, 1):
+        found = [
+            {own.column: int(values[own.column][own.codes[0] - 1]) for own in rule.conditions}
+            for rule in rules.statements(network, network.learner, 0)
+            if rule.verdict == side
+        ]
+        assert found == naive.aq(rows.tolist(), labels == side, order, at_once)
+
+
+@given(seeds, st.sampled_from([1, 3, "auto"]))
+def test_exact_aq_gives_each_mixed_row_the_majority_of_its_equals(seed, maxstar):
+    rows, labels = table(seed, 80, 3, 4, 3)
+    holed = np.where(rows == 3, np.nan, rows)
+    model = M3Classifier("aq", options={"noise": 0, "maxstar": maxstar}, categorical=[0])
+    majority = [np.bincount(labels[(rows == row).all(axis=1)]).argmax() for row in rows]
+    assert model.fit(holed, labels).predict(holed).tolist() == majority
+
+
+def test_aq_finds_an_interval_and_a_disjunction_through_noise():
+    random = np.random.default_rng(0)
+    rows = np.column_stack([random.integers(0, 20, 2000), random.integers(0, 5, (2000, 3))])
+    truth = (rows[:, 0] >= 5) & (rows[:, 0] <= 12) & np.isin(rows[:, 1], [0, 3])
+    model = M3Classifier("aq", categorical=[1, 2, 3]).fit(
+        rows, truth ^ (random.random(2000) < 0.05)
+    )
+    found = [line for line in rules.lines(model.network_, model.network_.learner) if "True" in line]
+    assert [line.split(" ->")[0] for line in found] == ["4.5 < x0 <= 12.5 and x1 in {0, 3}"]
+    assert len(aq.unpack(model.network_.modules.words).rules) <= 5
+
+
+def test_pruning_removes_what_noise_grew():
+    rows, _ = table(0, 3000, 6, 3, 2)
+    labels = (rows[:, 2] == 1) ^ (np.random.default_rng(1).random(3000) < 0.1)
+    grown, pruned = (M3Classifier("id3", options=o, categorical="all") for o in (TEXTBOOK, {}))
+    leaves = [
+        rules.count(m.fit(rows, labels).network_, m.network_.learner) for m in (grown, pruned)
+    ]
+    assert leaves[0] > 200 and leaves[1] == 3
+
+
+def test_id3_sends_missing_values_the_commonest_way_and_stops_at_unseen_ones():
+    rows = np.array([["a"]] * 10 + [["b"]] * 7 + [["c"]] * 7)
+    model = M3Classifier("id3").fit(rows, ["x"] * 10 + ["y"] * 14)
+    assert model.predict(np.array([["?"], ["new"]])).tolist() == ["x", "y"]

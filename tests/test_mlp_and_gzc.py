@@ -1,0 +1,46 @@
+import numpy as np
+import pytest
+from sklearn.datasets import make_circles
+from sklearn.neighbors import KNeighborsClassifier
+
+from m3mpi import M3Classifier
+from tests import naive
+from tests.support import blobs
+
+
+@pytest.mark.parametrize("hidden", [1, 5, 40])
+def test_an_mlp_module_computes_what_its_words_say(hidden):
+    rows, labels = blobs(100, 21, 2)
+    model = M3Classifier("mlp", hidden=hidden, scale="none").fit(rows, labels)
+    values = model.network_.modules.words.view("f4")
+    weights, biases, outputs, bias = np.split(values, np.array([21, 22, 23]) * hidden)
+    expected = np.tanh(rows @ weights.reshape(hidden, 21).T + biases) @ outputs + bias
+    np.testing.assert_allclose(-model.decision_function(rows), expected, atol=1e-4)
+
+
+def test_an_mlp_learns_a_curved_border():
+    rows, labels = make_circles(400, noise=0.05, factor=0.5, random_state=0)
+    assert M3Classifier("mlp").fit(rows[:300], labels[:300]).score(rows[300:], labels[300:]) > 0.97
+
+
+def test_gzc_is_the_network_of_one_module_for_each_pair_of_examples():
+    (rows, labels), queries = blobs(12, 3, 3), blobs(20, 3, 3, seed=1)[0]
+    model = M3Classifier("gzc", options={"width": 2.0}, scale="none").fit(rows, labels)
+    assert model.n_modules_ == 3 * 4 * 4
+    for query, found in zip(queries, model.decision_function(queries), strict=True):
+        bells = [np.exp(-((rows[labels == c] - query) ** 2).sum(axis=1) / 4) for c in range(3)]
+        expected = naive.discriminants(lambda i, j, k, m, b=bells: b[i][k] - b[j][m], [4, 4, 4])
+        np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("distance", [1, 100])
+def test_gzc_is_nearest_neighbour_even_far_from_the_data(distance):
+    (rows, labels), queries = blobs(500, 8, 5), distance * blobs(300, 8, 5, seed=1)[0]
+    found = M3Classifier("gzc", scale="none").fit(rows, labels).predict(queries)
+    assert (found == KNeighborsClassifier(1).fit(rows, labels).predict(queries)).all()
+
+
+def test_gzc_rejects_rows_far_from_the_data():
+    rows, labels = blobs(spread=0.2)
+    model = M3Classifier("gzc", reject=0.1).fit(rows, labels)
+    assert model.predict(np.array([rows[1], rows[1] + 50])).tolist() == [1, "unknown"]

@@ -1,0 +1,63 @@
+import numpy as np
+import pytest
+from scipy import sparse
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.svm import SVC
+
+from m3mpi import M3Classifier
+from tests.support import blobs
+
+
+def dual_objective(vectors, coefficients, gamma):
+    kernel = rbf_kernel(vectors.astype(float), gamma=gamma)
+    return abs(coefficients).sum() - coefficients @ kernel @ coefficients / 2
+
+
+@pytest.mark.parametrize("cache_mb", [1, 128])
+@pytest.mark.parametrize("badly_scaled", [False, True])
+@pytest.mark.parametrize("C", [0.1, 10, 1000])
+def test_the_objective_is_libsvms(C, badly_scaled, cache_mb):
+    rows, labels = blobs(1500, 6, 2, spread=2.5)
+    if badly_scaled:
+        rows = rows * [1e3, 1, 1e-3, 30, 300, 1] + [0, 1e6, 0, -4e4, 0, 0]
+    gamma = 1 / rows.var(axis=0).sum()
+    model = M3Classifier(C=C, gamma=gamma, scale="none", options={"cache_mb": cache_mb})
+    network = model.fit(rows, labels).network_
+    coefficients = network.modules.words[-len(network.anchors) :].view("f4").astype(float)
+    peer = SVC(C=C, gamma=gamma).fit(rows - rows.mean(axis=0), labels)
+    best = dual_objective(peer.support_vectors_, peer.dual_coef_[0], gamma)
+    assert abs(coefficients).max() <= np.float32(C) and abs(coefficients.sum()) < 1e-4 * C
+    assert dual_objective(network.anchors, coefficients, gamma) == pytest.approx(best, rel=2e-4)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"kernel": "linear"}, {"class_weight": {0: 5.0}}, {"class_weight": "balanced"}],
+)
+def test_decisions_are_libsvms(options):
+    rows, labels = blobs(600, 5, 3, spread=2)
+    labels = np.minimum(labels, 1)
+    shared = {"C": 1.0, "gamma": 0.1, **options}
+    model = M3Classifier(scale="none", options={"tolerance": 1e-4}, **shared).fit(rows, labels)
+    expected = SVC(tol=1e-5, **shared).fit(rows, labels).decision_function(rows)
+    np.testing.assert_allclose(model.decision_function(rows), expected, atol=5e-3)
+
+
+@pytest.mark.parametrize("learner", ["svm", "perceptron"])
+def test_sparse_rows_stay_sparse_and_give_the_dense_answers(learner):
+    rows = sparse.random_array((300, 2000), density=0.01, format="csr", rng=0)
+    labels = (rows @ np.random.default_rng(0).normal(size=2000) > 0).astype(int)
+    thin, full = (
+        M3Classifier(learner, scale="none").fit(x, labels) for x in (rows, rows.toarray())
+    )
+    assert (thin.network_.encoding.form, full.network_.encoding.form) == ("sparse", "dense")
+    expected = full.decision_function(rows)
+    np.testing.assert_allclose(thin.decision_function(rows), expected, atol=0.02)
+    np.testing.assert_allclose(thin.decision_function(rows.toarray()), expected, atol=0.02)
+
+
+@pytest.mark.parametrize("learner, limit", [("svm", {"max_iterations": 5}), ("mlp", {"epochs": 3})])
+def test_modules_that_run_out_of_steps_are_reported(learner, limit):
+    with pytest.warns(ConvergenceWarning, match="3 modules did not converge"):
+        M3Classifier(learner, options=limit).fit(*blobs(spread=4))
