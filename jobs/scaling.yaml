@@ -2,6 +2,7 @@
 data:
   train: synthetic:blobs,rows=60000,columns=50,classes=10
 decompose:
+  method: random
   subset_size: 1000
 learner:
   name: svm

@@ -102,6 +102,7 @@ class Learner(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     """
 
     takes_sparse: ClassVar[bool] = False
+    overlap: ClassVar[float] = 0.0  # of subsets, where the job leaves their making to m3mpi
     speed_options: ClassVar[tuple[str, ...]] = ()  # those that never change the result
 
     @property

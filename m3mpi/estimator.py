@@ -11,6 +11,7 @@ import msgspec
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import (
@@ -28,7 +29,7 @@ from m3mpi.data.table import Table
 from m3mpi.errors import InputError
 from m3mpi.model import answers, store
 from m3mpi.model.network import LabelType, Network
-from m3mpi.model.registry import make_learner, section_of
+from m3mpi.model.registry import learner_class, make_learner, section_of
 from m3mpi.options import Job
 from m3mpi.parallel.checkpoint import Memory
 from m3mpi.parallel.crew import Crew
@@ -64,7 +65,7 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
         method: str = "auto",
         subset_size: int | None = None,
         subsets: Any = None,
-        overlap: float = 0.0,
+        overlap: float | None = None,
         group: int | str | None = None,
         categorical: Any = "auto",
         scale: str = "auto",
@@ -106,14 +107,23 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
     def __getstate__(self) -> dict[str, Any]:
         return dict(super().__getstate__()) | {"comm": None, "_rows": None}
 
-    def _job(self) -> Job:
+    def _job(self, labels: np.ndarray) -> Job:
         named = {key: getattr(self, key) for key in _LEARNER_KEYS if getattr(self, key) is not None}
+        sample: Any = 1.0
+        if "class_weight" not in learner_class(self.learner).__struct_fields__ and named.pop(
+            "class_weight", None
+        ):
+            # A learner with no weights of its own sees fewer rows of the lighter classes.
+            classes = np.unique(labels)
+            weights = compute_class_weight(self.class_weight, classes=classes, y=labels)
+            sample = dict(zip(classes, weights / weights.max(), strict=True))
         tree = {
             "data": {
                 "categorical": self.categorical,
                 "scale": self.scale,
                 "keep_rows": True,  # in memory, for `extend`; `_adopt` decides about the file
                 "case": "keep",
+                "sample": sample,
             },
             "decompose": {
                 key: getattr(self, key)
@@ -136,11 +146,12 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any) -> Self:
         def program(crew: Crew) -> tuple[Network, np.ndarray]:
-            job, labels = self._job(), _labels(X, y)
-            table = _table(X, labels)
+            labels = _labels(X, y)
+            job, table = self._job(labels), _table(X, labels)
             options = msgspec.structs.replace(job.data, missing=_markers(job, table))
             job = msgspec.structs.replace(job, data=options)
             examples = training_examples(table, options, job.decompose.group)
+            examples = examples.for_training(options, job.seed)[0]
             design = training.Design(examples, job, make_learner(job.learner))
             outcome = training.train(design, training.Run(crew, Memory(), Reporter()))
             return self._finished(outcome, labels.dtype)
@@ -163,7 +174,7 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
                 self._checked(_table(X, labels)), network.encoding.schema, options, group
             )
             design = plasticity.design_extension(
-                network, examples, Job(data=options, grid=self._job().grid)
+                network, examples, Job(data=options, grid=self._job(labels).grid)
             )
             rows = self._rows if self._rows is not None else self._old_rows(old)
             outcome = plasticity.extend(

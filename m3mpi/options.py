@@ -11,6 +11,7 @@ from m3mpi.errors import InputError, nearest
 GENERATED = ("sklearn:", "synthetic:")  # sources that are not files
 
 Count = Annotated[int, Meta(ge=1, le=2**31 - 1)]
+Share = Annotated[float, Meta(gt=0, le=1)]
 Column = int | str
 Options = TypeVar("Options", bound=Struct)
 
@@ -24,7 +25,7 @@ class Data(Section, frozen=True, kw_only=True):
     test: str | None = None
     folder: str = ""
     holdout: Annotated[float, Meta(ge=0, lt=1)] = 0.0
-    sample: Annotated[float, Meta(gt=0, le=1)] = 1.0
+    sample: Share | dict[str, Share] = 1.0
     label: Column | None = None
     ignore: list[Column] = []
     categorical: Literal["auto", "all"] | list[Column] = "auto"
@@ -46,7 +47,7 @@ class Decompose(Section, frozen=True, kw_only=True):
     method: Literal["auto", "random", "hyperplane", "cluster", "group", "none"] = "auto"
     subset_size: Count | None = None
     subsets: Count | dict[str, Count] | None = None
-    overlap: Annotated[float, Meta(ge=0, le=4)] = 0.0
+    overlap: Annotated[float, Meta(ge=0, le=4)] | None = None
     group: Column | None = None
     module_mb: Count = 2048
 

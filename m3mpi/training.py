@@ -12,10 +12,11 @@ from m3mpi import __version__
 from m3mpi.data import cells
 from m3mpi.data.encoding import Encoding, fit_encoding, stored_values
 from m3mpi.data.examples import Examples
+from m3mpi.data.vocabulary import by_label
 from m3mpi.model import answers, budget
 from m3mpi.model.modules import Modules
 from m3mpi.model.network import LabelType, Network, Recipe, Source, anchor_places, fingerprint
-from m3mpi.model.partition import Partition, by_label
+from m3mpi.model.partition import Partition
 from m3mpi.model.plan import Plan
 from m3mpi.model.registry import section_of
 from m3mpi.options import Data, Job

@@ -22,12 +22,15 @@ from m3mpi.model import store
 from tests.support import ROOT, TIMEOUT, facts, finish, rank_processes, run, settings, start
 
 JOBS = {
-    "svm modules": ["synthetic:blobs,rows=16000,classes=8", "--set=decompose.subset_size=400"],
+    "svm modules": [
+        "synthetic:blobs,rows=16000,classes=8",
+        "--set=decompose={method: random, subset_size: 400}",
+    ],
     "one svm": ["synthetic:blobs,rows=25000,spread=1.3"],
     "mlp": [
         "synthetic:blobs,rows=6000,columns=200,classes=6",
         "--learner=mlp",
-        "--set=decompose.subset_size=50",
+        "--set=decompose={method: random, subset_size: 50}",
     ],
     "perceptron": [
         "synthetic:bits,rows=6000,columns=4000,noise=0.1",

@@ -58,7 +58,7 @@ def test_an_upgrade_never_runs_a_stale_kernel(tmp_path):
     }
     before = succeed(DRAW, **python)
     callee = site / "learners/core/system.py"
-    callee.write_text(callee.read_text().replace("0x9E3779B97F4A7C15", "0x1E3779B97F4A7C15"))
+    callee.write_text(callee.read_text().replace("0x9E3779B97F4A7C15", "0x9E1779B97F4A7C15"))
     assert succeed(DRAW, **python) != before
 
 

@@ -108,7 +108,7 @@ REFUSED = {
     "YYYY-MM-DD": text([["x", "y"], *([f"0{i % 3 + 1}/02/2024", i % 2] for i in range(9))]),
     "header or data": text(
         [["name", "2019", "2020", "y"], *([f"n{i % 3}", i, i, i % 2] for i in range(20))]
-    ).replace(",y\n", ",1\n"),
+    ),
     "data.encoding": text().encode("cp1252"),
     "row 2 .* several labels": "1 1:2\n1,2 3:4\n",
     "row 2 .*'3:x' is not index:value": "1 1:2\n2 1:1 3:x\n",

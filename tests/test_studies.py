@@ -10,7 +10,10 @@ from m3mpi import InputError
 from m3mpi.studies import ACTIVITIES, metrics, projection
 from tests.support import blobs, facts, refusal, run, write_csv
 
-SOURCE = ["synthetic:blobs,rows=3000,classes=4", "--set=decompose.subset_size=150"]
+SOURCE = [
+    "synthetic:blobs,rows=3000,classes=4",
+    "--set=decompose={method: random, subset_size: 150}",
+]
 
 
 def a_run(seconds, useful, cores=64, digest="d"):

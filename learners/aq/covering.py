@@ -61,7 +61,7 @@ class Coverer:
             goal = Goal(positives.copy(), positives, negatives, noise)
             rules = _without_redundant(self._rules(goal, shortest), positives)
             length = self._length(goal, rules)
-            if length <= shortest:
+            if rules and length <= shortest:  # however small a class, it gets a rule
                 best, shortest = rules, length
         return best
 
@@ -101,10 +101,11 @@ class Coverer:
         bits = 0.0
         allowed = np.add.reduceat(mask, self.index.offsets[:-1], dtype=np.int64)
         for column in np.flatnonzero(allowed < self.levels):
-            values = 1 if self.index.ordered[column] else allowed[column]
+            values = allowed[column]
+            if self.index.ordered[column]:  # its one or two bounds
+                values = max(1, 2 - mask[self.index.offsets[column : column + 2] + [1, -1]].sum())
             bits += math.log2(len(self.levels) + 1) + _bits_to_pick(values, self.levels[column])
-        # Halved, as in RIPPER: many different rules would describe the same examples.
-        return Rule(mask, covered_by(mask, self.index, -1), bits / 2)
+        return Rule(mask, covered_by(mask, self.index, -1), bits)
 
     def _search(self, goal: Goal, seeds: np.ndarray) -> np.ndarray:
         """The best of the seeds' rules by the LEF, as a line for the log."""

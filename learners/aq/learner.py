@@ -111,10 +111,13 @@ class Aq(Symbolic, frozen=True, kw_only=True):
         uncovered examples that the class has: such a class is the likeliest to surprise.
         """
         rule_set = unpack(module)
-        _, right, wrong = rule_set.rules.T
+        side, right, wrong = rule_set.rules.T
+        # A lone exact rule is all there is to know of its class, however few its examples.
+        lone = (rule_set.unexplained[side] == 1) & (wrong == 0)
+        worth = np.where(lone, 2.0, 1 + (right + 1) / (right + wrong + 2))
         surprise = (rule_set.unexplained + 0.5) / (rule_set.unexplained + 0.5).sum()
         scores = np.tile(surprise * 0.5**_FARTHEST, (len(rows), 1))
-        _match(rule_set, 1 + (right + 1) / (right + wrong + 2), surprise, rows, scores)
+        _match(rule_set, worth, surprise, rows, scores)
         return scores
 
     def statements(self, module: np.ndarray) -> Iterator[Statement]:

@@ -10,7 +10,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from learners.core.jit import Kernel, inlined, kernel, leaf
-from learners.core.simd import WIDE, WIDTH, fma, load, padded, splat, store, total, transpose
+from learners.core.simd import (
+    WIDE,
+    WIDTH,
+    fma,
+    load,
+    padded,
+    prefetch,
+    splat,
+    store,
+    total,
+    transpose,
+)
 
 LANES = 64
 TILE = 6  # streamed rows whose sums stay in registers
@@ -174,6 +185,10 @@ def multiply(panel: Panel, lanes: int, rows: Matrix, chosen: np.ndarray, out: np
         return
     wide = padded(lanes) // WIDE * WIDE
     for first in range(0, len(chosen), TILE):
+        # With few lanes the rows pass too quickly for the CPU to fetch them unasked.
+        for row in chosen[first + TILE : first + 2 * TILE if wide < LANES else 0]:
+            for column in range(0, rows.width, WIDTH):
+                prefetch(rows.values, rows.starts[row] + column)
         for lane in range(0, wide, WIDE):
             _wide_tile(panel.values, lane, rows, chosen, first, out)
         for lane in range(wide, lanes, WIDTH):

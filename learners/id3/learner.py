@@ -54,7 +54,7 @@ class Id3(Symbolic, frozen=True, kw_only=True):
             problem.ordered,
             self.criterion == "gain_ratio",
             self.prune,
-            self.min_rows,
+            min(self.min_rows, int(np.bincount(sides).min())),  # or a tiny class could get no leaf
             _SMALL_XLOGX,
             np.empty((width, 3)),
             np.empty((2, classes), np.int32),

@@ -72,7 +72,17 @@ def _cut(nodes: np.ndarray, errors: np.ndarray) -> np.ndarray:
 
 
 def pruned(nodes: np.ndarray, confidence: float) -> np.ndarray:
-    remains = _cut(nodes, _pessimistic_errors(nodes, confidence))
+    """Smaller, but never so small that a class which had a leaf is left with none."""
+    errors, grown = _pessimistic_errors(nodes, confidence), nodes
+    for _ in range(2):
+        remains = _cut(nodes := grown.copy(), errors.copy())
+        answered = nodes[remains & (nodes[:, BRANCHES] == 0), MAJORITY]
+        lost = np.flatnonzero((grown[:, BRANCHES] == 0) & ~np.isin(grown[:, MAJORITY], answered))
+        if len(lost) == 0:
+            break
+        class_rows = np.bincount(grown[lost, MAJORITY], grown[lost, RIGHT])
+        # Only a leaf with most of its class is no accident of noise.
+        errors[lost[2 * grown[lost, RIGHT] > class_rows[grown[lost, MAJORITY]]]] = -np.inf
     kept = nodes[remains]
     kept[:, FIRST_CHILD] = (np.cumsum(remains) - 1)[kept[:, FIRST_CHILD]]
     return kept

@@ -1,5 +1,6 @@
 """The `svm` learner: soft-margin machines with an RBF or linear kernel."""
 
+import threading
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import msgspec
@@ -27,6 +28,16 @@ from learners.svm import modules
 from learners.svm.kernels import Points, Terms
 from learners.svm.solver import Settings
 
+_per_thread = threading.local()
+
+
+def _cache(size: int) -> np.ndarray:
+    """Kept for the thread's next batch, because fresh pages cost as much as filling them."""
+    if len(getattr(_per_thread, "cache", ())) < size:
+        _per_thread.cache = None
+        _per_thread.cache = aligned(size)
+    return _per_thread.cache[:size]
+
 
 def _points(rows: Any) -> Points:
     view = matrix(rows)
@@ -44,6 +55,7 @@ class Svm(Learner, frozen=True, kw_only=True):
     cache_mb: Annotated[int, msgspec.Meta(ge=1, le=65_536)] = 128
 
     takes_sparse: ClassVar[bool] = True
+    overlap: ClassVar[float] = 1.0
 
     @property
     def features(self) -> Features:
@@ -86,7 +98,7 @@ class Svm(Learner, frozen=True, kw_only=True):
         else:
             gamma, words = 0.0, len(counts) * (rows.width + EXTRA_WORDS)
         side = min(int(np.sqrt(self.cache_mb * 2**20 / 4)), counts.max() + WIDTH) // WIDTH * WIDTH
-        settings = Settings(float(self.tolerance), self.max_iterations, aligned(side * side))
+        settings = Settings(float(self.tolerance), self.max_iterations, _cache(side * side))
         fitted = blank(len(counts), words)
         modules.fit_batch(
             Points(rows, norms),

@@ -20,7 +20,8 @@ FIRST_SAMPLE = 100  # at least
 SAMPLE_GROWTH = 3
 SAMPLE_TOLERANCE = 0.3
 WATCHED_MARGIN = 0.2
-WORKING_SET = 1024  # rows at a time, when the watched rows' matrix does not fit in the cache
+WHOLE_PER_SUPPORT = 6
+SMALLEST_SET, LARGEST_SET = 256, 1024  # rows in a working set
 ROUNDS_PER_SWEEP = 200
 MOST_SWEEPS = 200
 UNKNOWN = np.inf
@@ -182,8 +183,13 @@ def _optimise_watched(
     grid: Grid,
 ) -> int:
     allowed, side = settings.most_steps - steps_before, int(np.sqrt(len(settings.cache)))
-    whole = padded(len(watched.rows)) <= side
-    size = WORKING_SET * (1 + min(points.rows.width // 256, 3))  # dear kernels favour few rounds
+    supports = 0
+    for coefficient in watched.coefficients:
+        supports += coefficient != 0
+    # One matrix for all watched rows pays if many of them will become support vectors.
+    whole = padded(len(watched.rows)) <= min(side, max(WHOLE_PER_SUPPORT * supports, SMALLEST_SET))
+    largest = LARGEST_SET * (1 + min(points.rows.width // 256, 3))  # dear kernels favour few rounds
+    size = min(max(3 * supports, SMALLEST_SET), largest)
     steps, places = 0, np.arange(len(watched.rows) if whole else 0)
     for _ in range(ROUNDS_PER_SWEEP):
         bias, gap = _bias_and_gap(watched)

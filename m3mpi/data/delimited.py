@@ -122,7 +122,9 @@ def _parse(
             )
     table = from_arrow(columns.select(dialect.used), path, set(), **known)
     texts = {
-        column: text._replace(cells=[_pointed(cell, dialect.decimal) for cell in text.cells])
+        column: text._replace(
+            cells=[_pointed(cell.strip(), dialect.decimal) for cell in text.cells]
+        )
         for column, text in table.texts.items()
     }
     return replace(table, texts=texts)

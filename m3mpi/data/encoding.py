@@ -116,7 +116,7 @@ class Encoding:
         else:
             known = sparse.coo_array(numbers, dtype=np.float64)
             values = np.where(np.isnan(known.data), fill[known.col], known.data)
-            known.data = np.clip(values * factor[known.col], -1e15, 1e15)
+            known.data = np.clip(values * factor[known.col], -passes.LARGEST, passes.LARGEST)
         rows, columns = self._indicators(categories)
         values = np.concatenate([known.data, np.ones(len(rows))], dtype=np.float32)
         places = np.append(known.row, rows), np.append(known.col, columns).astype(np.int32)

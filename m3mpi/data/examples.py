@@ -66,8 +66,15 @@ class Examples:
     def for_training(self, options: Data, seed: int) -> tuple[Self, Self | None]:
         """What `data.holdout` and `data.sample` leave to train on, and the rows held out."""
         rest, held = self.split(0, options.holdout, seed) if options.holdout else (self, None)
-        if options.sample < 1:
-            rest = rest.take(np.flatnonzero(rest.places(seed) < options.sample))
+        if options.sample != 1:
+            keys, shares = self.classes.keys, options.sample
+            named = (
+                vocabulary.by_label(shares, keys, "data.sample", False)
+                if isinstance(shares, dict)
+                else dict.fromkeys(keys, shares)
+            )
+            limits = np.array([named.get(key, 1.0) for key in keys])
+            rest = rest.take(np.flatnonzero(rest.places(seed) < limits[rest.labels]))
         return rest, held
 
     def describe(self) -> str:

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from learners.core.jit import leaf
+from learners.core.jit import kernel, leaf
 
 LOWEST, HIGHEST, KNOWN, SUM, SQUARES = range(5)
+LARGEST = 1e15  # of an encoded value, so that squares stay within float32
 _ROWS_AT_ONCE = 128
 
 
@@ -39,12 +40,13 @@ def scale(
     for row in range(len(numbers)):
         values, line = numbers[row], out[targets[row]]
         for column in range(len(values)):
-            value = np.float64(values[column])
-            value = ((value if value == value else fill[column]) - shift[column]) * factor[column]
-            line[column] = min(max(value, -1e15), 1e15)  # so that squares stay within float32
+            value, blank = np.float64(values[column]), fill[column]
+            value = ((value if value == value else blank) - shift[column]) * factor[column]
+            value = value if value < LARGEST else LARGEST
+            line[column] = value if value > -LARGEST else -LARGEST
 
 
-@leaf
+@kernel
 def assign_bins(
     numbers: np.ndarray,
     targets: np.ndarray,
@@ -54,14 +56,27 @@ def assign_bins(
     out: np.ndarray,
 ) -> None:
     """Code 1 + the count of the column's edges below the value, or 0 where it is missing."""
+    values, codes = np.empty(_ROWS_AT_ONCE), np.empty(_ROWS_AT_ONCE, np.uint64)
     for top in range(0, len(numbers), _ROWS_AT_ONCE):
         block, lines = numbers[top : top + _ROWS_AT_ONCE], targets[top : top + _ROWS_AT_ONCE]
         for column in range(len(columns)):
-            own, place = edges[starts[column] : starts[column + 1]], np.uint64(columns[column])
             for row in range(len(block)):
-                value, low, span = block[row, column], np.uint64(0), np.uint64(len(own) + 1)
-                while span > np.uint64(1):  # without branches on the data
-                    half = span >> np.uint64(1)
-                    low += half * np.uint64(own[low + half - np.uint64(1)] < value)
-                    span -= half
-                out[np.uint64(lines[row]), place] = (low + np.uint64(1)) * np.uint64(value == value)
+                values[row] = block[row, column]
+            _count_below(edges[starts[column] : starts[column + 1]], values[: len(block)], codes)
+            for row in range(len(block)):
+                out[np.uint64(lines[row]), np.uint64(columns[column])] = codes[row]
+
+
+@leaf
+def _count_below(edges: np.ndarray, values: np.ndarray, codes: np.ndarray) -> None:
+    """A binary search for all values in step, which vectorises and never branches on the data."""
+    codes[:] = 0
+    span = len(edges) + 1
+    while span > 1:
+        half = span // 2
+        probes = edges[half - 1 :]
+        for row in range(len(values)):
+            codes[row] += np.uint64(half) & -np.uint64(probes[codes[row]] < values[row])
+        span -= half
+    for row in range(len(values)):
+        codes[row] = codes[row] + np.uint64(1) if values[row] == values[row] else np.uint64(0)

@@ -24,7 +24,8 @@ class Text(NamedTuple):
             cells = ["" if value != value else str(value) for value in distinct]
             return cls(np.searchsorted(distinct, values).astype(np.int32), cells)
         seen: dict[str, int] = {}
-        codes = [seen.setdefault(_spelling(value), len(seen)) for value in values.tolist()]
+        words = values.tolist() if values.dtype.kind == "U" else map(_spelling, values.tolist())
+        codes = [seen.setdefault(word, len(seen)) for word in words]
         return cls(np.array(codes, np.int32), list(seen))
 
     def first_row(self, holds: np.ndarray) -> int:

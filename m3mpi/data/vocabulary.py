@@ -1,12 +1,12 @@
 """The distinct labels or categories of a column, and finding cells among them."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from m3mpi.data import cells
 from m3mpi.data.table import Text
-from m3mpi.errors import InputError
+from m3mpi.errors import InputError, nearest
 from m3mpi.options import Data
 
 MISSING, UNSEEN = -1, -2
@@ -32,7 +32,7 @@ def collect(text: Text, options: Data, what: str) -> Vocabulary:
                 f"{what} has both {first!r} and {key!r}; "
                 "set data.case to fold if they are the same, or to keep if they differ"
             )
-        spelt.setdefault(first, text.cells[code].strip())
+        spelt.setdefault(first, text.cells[code])
     keys = sorted(spelt, key=cells.rank)
     return Vocabulary(keys, [spelt[key] for key in keys])
 
@@ -46,3 +46,11 @@ def look_up(text: Text, keys: list[str], options: Data) -> np.ndarray:
         exact.get(key, loose.get(key.casefold(), UNSEEN)) for key in map(cells.key, text.cells)
     ]
     return np.array(places, np.int32)[text.codes]
+
+
+def by_label(given: dict[str, Any], classes: list[str], key: str, strict: bool) -> dict[str, Any]:
+    """A per-class option, under the labels' keys."""
+    found = {cells.key(label): value for label, value in given.items()}
+    for label in sorted(found.keys() - set(classes)) if strict else ():
+        raise InputError(f"{key}: there is no class {label!r}; {nearest(label, classes)}")
+    return found

@@ -1,14 +1,15 @@
 """Dividing each class into subsets (eq. 3). A class's subsets depend on its own rows alone."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from learners.core.runs import offsets_of
 from learners.protocol import Learner, Symbolic
-from m3mpi.data import cells
 from m3mpi.data.examples import Examples
-from m3mpi.errors import InputError, nearest
+from m3mpi.data.vocabulary import by_label
+from m3mpi.errors import InputError
 from m3mpi.model import geometry
 from m3mpi.model.plan import Plan, seed_for
 from m3mpi.options import Decompose
@@ -19,7 +20,7 @@ def method_of(options: Decompose, learner: Learner) -> str:
     sized, symbolic = options.subset_size or options.subsets, isinstance(learner, Symbolic)
     method = str(options.method)
     if method == "auto":
-        method = "none" if symbolic and not sized else "random"
+        method = ("random" if sized else "none") if symbolic else "hyperplane"
         method = method if options.group is None else "group"
     if options.subset_size and options.subsets:
         raise InputError("give decompose.subset_size or decompose.subsets, not both")
@@ -30,14 +31,6 @@ def method_of(options: Decompose, learner: Learner) -> str:
     if method == "none" and sized:
         raise InputError("decompose.method: none makes no subsets, so their size cannot be set")
     return method
-
-
-def by_label(given: dict[str, Any], classes: list[str], key: str, strict: bool) -> dict[str, Any]:
-    """A per-class option, under the labels' keys."""
-    found = {cells.key(label): value for label, value in given.items()}
-    for label in sorted(found.keys() - set(classes)) if strict else ():
-        raise InputError(f"{key}: there is no class {label!r}; {nearest(label, classes)}")
-    return found
 
 
 class Partition:
@@ -52,10 +45,16 @@ class Partition:
         named = options.subsets if isinstance(options.subsets, dict) else {}
         asked = by_label(named, self.classes, "decompose.subsets", first)
         every = options.subsets if isinstance(options.subsets, int) else None
+        overlap = options.overlap
+        if overlap is None:
+            overlap = (
+                learner.overlap if (options.method, self.method) == ("auto", "hyperplane") else 0
+            )
         most_rows = _rows_that_fit(learner, width, options.module_mb)
 
         def cut(rows: int, label: str) -> np.ndarray:
-            count = asked.get(label, every) or -(-rows // most_rows)
+            needed = 1 if rows <= most_rows else math.ceil(rows * (1 + overlap) / most_rows)
+            count = asked.get(label, every) or needed
             if options.subset_size:
                 count = int(rows / options.subset_size + 0.5)
             count = 1 if self.method == "none" else min(max(count, 1), rows)
@@ -68,9 +67,7 @@ class Partition:
                 whole = np.unique(self.groups[low:high], return_counts=True)[1].tolist()
             sizes = np.concatenate([cut(rows, label) for rows in whole])
             self.cores.append(sizes)
-            self.extras.append(
-                np.minimum(np.rint(sizes * options.overlap), high - low - sizes).astype(int)
-            )
+            self.extras.append(np.minimum(np.rint(sizes * overlap), high - low - sizes).astype(int))
         subset_class = np.repeat(np.arange(len(self.classes)), [len(own) for own in self.cores])
         sizes = np.concatenate(self.cores) + np.concatenate(self.extras)
         self.plan = Plan(self.classes, subset_class, sizes, self.method == "none")

@@ -14,7 +14,7 @@ from learners.core.jit import kernel
 from m3mpi.model.plan import Plan
 from m3mpi.model.units import pair_bounds
 
-SUBSET_PROBES = 3  # of one class, before all its modules are evaluated
+SUBSET_PROBES = 2  # of one class, before all its modules are evaluated
 DONE = -1
 
 
@@ -51,7 +51,9 @@ def winners(
     )
     while (waiting := np.flatnonzero(known.wanted != DONE)).size:
         # The most wanted probe goes first, so that the rarer ones gather more rows meanwhile.
-        probe = int(np.bincount(known.wanted[waiting]).argmax())
+        # Whole classes wait longest: fetching their modules costs more than the arithmetic.
+        demand = np.bincount(known.wanted[waiting])
+        probe = int((demand[:subsets] if demand[:subsets].any() else demand).argmax())
         rows = waiting[known.wanted[waiting] == probe]
         own = plan.subset_class[probe] if probe < subsets else probe - subsets
         earlier, later = plan.class_starts[own : own + 2]

@@ -73,7 +73,8 @@ def is_mpich_wheel() -> bool:
     """A site's own MPICH may speak PMIx; the wheel does not."""
     from importlib import metadata
 
-    return any(metadata.distributions(name="mpich")) and "MPI4PY_LIBMPI" not in os.environ
+    chosen = os.environ.get("MPI4PY_LIBMPI", sys.prefix)
+    return chosen.startswith(sys.prefix) and any(metadata.distributions(name="mpich"))
 
 
 def threads_for(own: set[int], neighbours: list[set[int]]) -> int:

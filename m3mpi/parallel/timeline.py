@@ -6,7 +6,15 @@ import socket
 import sys
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
+
+
+def peak_bytes() -> int:
+    if sys.platform != "linux":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    # Linux's ru_maxrss starts at the size of whatever process launched this one.
+    return 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
 
 
 class Timeline:
@@ -39,11 +47,10 @@ class Timeline:
         return {"start": start, "train": 0.0, **self.phases, "total": time.time() - self.born}
 
     def record(self) -> dict[str, Any]:
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         return {
             "host": socket.gethostname(),
             "spans": self.spans,
             "collectives": self.collectives,
             "gathered": self.gathered,
-            "peak_bytes": peak * (1 if sys.platform == "darwin" else 1024),
+            "peak_bytes": peak_bytes(),
         }

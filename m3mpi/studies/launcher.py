@@ -25,11 +25,10 @@ def command(ranks: int, given: str | None = None) -> list[str]:
     if "SLURM_JOB_ID" in os.environ and shutil.which("srun"):
         # Without --kill-on-bad-exit, the other ranks wait for ever for one that was killed.
         srun = ["srun", f"--ntasks={ranks}", "--kill-on-bad-exit=1", "--cpu-bind=cores"]
-        plugins = _srun_plugins()
-        if "cray" in plugins and not launch.is_mpich_wheel():
-            return srun
+        if "CRAY_MPICH_VERSION" in os.environ and not launch.is_mpich_wheel():
+            return srun  # Cray's MPI needs the site's own default
         plugin = "pmix" if library == "Open MPI" else "pmi2"
-        if plugin in plugins:
+        if plugin in _srun_plugins():
             return [*srun, f"--mpi={plugin}"]
     # A wheel's library wins over the site's, and its launcher lies beside Python.
     places = f"{Path(sys.executable).parent}{os.pathsep}{os.environ.get('PATH', '')}"

@@ -13,7 +13,6 @@ from m3mpi.parallel.waiting import POLL_SECONDS
 # Used only where a study has no run of several ranks to measure them in.
 ASSUMED_MESSAGES = {"seconds": 5e-5, "seconds_per_byte": 5e-10}
 _ENTRY_BYTES = 48  # to and from a rank, for each module
-_MOST_MODULES = 5_000_000
 
 
 class Model(NamedTuple):
@@ -47,10 +46,10 @@ def model_of(run: dict[str, Any], messages: dict[str, float] | None) -> Model:
     )
 
 
-def lengthened(model: Model, seconds: float) -> Model | None:
+def lengthened(model: Model, seconds: float, most_modules: int = 5_000_000) -> Model | None:
     """A job with so many more modules of the same kinds that one core needs that long."""
     copies = math.ceil(seconds / model.seconds.sum())
-    if copies <= 1 or copies * len(model.seconds) > _MOST_MODULES:
+    if copies <= 1 or copies * len(model.seconds) > most_modules:
         return None
     rows = math.sqrt(copies)  # modules grow with the square of the rows
     return model._replace(

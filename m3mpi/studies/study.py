@@ -77,6 +77,10 @@ class Study(msgspec.Struct, frozen=True):
                     getattr(synthetic.recipe_of(job.data.train), what) * ranks ** (1 / power)
                 )
                 settings["data.train"] = f"{job.data.train},{what}={size}"
+            elif isinstance(job.data.sample, dict):
+                raise InputError(
+                    "a weak study samples the file itself, so data.sample must be one share"
+                )
             else:  # a file cannot grow, so the largest size takes all of it
                 settings["data.sample"] = job.data.sample * (ranks / self.ranks[-1]) ** (1 / power)
         return jobfile.overridden(self.job, settings)

@@ -1,0 +1,1 @@
+"""m3mpi beside its peers. docs/performance.md holds the current figures and their method."""

@@ -1,0 +1,133 @@
+"""One rank against two, each on a core of its own, and what safety and records cost."""
+
+import json
+import statistics
+import subprocess
+import time
+from pathlib import Path
+
+from benchmarks.harness import SCRATCH, command
+from m3mpi.studies import launcher, projection
+
+MODULAR = {
+    "svm, 6480 modules": [
+        "synthetic:blobs,rows=120000,columns=50,classes=10",
+        "--set=decompose={method: random, subset_size: 1000}",
+    ],
+    "svm, 45 modules": ["synthetic:blobs,rows=150000,columns=50,classes=10"],
+    "mlp, 18,000 modules": [
+        "synthetic:blobs,rows=40000,columns=20,classes=10",
+        "--learner=mlp",
+        "--set=decompose={method: random, subset_size: 200}",
+    ],
+}
+ON_THE_GRID = {
+    "one svm": ["synthetic:blobs,rows=150000,columns=50,spread=1.2"],
+    "one perceptron": [
+        "synthetic:blobs,rows=1000,columns=400000,noise=0.1",
+        "--learner=perceptron",
+    ],
+    "aq": ["synthetic:rules,rows=600000,columns=40,noise=0.02", "--learner=aq"],
+    "id3": ["synthetic:rules,rows=12000000,columns=40,noise=0.05", "--learner=id3"],
+}
+SMALL = {
+    name: ["synthetic:rules,rows=5000", f"--learner={name}"]
+    for name in ("svm", "perceptron", "aq", "id3")
+}
+
+
+def _runs(job, variants, repeats=3):
+    """For each variant of ranks and settings, its run of median training time."""
+    found = [[] for _ in variants]
+    for _ in range(repeats):
+        for runs, (ranks, *words) in zip(found, variants, strict=True):
+            command("train", *job, *words, "-o", "ranks.h5", "--record=run.json", ranks=ranks)
+            runs.append(json.loads((SCRATCH / "run.json").read_text()))
+    assert len({run["digest"] for runs in found for run in runs}) == 1
+    return [sorted(runs, key=lambda run: run["seconds"]["train"])[repeats // 2] for runs in found]
+
+
+def _speedups(jobs, repeats=3):
+    for title, job in jobs.items():
+        one, two = _runs(job, [(1,), (2,)], repeats)
+        alone, paired = one["seconds"]["train"], two["seconds"]["train"]
+        row = {"job": title, "1 rank s": alone, "2 ranks s": paired, "speed-up": alone / paired}
+        row["of the whole command"] = one["seconds"]["total"] / two["seconds"]["total"]
+        if one["modules"] > 1:
+            model = projection.model_of(one, two["messages"])
+            row["model's error at 2"] = (
+                f"{projection.training_seconds(model, 2)[0] / paired - 1:+.1%}"
+            )
+            hour = projection.project(
+                projection.lengthened(model, 3600, most_modules=10**8), [1024]
+            )[0]
+            row["an hour's job at 1024, modelled"] = f"{hour['efficiency']:.0%}"
+        yield row
+
+
+def modules_on_two_ranks():
+    """The training phase, as the median of three runs."""
+    return _speedups(MODULAR)
+
+
+def grid_on_two_ranks():
+    """One module with `grid: auto`, as the median of three runs."""
+    return _speedups(ON_THE_GRID)
+
+
+def small_on_two_ranks():
+    """One module of 5000 rows with `grid: auto`, as the median of nine runs."""
+    return _speedups(SMALL, repeats=9)
+
+
+def checkpoint_cost():
+    """The whole command on two ranks, with checkpoints off, as by default, and every second."""
+    ways = {
+        "off": "checkpoint=false",
+        "default": "checkpoint=true",
+        "every second": "checkpoint.every_seconds=1",
+    }
+    for title in ("svm, 6480 modules", "one svm"):
+        runs = _runs(
+            (MODULAR | ON_THE_GRID)[title], [(2, f"--set={way}") for way in ways.values()], 5
+        )
+        yield {"job": title} | {
+            f"{way} s": run["seconds"]["total"] for way, run in zip(ways, runs, strict=True)
+        }
+
+
+def _tree_memory(pid):
+    """Proportional set size, in which a page that processes share counts once."""
+    own = int(Path(f"/proc/{pid}/smaps_rollup").read_text().partition("Pss:")[2].split()[0]) / 1024
+    children = [
+        c for task in Path(f"/proc/{pid}/task").glob("*/children") for c in task.read_text().split()
+    ]
+    return own + sum(map(_tree_memory, children))
+
+
+def node_memory():
+    """All processes' PSS while they train on 1024 MB of rows. Four ranks may be oversubscribed."""
+    job = [
+        "synthetic:blobs,rows=524288,columns=512,classes=16",
+        "--learner=perceptron",
+        "-o",
+        "memory.h5",
+    ]
+    for ranks in (1, 4):
+        words = [
+            *launcher.command(ranks),
+            *launcher.M3MPI,
+            "train",
+            *job,
+            "--set=learner.epochs=10",
+        ]
+        with subprocess.Popen(
+            words, cwd=SCRATCH, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+        ) as run:
+            next(line for line in run.stderr if line.startswith("training"))
+            samples = [time.sleep(0.5) or _tree_memory(run.pid) for _ in range(3)]
+            run.communicate()
+        yield {"ranks": ranks, "MB": round(statistics.median(samples))}
+
+
+CASES = [modules_on_two_ranks, grid_on_two_ranks, small_on_two_ranks, checkpoint_cost, node_memory]

@@ -1,0 +1,116 @@
+"""Cook and Holder's learners beside trees, perceptrons and rule learners."""
+
+from functools import partial
+
+from benchmarks.datasets import load
+from benchmarks.harness import contest, isolated, ratio, timed
+from benchmarks.svm import ours
+from m3mpi.model import rules
+
+TREES = {
+    "1,000,000 x 40, five values": "synthetic:rules,rows=1000000,columns=40,noise=0.05",
+    "200,000 x 40, continuous": "synthetic:blobs,rows=200000,columns=40",
+}
+BITS = "synthetic:bits,rows=20000,columns=5000,noise=0.05"
+
+
+def lightgbm(leaves):
+    from lightgbm import LGBMClassifier
+
+    return LGBMClassifier(
+        n_estimators=1,
+        learning_rate=1,
+        num_leaves=leaves,
+        min_child_samples=2,
+        n_jobs=1,
+        force_row_wise=True,
+        verbose=-1,
+    )
+
+
+def entropy_tree():
+    from sklearn.tree import DecisionTreeClassifier
+
+    return DecisionTreeClassifier(criterion="entropy")
+
+
+def _leaves(name):
+    network = ours(learner="id3").fit(*load(name)[:2]).network_
+    return rules.count(network, network.learner)
+
+
+def id3():
+    """Fit s / predict s / test error % / peak MB. LightGBM gets as many leaves as ID3 kept."""
+    for title, name in TREES.items():
+        leaves = isolated(_leaves, name)
+        own, boosted, plain = (
+            contest(m, load, name)
+            for m in (partial(ours, learner="id3"), partial(lightgbm, leaves), entropy_tree)
+        )
+        gains = {
+            "over LightGBM": ratio(boosted.fit, own.fit),
+            "over scikit-learn": ratio(plain.fit, own.fit),
+        }
+        yield {
+            "data": title,
+            "leaves": leaves,
+            "m3mpi": own,
+            "LightGBM": boosted,
+            "scikit-learn": plain,
+            **gains,
+        }
+
+
+def _perceptron(peer):
+    from sklearn.linear_model import Perceptron
+
+    rows, labels = load(BITS)[:2]
+    rows = rows.astype("f4") if peer else rows
+
+    def fit(epochs):
+        model = (
+            Perceptron(max_iter=epochs, tol=None)
+            if peer
+            else ours(learner="perceptron", options={"epochs": epochs})
+        )
+        return timed(lambda: model.fit(rows, labels))[0]
+
+    short, long = fit(5), fit(25)
+    return (long - short) / 20, long
+
+
+def perceptron():
+    """20,000 x 5000 binary values, noisy. An epoch is the difference of 25 and 5, over 20."""
+    own, peer = isolated(_perceptron, False), isolated(_perceptron, True)
+    for place, what in enumerate(("one epoch", "a whole fit of 25")):
+        yield {
+            "work": what,
+            "m3mpi s": own[place],
+            "scikit-learn s": peer[place],
+            "gain": ratio(peer[place], own[place]),
+        }
+
+
+def ripper():
+    from wittgenstein import RIPPER
+
+    return RIPPER(random_state=0)
+
+
+def _frames(name):
+    import pandas as pd
+
+    rows, labels, later, truth = load(name)
+    names = [f"x{column}" for column in range(rows.shape[1])]
+    return pd.DataFrame(rows, columns=names), labels, pd.DataFrame(later, columns=names), truth
+
+
+def aq():
+    """Mushroom, 70% to train: fit s / predict s / test error % / peak MB."""
+    own, peer = (
+        contest(make, _frames, "mushroom") for make in (partial(ours, learner="aq"), ripper)
+    )
+    yield {"m3mpi": own, "wittgenstein": peer, "fit": ratio(peer.fit, own.fit)}
+
+
+CASES = [id3, perceptron, aq]
