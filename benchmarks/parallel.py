@@ -23,12 +23,20 @@ MODULAR = {
 }
 ON_THE_GRID = {
     "one svm": ["synthetic:blobs,rows=150000,columns=50,spread=1.2"],
-    "one perceptron": [
-        "synthetic:blobs,rows=1000,columns=400000,noise=0.1",
+    "perceptron, 5000 columns": [
+        "synthetic:bits,rows=20000,columns=5000,noise=0.1",
+        "--learner=perceptron",
+        "--set=learner.epochs=1500",
+        "--set=grid=2",
+    ],
+    "perceptron, 20,000 columns": [
+        "synthetic:bits,rows=40000,columns=20000,noise=0.1",
+        "--set=learner.epochs=200",
         "--learner=perceptron",
     ],
-    "aq": ["synthetic:rules,rows=600000,columns=40,noise=0.02", "--learner=aq"],
-    "id3": ["synthetic:rules,rows=12000000,columns=40,noise=0.05", "--learner=id3"],
+    "aq": ["synthetic:rules,rows=400000,columns=40,noise=0.02", "--learner=aq"],
+    "id3, 100 columns": ["synthetic:rules,rows=5000000,columns=100,noise=0.05", "--learner=id3"],
+    "id3, 40 columns": ["synthetic:rules,rows=12000000,columns=40,noise=0.05", "--learner=id3"],
 }
 SMALL = {
     name: ["synthetic:rules,rows=5000", f"--learner={name}"]

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from learners.aq import learner as aq
-from learners.core.system import draw, permutation
+from learners.core.system import permutation
 from learners.id3 import learner as id3
 from learners.id3 import tree
 from m3mpi import M3Classifier
@@ -36,8 +36,7 @@ def test_the_perceptron_follows_the_one_by_one_rule(seed, count, width, values, 
     rows, labels = table(seed, count, width, values, 2)
     options = {"epochs": 6, "threshold": threshold, "delta": 0.5}
     model = M3Classifier("perceptron", options=options, scale="none").fit(rows, labels)
-    own = seed_of_first_module(model)
-    orders = [permutation(np.uint64(draw(own, e)).astype(np.int64), count) for e in range(6)]
+    orders = [permutation(seed_of_first_module(model), count)] * 6
     weights, limit, converged = naive.perceptron(rows.tolist(), labels == 0, orders, threshold, 0.5)
     found = model.network_.modules.words.view("f4")
     np.testing.assert_allclose(found[:-2] * 0.5, weights, atol=1e-4)

@@ -13,7 +13,7 @@ from learners.core.system import call_back
 
 # What the hook is asked to do with the memory at an address.
 SUM_INT32, SUM_INT64, SUM_FLOAT64, KEEP_BYTES = range(4)
-SHORT_SUM = 63  # a sum of up to so many int64 values costs one message round; any other, two
+SHORT_SUM = 255  # a sum of up to so many int64 values costs one message round; any other, two
 
 
 class Grid(NamedTuple):

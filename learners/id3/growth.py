@@ -10,10 +10,11 @@ import numpy as np
 
 from learners.core.grid import Grid, checkpoint_due, keep, star_sum
 from learners.core.runs import offsets_of, places_of
-from learners.id3.levels import CLASS_BITS, Counts, Examples, count_level, decide_slots, descend
+from learners.id3.levels import Counts, Examples, compact, count_level, decide_slots, descend, pack
 from learners.id3.splits import Chooser
 from learners.id3.tree import BRANCHES, FIELDS, FIRST_CHILD, MAJORITY, RIGHT, ROWS, VALUE
 
+_CACHE_BYTES = 1 << 24
 _DEAL = 256  # examples are dealt in runs, so that data sorted by label spreads evenly
 
 
@@ -26,29 +27,37 @@ class Growth:
         self.cells = max(1, self.shape[0] * classes)
         self.most_slots = table_bytes // (4 * self.cells)
         self.shared = grid.size > 1 and chooser.columns_grid.size == 1
+        self.scattered = codes.nbytes > _CACHE_BYTES and chooser.columns_grid.size == 1
         self.above = self._no_counts(1)
 
     def grow(self, chosen: np.ndarray, sides: np.ndarray, max_depth: int) -> tuple[np.ndarray, int]:
         """The nodes, and the number of levels."""
-        packed = chosen << CLASS_BITS | sides
-        if self.shared:
-            packed = packed[np.arange(len(packed)) // _DEAL % self.grid.size == self.grid.rank]
+        turn = (self.grid.rank, self.grid.size) if self.shared else (0, 1)
+        firsts = np.arange(turn[0] * _DEAL, len(chosen), turn[1] * _DEAL)
+        packed = pack(chosen, sides, firsts, _DEAL)
         examples, totals = Examples(packed, np.array([0, len(packed)])), np.bincount(sides)
         nodes = np.zeros((1, FIELDS), np.int32)
         nodes[0, [ROWS, MAJORITY, RIGHT]] = len(sides), totals.argmax(), totals.max()
         if len(self.grid.progress):
             nodes = self.grid.progress.reshape(-1, FIELDS).astype(np.int32)
-        first, end, families, depth = 0, 1, np.array([0, 1]), 0
+        room, first, end, families, depth = nodes, 0, 1, np.array([0, 1]), 0
         spares = np.empty((2, len(chosen)), np.int64)
         while first < end and depth < max_depth:
             if end == len(nodes):
                 level = nodes[first:end]
                 mixed = level[:, RIGHT] < level[:, ROWS]
                 unsettled = mixed & (level[:, ROWS] >= 2 * self.chooser.min_rows)
-                if self.shared and self._small(level[unsettled, ROWS]):
-                    examples = self._hand_over(examples, level[:, ROWS] * unsettled)
+                if (self.shared or self.scattered) and self._small(level[unsettled, ROWS]):
+                    if self.shared:
+                        examples = self._hand_over(examples, level[:, ROWS] * unsettled)
+                    if self.scattered:
+                        self.codes, self.scattered = compact(self.codes, examples.packed), False
                 children = self._decide(examples, families, level, unsettled, end)
-                nodes = np.concatenate([nodes, children])
+                if end + len(children) > len(room):
+                    room = np.empty((2 * (end + len(children)), FIELDS), np.int32)
+                    room[:end] = nodes
+                nodes = room[: end + len(children)]
+                nodes[end:] = children
                 if checkpoint_due(self.grid):
                     keep(self.grid, nodes.astype(np.int64).ravel())
             else:
@@ -85,7 +94,8 @@ class Growth:
             loads[owner] += sizes[node]
             mine[node] = sizes[node] * (owner == rank)
         self.shared, self.above = False, self._no_counts(len(self.above.slots))
-        return Examples(everyone[places_of(starts, mine)], offsets_of(mine))
+        runs = [everyone[starts[node] : starts[node] + mine[node]] for node in np.flatnonzero(mine)]
+        return Examples(np.concatenate([everyone[:0], *runs]), offsets_of(mine))
 
     def _decide(
         self,

@@ -35,13 +35,16 @@ class Id3(Symbolic, frozen=True, kw_only=True):
 
     def needs(self, rows: Any, width: float) -> Needs:
         seconds = 1e-3 + rows * np.log2(rows + 1) * (width + 10) * 5e-10
-        work = 70 * rows + np.minimum(3 * self.table_mb * 2**20, rows * width)
+        work = (70 + width) * rows + np.minimum(3 * self.table_mb * 2**20, rows * width)
         return Needs(seconds, rows // 2 + 10, work, rows * width // 2_000_000)
 
     def fit_one(
         self, problem: Problem, chosen: np.ndarray, sides: np.ndarray, seed: int, grid: Grid
     ) -> tuple[np.ndarray, int, bool]:
         width, classes = len(problem.levels), int(sides[-1]) + 1
+        smallest = int(
+            np.diff(np.searchsorted(sides, np.arange(classes + 1, dtype=sides.dtype))).min()
+        )
         wide = width >= 64 * grid.size and problem.levels.sum() * classes * 20 > len(chosen) * width
         by_features = self.layout == "features" or (self.layout == "auto" and wide)
         columns_grid = grid if by_features else alone()
@@ -54,7 +57,7 @@ class Id3(Symbolic, frozen=True, kw_only=True):
             problem.ordered,
             self.criterion == "gain_ratio",
             self.prune,
-            min(self.min_rows, int(np.bincount(sides).min())),  # or a tiny class could get no leaf
+            min(self.min_rows, smallest),  # or a tiny class could get no leaf
             _SMALL_XLOGX,
             np.empty((width, 3)),
             np.empty((2, classes), np.int32),

@@ -26,6 +26,25 @@ class Counts(NamedTuple):
     table: np.ndarray
 
 
+@kernel
+def pack(chosen: np.ndarray, sides: np.ndarray, firsts: np.ndarray, run: int) -> np.ndarray:
+    """The examples in the runs that begin at `firsts`."""
+    packed, count = np.empty(len(firsts) * run, np.int64), 0
+    for first in firsts:
+        for at in range(first, min(first + run, len(chosen))):
+            packed[count] = chosen[at] << CLASS_BITS | sides[at]
+            count += 1
+    return packed[:count]
+
+
+def compact(codes: np.ndarray, packed: np.ndarray) -> np.ndarray:
+    """Copies the examples' rows, node by node, and renumbers them. Deep levels then stay near."""
+    rows = codes.take(packed >> CLASS_BITS, axis=0)
+    packed &= _CLASS_MASK
+    packed |= np.arange(0, len(packed) << CLASS_BITS, 1 << CLASS_BITS)
+    return rows
+
+
 @leaf
 def _count(codes: np.ndarray, examples: np.ndarray, chooser: Chooser, counts: np.ndarray) -> None:
     low, high, width = chooser.low, chooser.high, codes.shape[1]

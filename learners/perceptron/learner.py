@@ -67,7 +67,12 @@ class Perceptron(Learner, frozen=True, kw_only=True):
 
     def needs(self, rows: Any, width: float) -> Needs:
         seconds = rows * np.minimum(self.epochs, 2 + rows / 10) * (20 + width / 10) * 1e-9
-        return Needs(seconds, width + EXTRA_WORDS, 16 * rows + 36 * width, width // 40_000)
+        return Needs(
+            seconds,
+            width + EXTRA_WORDS,
+            16 * rows + 36 * width,
+            np.where(seconds > 0.2, width // 5000, 1),
+        )
 
     def fit(self, problem: Problem, batch: Batch, grid: Grid) -> Fitted:
         (starts, bits), count, unit = problem.aids, len(batch.seeds), float(self.unit or 1)

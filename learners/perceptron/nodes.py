@@ -10,7 +10,7 @@ import numpy as np
 
 from learners.core.jit import inlined, leaf
 from learners.core.products import Matrix, row_span
-from learners.core.simd import add_where, load, store, total
+from learners.core.simd import add_where, load, popcount, prefetch, store, total
 
 GROUP = 32
 
@@ -90,6 +90,39 @@ def weighted_sum(nodes: Nodes, row: int, weights: Weights, narrow_run: int) -> i
     else:
         for at, column in enumerate(nodes.rows.columns[span]):
             result += np.int64(values[at] * unit) * weights.now[column]
+    return result
+
+
+@inlined
+def fetch_ahead(nodes: Nodes, row: int, weights: Weights) -> None:
+    """A row of bits is over before the CPU would notice that it is being read."""
+    first = weights.low // GROUP
+    for group in range(
+        first, min(weights.high // GROUP, first + 1024) if len(nodes.bits) else 0, 16
+    ):
+        prefetch(nodes.bits, row * nodes.bits.shape[1] + group)
+
+
+@leaf
+def overlap(nodes: Nodes, one: int, other: int, weights: Weights) -> int:
+    """This rank's part of two rows' product."""
+    result, unit, rows = 0, np.float32(nodes.unit), nodes.rows
+    if len(nodes.bits):
+        own = slice(weights.low // GROUP, weights.high // GROUP)
+        mine, yours = nodes.bits[one, own], nodes.bits[other, own]
+        for group in range(len(mine)):
+            result += popcount(np.uint64(mine[group] & yours[group]))
+        return result
+    spans = _own_span(rows, one, weights), _own_span(rows, other, weights)
+    left, right = rows.values[spans[0]], rows.values[spans[1]]
+    if rows.dense:
+        for at in range(len(left)):
+            result += np.int64(left[at] * unit) * np.int64(right[at] * unit)
+        return result
+    for at, column in enumerate(rows.columns[spans[0]]):
+        match = _count_below(rows.columns[spans[1]], column)
+        if match < len(right) and rows.columns[spans[1].start + match] == column:
+            result += np.int64(left[at] * unit) * np.int64(right[match] * unit)
     return result
 
 

@@ -1,7 +1,8 @@
 """Rosenblatt's rule over the grid.
 
-One `*sum` serves a block of examples. The block's sums hold up to its first mistake, and the
-next block starts after that, so the result is exactly that of the one-by-one rule.
+One `*sum` serves a block of examples. A mistake changes the later sums of its block by the
+examples' products with the mistaken one. Those are the same in every epoch, and all are
+integers, so the result is exactly that of the one-by-one rule.
 """
 
 from typing import NamedTuple
@@ -12,14 +13,22 @@ from learners.core.batches import module_rows, record
 from learners.core.grid import SHORT_SUM, Grid, checkpoint_due, keep, share, star_sum
 from learners.core.jit import kernel, leaf
 from learners.core.linear import EXTRA_WORDS
-from learners.core.simd import prefetch
-from learners.core.system import draw, nanoseconds, permutation
-from learners.perceptron.nodes import GROUP, Nodes, Weights, adjust, weighted_sum
+from learners.core.system import nanoseconds, permutation
+from learners.perceptron.nodes import (
+    GROUP,
+    Nodes,
+    Weights,
+    adjust,
+    fetch_ahead,
+    overlap,
+    weighted_sum,
+)
 from learners.protocol import Fitted
 
 # Places in the counters that follow the weights in a module's state.
 THRESHOLD, LAGGED_THRESHOLD, MOMENT, MISTAKES, EPOCH, COUNTERS = range(6)
-SUM_COST = 20_000  # of one `*sum`, in values multiplied
+SUM_COST = 30_000  # of one `*sum`, in values multiplied
+MOST_OVERLAPS = 1 << 24
 
 
 class Settings(NamedTuple):
@@ -47,11 +56,17 @@ def fit_batch(
     )
     for module in range(len(spans)):
         began, rows = nanoseconds(), module_rows(spans[module])
+        order = permutation(seeds[module], len(rows))
+        signs, overlaps = np.empty(len(rows), np.int64), np.empty((len(rows), 1), np.int64)
+        for at in range(len(rows)):
+            order[at], signs[at] = rows[order[at]], 1 if order[at] < spans[module, 1] else -1
         _start(weights, counters, settings.threshold, grid.progress)
         converged = False
         while counters[EPOCH] < settings.epochs and not converged:
-            order = permutation(np.int64(draw(seeds[module], counters[EPOCH])), len(rows))
-            converged = _epoch(nodes, rows, order, spans[module, 1], weights, counters, sums, grid)
+            block = _block_size(nodes, len(rows), counters[EPOCH], settings.epochs, grid)
+            if block > overlaps.shape[1]:
+                overlaps = _overlaps(nodes, order, block, weights, grid)
+            converged = _epoch(nodes, order, signs, overlaps, weights, counters, sums, grid)
             if not converged and checkpoint_due(grid):
                 keep(grid, _gathered(state, weights, len(nodes.bits) > 0, grid))
         whole = _gathered(state, weights, len(nodes.bits) > 0, grid)
@@ -82,47 +97,68 @@ def _gathered(state: np.ndarray, weights: Weights, narrow: bool, grid: Grid) -> 
     return whole
 
 
+@leaf
+def _block_size(nodes: Nodes, count: int, epoch: int, epochs: int, grid: Grid) -> int:
+    """Long blocks save sums, but their products cost more the longer they are.
+
+    So blocks grow fourfold whenever the epochs so far suggest that enough are still to come.
+    """
+    if grid.size == 1:
+        return 1
+    values = len(nodes.rows.values) / (len(nodes.rows.starts) - 1) / grid.size
+    product = 20 + values / (64 if len(nodes.bits) else 1)
+    expected = min(8 * (epoch + 1), epochs - epoch)
+    best, block = np.sqrt(2 * SUM_COST * expected / product), SHORT_SUM
+    while block > 1 and (block > 2 * best or count * block > MOST_OVERLAPS):
+        block //= 4
+    return max(block, 1)
+
+
+@kernel
+def _overlaps(
+    nodes: Nodes, rows: np.ndarray, block: int, weights: Weights, grid: Grid
+) -> np.ndarray:
+    """overlaps[a, b]: the product of example a with the one at the later place b of its block."""
+    overlaps = np.zeros((len(rows), block), np.int64)
+    for at in range(len(rows)):
+        first = at - at % block
+        for later in range(at + 1, min(first + block, len(rows))):
+            overlaps[at, later - first] = overlap(nodes, rows[at], rows[later], weights)
+    star_sum(grid, overlaps)
+    return overlaps
+
+
 @kernel
 def _epoch(
     nodes: Nodes,
     rows: np.ndarray,
-    order: np.ndarray,
-    positives: int,
+    signs: np.ndarray,
+    overlaps: np.ndarray,
     weights: Weights,
     counters: np.ndarray,
     sums: np.ndarray,
     grid: Grid,
 ) -> bool:
     """Presents every example once, and tells whether all were right."""
-    count, done, before = len(rows), 0, counters[MISTAKES]
-    work = len(nodes.rows.values) / (len(nodes.rows.starts) - 1) / grid.size
-    work, run = work / (8 if len(nodes.bits) else 1) + 1, 2.0
-    step = np.int64(nodes.unit * nodes.unit)
-    while done < count:
-        # Long blocks save sums but waste the work after a mistake; this length balances them.
-        block = 1 if grid.size == 1 else int(np.sqrt(2 * SUM_COST * run / work)) + 1
-        block = min(block, len(sums), count - done)
+    before, step = counters[MISTAKES], np.int64(nodes.unit * nodes.unit)
+    for first in range(0, len(rows), overlaps.shape[1]):
+        block = min(overlaps.shape[1], len(rows) - first)
         narrow_run = max(1, 2**31 // GROUP // (counters[MISTAKES] + 1))
         for at in range(block):
-            if len(nodes.bits) and done + at + 2 < count:
-                soon = rows[order[done + at + 2]] * nodes.bits.shape[1]
-                for group in range(weights.low // GROUP, min(weights.high // GROUP, 256), 16):
-                    prefetch(nodes.bits, soon + group)
-            sums[at] = weighted_sum(nodes, rows[order[done + at]], weights, narrow_run)
+            fetch_ahead(nodes, rows[min(first + at + 2, len(rows) - 1)], weights)
+            sums[at] = weighted_sum(nodes, rows[first + at], weights, narrow_run)
         if grid.size > 1:
             star_sum(grid, sums[:block])
         for at in range(block):
-            example = order[done]
-            done, run = done + 1, run + 0.125
-            counters[MOMENT] += 1
-            if (sums[at] > counters[THRESHOLD]) != (example < positives):
-                sign = 1 if example < positives else -1
-                adjust(nodes, rows[example], weights, sign, counters[MOMENT] - 1)
+            sign, moment = signs[first + at], counters[MOMENT] + at
+            if (sums[at] > counters[THRESHOLD]) != (sign > 0):
+                adjust(nodes, rows[first + at], weights, sign, moment)
+                for later in range(at + 1, block):
+                    sums[np.uint64(later)] += sign * overlaps[first + at, np.uint64(later)]
                 counters[THRESHOLD] -= sign * step
-                counters[LAGGED_THRESHOLD] -= sign * (counters[MOMENT] - 1)
+                counters[LAGGED_THRESHOLD] -= sign * moment
                 counters[MISTAKES] += 1
-                run *= 0.875  # which keeps it near the recent distance between mistakes
-                break
+        counters[MOMENT] += block
     counters[EPOCH] += 1
     return counters[MISTAKES] == before
 

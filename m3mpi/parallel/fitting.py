@@ -75,9 +75,9 @@ def fit_missing(
         nonlocal done, spent
         modules = missing[batches[number]]
         if isinstance(result, Entry):
-            began = time.perf_counter()
+            began = time.thread_time()
             store.add(result)
-            crew.timeline.gathered["seconds"] += time.perf_counter() - began
+            crew.timeline.gathered["seconds"] += time.thread_time() - began
             crew.timeline.gathered["count"] += 1
             done, spent = done + len(modules), spent + seconds[batches[number]].sum()
         elif isinstance(result, Progress) and len(modules) == 1:

@@ -9,7 +9,7 @@ from learners.protocol import Needs
 LONGEST_BATCH = 0.25  # seconds, so that little is lost to a kill
 SHORTEST_BATCH = 0.004  # seconds, so that messages stay a small part
 MOST_WORDS = 1 << 21
-_DISPATCH = 0.0005  # seconds that rank 0 may need for one batch
+_DISPATCH = 0.001  # seconds that rank 0 may need for one batch
 
 
 def longest_batch(places: int) -> float:
