@@ -44,7 +44,7 @@ def _mlp_loop():
 
 
 def paper_modules():
-    """The whole fit, beside a loop of `MLPClassifier((5,), solver="lbfgs")` over all subproblems."""
+    """The whole fit, beside `MLPClassifier((5,), solver="lbfgs")` on each subproblem."""
     modules, own, loop = isolated(_mlp_loop)
     yield {"modules": modules, "m3mpi s": own, "scikit-learn s": loop, "gain": ratio(loop, own)}
 

@@ -23,9 +23,11 @@ matplotlib.rcParams.update(
 BLUE, ORANGE, GREEN, GREY = "#0072b2", "#d55e00", "#009e73", "#777777"
 
 
-def new(width: float = 5.4, height: float = 3.5, **labels: str) -> tuple[Figure, Any]:
+def new(
+    width: float = 5.4, height: float = 3.5, panels: tuple[int, int] = (1, 1), **labels: Any
+) -> tuple[Figure, Any]:
     figure = Figure((width, height), layout="constrained")
-    return figure, figure.add_subplot(**labels)
+    return figure, figure.subplots(*panels, subplot_kw=labels)
 
 
 def rendered(figure: Figure, kind: str) -> bytes:

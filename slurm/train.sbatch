@@ -20,8 +20,8 @@ trap 'cancelled=1' TERM
 # Settings: load your site's modules, and say how m3mpi is started.
 m3mpi=(m3mpi)
 
-# One thread for each CPU of a task. srun does not always inherit the count from sbatch.
-export OMP_NUM_THREADS=${SLURM_CPUS_PER_TASK:-1} SRUN_CPUS_PER_TASK=${SLURM_CPUS_PER_TASK:-1}
+# One thread for each CPU of a task.
+export OMP_NUM_THREADS=${SLURM_CPUS_PER_TASK:-1}
 # Rank 0 compiles the kernels and the others load them, so all nodes must see one cache.
 [ -w "${XDG_CACHE_HOME:-$HOME}" ] || export NUMBA_CACHE_DIR=${NUMBA_CACHE_DIR:-$PWD/.kernels}
 

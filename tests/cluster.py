@@ -18,7 +18,8 @@ ip address add 192.0.2.1/32 dev quiet
 mount -t tmpfs tmpfs /dev/shm
 mount --bind hosts /etc/hosts
 hostname head
-munged --force --socket=$PWD/munge --key-file=key --pid-file=munge.pid --seed-file=seed --log-file=munge.log
+munged --force --socket=$PWD/munge --key-file=key --pid-file=munge.pid \\
+    --seed-file=seed --log-file=munge.log
 slurmctld
 for node in "$@"; do unshare --uts sh -c "hostname $node && slurmd -N $node"; done
 touch booted

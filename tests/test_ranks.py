@@ -48,7 +48,7 @@ warnings.simplefilter("ignore")
 rows, labels = blobs(700, 70, 3, spread=6)
 rows[::9, 1] = np.nan
 order = np.argsort(labels, kind="stable")
-tables = [(rows[order], labels[order]), (rows[:4, :1], labels[:4])]  # the second leaves shares empty
+tables = [(rows[order], labels[order]), (rows[:4, :1], labels[:4])]  # 2nd: empty shares
 learner, variants = sys.argv[1], [{}]
 if learner == "id3":
     variants = [{"options": {"layout": own}} for own in ("examples", "features")] + [{"subsets": 2}]
@@ -126,8 +126,9 @@ assert model.digest_ == alone.digest_ and (model.predict(rows) == alone.predict(
 with pytest.raises(InputError, match="one class"):
     M3Classifier(comm=world).fit(rows, 0 * labels)
 for grid in (1, 2, 4):
+    failing = M3Classifier("tests.plugins:FailsOnRank", subsets=3, grid=grid, comm=world)
     with pytest.raises(RankError, match="rank 1"):
-        M3Classifier("tests.plugins:FailsOnRank", subsets=3, grid=grid, comm=world).fit(rows, labels)
+        failing.fit(rows, labels)
 check_learner("centroid:Centroid", comm=half)
 print("survived")
 """

@@ -96,6 +96,7 @@ REFUSED = {
     r"row 7 \(line 8\) has 5 fields where the others have 4": changed(7, 1, "1,2"),
     r"row 2 \(line 3\) has no label": changed(2, 3, ""),
     "both 'a' and 'A'; set data.case": changed(9, 3, "A"),
+    r"both 'a' and 'a\.'": changed(9, 3, "a."),
     "two columns named 'size'": changed(0, 1, "size"),
     "only one class": text().replace(",b\n", ",a\n"),
     "has no rows": text([HEADER]),

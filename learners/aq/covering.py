@@ -103,7 +103,8 @@ class Coverer:
         for column in np.flatnonzero(allowed < self.levels):
             values = allowed[column]
             if self.index.ordered[column]:  # its one or two bounds
-                values = max(1, 2 - mask[self.index.offsets[column : column + 2] + [1, -1]].sum())
+                first, end = self.index.offsets[column : column + 2]
+                values = max(1, 2 - int(mask[first + 1]) - int(mask[end - 1]))
             bits += math.log2(len(self.levels) + 1) + _bits_to_pick(values, self.levels[column])
         return Rule(mask, covered_by(mask, self.index, -1), bits)
 

@@ -104,9 +104,9 @@ def fetch_ahead(nodes: Nodes, row: int, weights: Weights) -> None:
 
 
 @leaf
-def overlap(nodes: Nodes, one: int, other: int, weights: Weights) -> int:
+def overlap(nodes: Nodes, one: int, other: int, weights: Weights) -> np.int64:
     """This rank's part of two rows' product."""
-    result, unit, rows = 0, np.float32(nodes.unit), nodes.rows
+    result, unit, rows = np.int64(0), np.float32(nodes.unit), nodes.rows
     if len(nodes.bits):
         own = slice(weights.low // GROUP, weights.high // GROUP)
         mine, yours = nodes.bits[one, own], nodes.bits[other, own]

@@ -49,6 +49,11 @@ def key(cell: str) -> str:
     return "0" if digits == "-0" else digits
 
 
+def folded(key: str) -> str:
+    """Without letter case or letter width."""
+    return unicodedata.normalize("NFKC", key).casefold()
+
+
 def rank(name: str) -> tuple[bool, Decimal, str]:
     """Sorts keys, numbers first. Two keys' order never depends on which others exist."""
     numeric = bool(NUMBER.fullmatch(name))

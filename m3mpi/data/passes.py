@@ -40,8 +40,8 @@ def scale(
     for row in range(len(numbers)):
         values, line = numbers[row], out[targets[row]]
         for column in range(len(values)):
-            value, blank = np.float64(values[column]), fill[column]
-            value = ((value if value == value else blank) - shift[column]) * factor[column]
+            given, blank = np.float64(values[column]), fill[column]
+            value = ((given if given == given else blank) - shift[column]) * factor[column]
             value = value if value < LARGEST else LARGEST
             line[column] = value if value > -LARGEST else -LARGEST
 

@@ -17,6 +17,11 @@ class Vocabulary(NamedTuple):
     spellings: list[str]  # as each was first written
 
 
+def _likeness(key: str) -> str:
+    """What is left of keys that differ as a slip of the hand would make them."""
+    return cells.folded(key).removesuffix(".") or key
+
+
 def collect(text: Text, options: Data, what: str) -> Vocabulary:
     """`what` names the column in messages."""
     missing = cells.markers(options.missing)
@@ -26,7 +31,7 @@ def collect(text: Text, options: Data, what: str) -> Vocabulary:
         key = cells.key(text.cells[code])
         if key.casefold() in missing:
             continue
-        first = key if options.case == "keep" else by_case.setdefault(key.casefold(), key)
+        first = key if options.case == "keep" else by_case.setdefault(_likeness(key), key)
         if first != key and options.case == "refuse":
             raise InputError(
                 f"{what} has both {first!r} and {key!r}; "
@@ -40,11 +45,10 @@ def collect(text: Text, options: Data, what: str) -> Vocabulary:
 def look_up(text: Text, keys: list[str], options: Data) -> np.ndarray:
     """For each row, its cell's place among the keys, or MISSING or UNSEEN."""
     exact = {key: place for place, key in enumerate(keys)}
-    loose = {} if options.case == "keep" else {key.casefold(): exact[key] for key in keys}
+    fold = _likeness if options.case == "fold" else cells.folded
+    loose = {} if options.case == "keep" else {fold(key): exact[key] for key in keys}
     loose |= dict.fromkeys(cells.markers(options.missing), MISSING)
-    places = [
-        exact.get(key, loose.get(key.casefold(), UNSEEN)) for key in map(cells.key, text.cells)
-    ]
+    places = [exact.get(key, loose.get(fold(key), UNSEEN)) for key in map(cells.key, text.cells)]
     return np.array(places, np.int32)[text.codes]
 
 

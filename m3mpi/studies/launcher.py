@@ -25,6 +25,8 @@ def command(ranks: int, given: str | None = None) -> list[str]:
     if "SLURM_JOB_ID" in os.environ and shutil.which("srun"):
         # Without --kill-on-bad-exit, the other ranks wait for ever for one that was killed.
         srun = ["srun", f"--ntasks={ranks}", "--kill-on-bad-exit=1", "--cpu-bind=cores"]
+        if cpus := os.environ.get("SLURM_CPUS_PER_TASK"):
+            srun.append(f"--cpus-per-task={cpus}")  # which Slurm 22.05 does not pass on by itself
         if "CRAY_MPICH_VERSION" in os.environ and not launch.is_mpich_wheel():
             return srun  # Cray's MPI needs the site's own default
         plugin = "pmix" if library == "Open MPI" else "pmi2"

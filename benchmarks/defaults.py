@@ -1,0 +1,53 @@
+"""The evidence for the defaults: errors on 30% of each training set. Test sets are not used."""
+
+import numpy as np
+
+from benchmarks.datasets import load
+from benchmarks.svm import ours
+from m3mpi.data.synthetic import BUNDLED
+
+SUBSET_SIZES = {
+    "usps": 100,
+    "dna": 100,
+    "letter": 100,
+    "shuttle": 1000,
+    "ijcnn1": 1400,
+    "connect-4": 2000,
+}
+
+
+def _errors(name, variants):
+    from sklearn import datasets
+    from sklearn.model_selection import train_test_split
+
+    data = getattr(datasets, f"load_{name}")(return_X_y=True) if name in BUNDLED else load(name)[:2]
+    rows, held, labels, truth = train_test_split(*data, test_size=0.3, random_state=1)
+    found = {
+        title: ours(**options).fit(rows, labels).predict(held)
+        for title, options in variants.items()
+    }
+    return {"data": name} | {
+        title: f"{100 * np.mean(own != truth):.2f}" for title, own in found.items()
+    }
+
+
+def default_scaling():
+    """Validation error % of svm, by `data.scale` and by a tenth of the default tolerance."""
+    variants = {scale: {"scale": scale} for scale in ("auto", "standard", "range", "none")}
+    variants["auto, tolerance 0.001"] = {"options": {"tolerance": 0.001}}
+    return (_errors(name, variants) for name in (*BUNDLED, "usps", "dna", "ijcnn1"))
+
+
+def default_splitting():
+    """Validation error % of svm, by `decompose.method` and `decompose.overlap`."""
+    for name, size in SUBSET_SIZES.items():
+        ways = [
+            (method, overlap)
+            for method in ("random", "hyperplane", "cluster")
+            for overlap in (0, 1)
+        ]
+        variants = {f"{m}, {o}": {"method": m, "overlap": o, "subset_size": size} for m, o in ways}
+        yield _errors(name, {"unsplit": {}, **variants})
+
+
+CASES = [default_scaling, default_splitting]
