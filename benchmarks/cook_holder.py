@@ -96,7 +96,7 @@ def reproduce(crew):
         top.set(title=title, ylabel="milliseconds, measured", ylim=0)
         bottom.plot(sizes, in_all, c=figures.GREY, label="one processor for all")
         bottom.plot(sizes, each, c=figures.GREEN, label="each virtual processor")
-        bottom.set(xlabel=across, ylabel=f"{unit}, counted", yscale="log")
+        bottom.set(xlabel=across, ylabel=f"{unit}, modelled", yscale="log")
         bottom.yaxis.set_major_formatter("{x:,.0f}")
         bottom.yaxis.set_minor_formatter("")
         top.legend()

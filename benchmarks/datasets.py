@@ -65,6 +65,7 @@ def _read(name):
         return _standardised(*_split(rows.astype(float), labels, 43_500))
     if name == "connect-4":
         cells, labels = _text("categorical/connect_4.tsv.gz", -1, skiprows=1)
+        cells, labels = cells[::3], labels[::3]  # LIBSVM takes many minutes on the whole
         return _shuffled(np.hstack([cells == value for value in "012"]).astype(float), labels)
     if name == "mushroom":
         return _shuffled(*_text("categorical/agaricus-lepiota.data", 0, delimiter=","))

@@ -44,7 +44,7 @@ def timed(action, most=5, budget=6.0):
     """The best of several runs, or of one if it takes longer than the budget, and its result."""
     laps = []
     while len(laps) < most and sum(laps) < budget:
-        began = time.perf_counter()
+        result, began = None, time.perf_counter()
         result = action()
         laps.append(time.perf_counter() - began)
     return min(laps), result

@@ -8,7 +8,8 @@ from benchmarks.svm import ours
 from m3mpi.model import rules
 
 TREES = {
-    "1,000,000 x 40, five values": "synthetic:rules,rows=1000000,columns=40,noise=0.05",
+    "1,000,000 x 40, 10 rules": "synthetic:rules,rows=1000000,columns=40,rules=10,noise=0.05",
+    "1,000,000 x 40, 60 rules": "synthetic:rules,rows=1000000,columns=40,noise=0.05",
     "200,000 x 40, continuous": "synthetic:blobs,rows=200000,columns=40",
 }
 BITS = "synthetic:bits,rows=20000,columns=5000,noise=0.05"

@@ -11,37 +11,24 @@ import msgspec
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import (
-    check_array,
-    check_consistent_length,
     check_is_fitted,
-    column_or_1d,
 )
 
 from m3mpi import jobfile, plasticity, prediction, training
-from m3mpi.data import cells
-from m3mpi.data.arrays import from_memory
+from m3mpi.conversions import as_labels, as_plain, as_table, shares_for, sparing_labels, with_labels
 from m3mpi.data.examples import examples_in, training_examples
 from m3mpi.data.table import Table
 from m3mpi.errors import InputError
 from m3mpi.model import answers, store
-from m3mpi.model.network import LabelType, Network
+from m3mpi.model.network import Network
 from m3mpi.model.registry import learner_class, make_learner, section_of
 from m3mpi.options import Job
 from m3mpi.parallel.checkpoint import Memory
 from m3mpi.parallel.crew import Crew
 from m3mpi.reporting import Reporter
 
-_LABEL_TYPES: dict[str, LabelType] = {"b": "bool", "i": "int", "u": "int", "f": "float"}
-_READERS: dict[str, Callable[[str], Any]] = {
-    "text": str,
-    "int": int,
-    "float": float,
-    "bool": "True".__eq__,
-}
 _LEARNER_KEYS = ("C", "kernel", "gamma", "class_weight", "hidden")
 
 
@@ -113,10 +100,7 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
         if "class_weight" not in learner_class(self.learner).__struct_fields__ and named.pop(
             "class_weight", None
         ):
-            # A learner with no weights of its own sees fewer rows of the lighter classes.
-            classes = np.unique(labels)
-            weights = compute_class_weight(self.class_weight, classes=classes, y=labels)
-            sample = dict(zip(classes, weights / weights.max(), strict=True))
+            sample = shares_for(self.class_weight, labels)
         tree = {
             "data": {
                 "categorical": self.categorical,
@@ -129,11 +113,11 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
                 key: getattr(self, key)
                 for key in ("method", "subset_size", "subsets", "overlap", "group")
             },
-            "learner": {"name": self.learner, **named, **(self.options or {})},
+            "learner": {"name": self.learner, **(self.options or {}), **named},
             "seed": self.random_state,
             **{key: getattr(self, key) for key in ("reject", "probability", "grid", "threads")},
         }
-        return jobfile.to_job(_plain(tree))
+        return jobfile.to_job(as_plain(tree))
 
     def _together(self, program: Callable[[Crew], Any]) -> Any:
         crew = Crew(self.comm, threads=self.threads)
@@ -146,9 +130,9 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any) -> Self:
         def program(crew: Crew) -> tuple[Network, np.ndarray]:
-            labels = _labels(X, y)
-            job, table = self._job(labels), _table(X, labels)
-            options = msgspec.structs.replace(job.data, missing=_markers(job, table))
+            labels = as_labels(X, y)
+            job, table = self._job(labels), as_table(X, labels)
+            options = sparing_labels(job.data, table)
             job = msgspec.structs.replace(job, data=options)
             examples = training_examples(table, options, job.decompose.group)
             examples = examples.for_training(options, job.seed)[0]
@@ -166,29 +150,31 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self)
 
         def program(crew: Crew) -> tuple[Network, np.ndarray]:
-            network, labels = self.network_, _labels(X, y)
+            network, labels = self.network_, as_labels(X, y)
             plasticity.check_modular(network)
-            options = msgspec.structs.replace(network.reading, keep_rows=True)
+            table = self._checked(as_table(X, labels))
+            options = sparing_labels(
+                msgspec.structs.replace(network.reading, keep_rows=True), table
+            )
             group = network.recipe.decompose.group
-            examples = examples_in(
-                self._checked(_table(X, labels)), network.encoding.schema, options, group
-            )
-            design = plasticity.design_extension(
-                network, examples, Job(data=options, grid=self._job(labels).grid)
-            )
+            examples = examples_in(table, network.encoding.schema, options, group)
+            job = msgspec.structs.replace(self._job(labels), data=options)
+            design = plasticity.design_extension(network, examples, job, Reporter())
             rows = self._rows if self._rows is not None else self._old_rows(old)
             outcome = plasticity.extend(
                 network, rows, design, training.Run(crew, Memory(), Reporter())
             )
             same_kind = labels.dtype.kind == self.classes_.dtype.kind
-            return self._finished(outcome, labels.dtype if same_kind else None)
+            return self._finished(
+                outcome, np.result_type(labels, self.classes_) if same_kind else None
+            )
 
         return self._adopt(*self._together(program))
 
     def _old_rows(self, old: Any) -> Any:
         network = self.network_
         given = [] if old is None else old if isinstance(old, list) else [old]
-        arrays = [_table(pair[0], _labels(*pair)) for pair in given if isinstance(pair, tuple)]
+        arrays = [as_table(pair[0], as_labels(*pair)) for pair in given if isinstance(pair, tuple)]
         paths = [os.fspath(path) for path in given if not isinstance(path, tuple)]
         tables = [examples_in(table, network.encoding.schema, network.reading) for table in arrays]
         return plasticity.recorded_rows(network, paths, tables)
@@ -196,22 +182,19 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
     def forget(self, label: Any) -> Self:
         """Removes a class, with its modules and its rows."""
         check_is_fitted(self)
-        network = plasticity.forget(replace(self.network_, kept_rows=self._rows), str(label))
-        return self._adopt(network, _typed_labels(network).astype(self.classes_.dtype))
+        network = (
+            self.network_ if self._rows is None else replace(self.network_, kept_rows=self._rows)
+        )
+        return self._adopt(
+            *with_labels(plasticity.forget(network, str(label)), self.classes_.dtype)
+        )
 
     def _finished(self, outcome: training.Outcome, dtype: Any) -> tuple[Network, np.ndarray]:
         if unfinished := np.count_nonzero(~outcome.journal.converged):
             warnings.warn(
                 f"{unfinished} modules did not converge", ConvergenceWarning, stacklevel=2
             )
-        network = outcome.network
-        if dtype is not None:
-            kind = _LABEL_TYPES.get(dtype.kind, "text")
-            network = replace(
-                network, recipe=msgspec.structs.replace(network.recipe, label_type=kind)
-            )
-        labels = _typed_labels(network)
-        return network, labels if dtype is None or dtype.kind in "US" else labels.astype(dtype)
+        return with_labels(outcome.network, dtype)
 
     def _adopt(self, network: Network, labels: np.ndarray) -> Self:
         self._rows, self._labels = network.kept_rows, labels
@@ -253,7 +236,9 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
         network = self.network_
 
         def program(crew: Crew) -> prediction.Answer:
-            features, _ = network.encoding.schema.extract(self._checked(_table(X)), network.reading)
+            features, _ = network.encoding.schema.extract(
+                self._checked(as_table(X)), network.reading
+            )
             return prediction.answer_all(
                 crew, prediction.Question(network, self.reject, with_scores), features
             )
@@ -292,6 +277,7 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
         del decompose["module_mb"]
         model = cls(
             options.pop("name"),
+            **{key: options.pop(key) for key in _LEARNER_KEYS if key in options},
             options=options,
             scale=recipe.sources[0].options.scale,
             keep_rows=network.kept_rows is not None,
@@ -300,43 +286,7 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
             random_state=recipe.seed,
             **decompose,
         )
-        return model._adopt(network, _typed_labels(network))
+        return model._adopt(*with_labels(network))
 
 
 load = M3Classifier.load
-
-
-def _typed_labels(network: Network) -> np.ndarray:
-    return np.array(list(map(_READERS[network.recipe.label_type], network.recipe.labels)))
-
-
-def _plain(value: Any) -> Any:
-    """Parameters as a job file would hold them."""
-    if isinstance(value, dict):
-        return {str(key): _plain(inner) for key, inner in value.items()}
-    if isinstance(value, (list, tuple, range)):
-        return list(map(_plain, value))
-    return value.tolist() if isinstance(value, (np.generic, np.ndarray)) else value
-
-
-def _markers(job: Job, table: Table) -> list[str]:
-    """The words for a missing value, less any that the caller uses as a label."""
-    labels = cells.markers(table.labels.cells if table.labels else [])
-    return [marker for marker in job.data.missing if marker.casefold() not in labels]
-
-
-def _labels(X: Any, y: Any) -> np.ndarray:
-    if y is None:
-        raise InputError("M3Classifier requires y to be passed, but the target y is None")
-    labels: np.ndarray = column_or_1d(y, warn=True)
-    check_consistent_length(X, labels)
-    if labels.dtype.kind not in "biuU":
-        check_classification_targets(labels)
-    return labels
-
-
-def _table(X: Any, labels: np.ndarray | None = None) -> Table:
-    plain = type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf"
-    if not plain and not (hasattr(X, "iloc") and X.ndim == 2 and X.size):
-        X = check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False)
-    return from_memory(X, labels)

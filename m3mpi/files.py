@@ -54,6 +54,11 @@ def _sync(path: Path) -> None:
 
 def check_output(path: Path, inputs: Iterable[str | Path | None] = ()) -> None:
     """Refuses, before any work is done, an output that is an input or cannot be made."""
+    with writing(path):
+        _check_output(path, inputs)
+
+
+def _check_output(path: Path, inputs: Iterable[str | Path | None]) -> None:
     for source in inputs:
         if source and path.exists() and Path(source).exists() and path.samefile(source):
             raise InputError(f"the output {path} is also an input; choose another with -o")

@@ -15,6 +15,7 @@ from m3mpi.errors import MAX_CLASSES, InputError, nearest, some
 from m3mpi.model.network import Network, anchor_places
 from m3mpi.model.plan import Plan
 from m3mpi.options import GENERATED, Data, Job
+from m3mpi.reporting import Reporter
 from m3mpi.training import Design, Material, Outcome, Run, encode_source, fit, label_type
 
 
@@ -70,6 +71,7 @@ def _find_source(
             fault = str(error)
             continue
         examples = examples.for_training(source.options, network.recipe.seed)[0]
+        examples = _with_known_keys(examples, network, source.options)
         rows, found = encode_source(examples, network.encoding, source.options)
         changed = [
             key
@@ -85,19 +87,30 @@ def _find_source(
     )
 
 
-def design_extension(network: Network, examples: Examples, job: Job) -> Design:
-    """`job` supplies the reading options and those of speed. The rest is the network's."""
-    check_modular(network)
-    old, keys = network.plan.classes, list(examples.classes.keys)
+def _with_known_keys(examples: Examples, network: Network, options: Data) -> Examples:
+    """A label that `data.case` folds into one of the network's takes that one's key."""
+    old, keys = network.plan.classes, examples.classes.keys
     both = Text(np.arange(len(old) + len(keys)), [*old, *keys])
-    known = vocabulary.collect(
-        both, job.data, f"{examples.source}, with the network's labels,"
-    ).keys
+    known = vocabulary.collect(both, options, f"{examples.source}, with the network's labels,").keys
     if len(known) > MAX_CLASSES:
         raise InputError(f"that makes {len(known)} classes, and the limit is {MAX_CLASSES}")
-    keys = [known[place] for place in vocabulary.look_up(both, known, job.data)[len(old) :]]
+    keys = [known[place] for place in vocabulary.look_up(both, known, options)[len(old) :]]
+    return replace(examples, classes=examples.classes._replace(keys=keys))
+
+
+def design_extension(network: Network, examples: Examples, job: Job, reporter: Reporter) -> Design:
+    """`job` gives `reject` and the options of reading and speed. The rest is the network's."""
+    check_modular(network)
+    if unseen := np.count_nonzero(examples.features.categories == vocabulary.UNSEEN):
+        reporter.warn(
+            f"{unseen} values are categories that the network lacks, and cannot tell apart"
+        )
+    if examples.dropped:
+        reporter.warn(
+            f"{examples.dropped} values are in columns that the network lacks, and are left out"
+        )
     job = msgspec.structs.replace(job, decompose=network.recipe.decompose, seed=network.recipe.seed)
-    examples = replace(examples, classes=examples.classes._replace(keys=keys))
+    examples = _with_known_keys(examples, network, job.data)
     return Design(examples, job, network.learner, network.encoding)
 
 
@@ -129,6 +142,7 @@ def extend(network: Network, old_rows: Any, design: Design, run: Run) -> Outcome
         recipe = msgspec.structs.replace(
             network.recipe,
             labels=labels,
+            reject=design.job.reject,
             label_type=kind
             if kind == "text" or len(classes) == len(old.classes)
             else label_type(labels),

@@ -161,8 +161,7 @@ def fit(material: Material, job: Job, run: Run) -> Outcome:
     with phase("prepare"):
         assignment = _assignment(material)
         material.rows = None
-        facts = __version__, section_of(assignment.learner), plan.classes, plan.whole, recipe
-        journal = store.open(_key(facts, material), plan.modules)
+        journal = store.open(_key(material, assignment.learner), plan.modules)
         if material.reused:
             _reuse(store, *material.reused)
     with phase("load"):
@@ -203,15 +202,16 @@ def _assignment(material: Material) -> fitting.Assignment:
     return fitting.Assignment(learner, problem, plan, plan.subset_seeds(material.recipe.seed))
 
 
-def _key(facts: tuple[Any, ...], material: Material) -> str:
+def _key(material: Material, learner: Learner) -> str:
     """Names all that the modules depend on. Paths are left out, so data may move."""
-    *others, recipe = facts
-    prints = [source.fingerprints for source in recipe.sources]
-    shape = [
-        array.tolist()
-        for array in (material.plan.sizes, material.subset_sources, material.encoding.levels)
+    plan, encoding, recipe = material.plan, material.encoding, material.recipe
+    facts = [
+        [__version__, section_of(learner), plan.classes, plan.whole, recipe.seed],
+        [encoding.form, encoding.width, *(source.fingerprints for source in recipe.sources)],
     ]
-    return fingerprint([others, prints, recipe.seed, shape], material.origins.astype(np.int64))
+    layout = plan.subset_class, plan.sizes, material.subset_sources, material.origins
+    arrays = [*layout, encoding.levels, encoding.is_numeric]
+    return fingerprint(facts, np.concatenate(arrays, dtype=np.int64))
 
 
 def _reuse(store: Memory, numbers: np.ndarray, modules: Modules) -> None:

@@ -111,3 +111,17 @@ def test_a_file_imports_no_plug_in_that_the_user_did_not_name():
     assert facts("evaluate", "t.h5", "t.csv", "--learner", "centroid:Centroid")["error"] < 0.1
     with pytest.raises(InputError, match="plug-in"):
         load("t.h5")
+
+
+def test_a_loaded_model_takes_new_parameters():
+    M3Classifier().fit(*blobs()).save("n.h5")
+    refitted = load("n.h5").set_params(C=0.5, gamma=2.0).fit(*blobs())
+    assert refitted.digest_ == M3Classifier(C=0.5, gamma=2.0).fit(*blobs()).digest_
+
+
+@pytest.mark.parametrize("learner", LEARNERS)
+@pytest.mark.parametrize("unit", [1e-25, 1e20])
+def test_the_unit_of_measurement_does_not_matter(learner, unit):
+    rows, labels = blobs(spread=0.5)
+    rows = unit * (rows - rows.min(axis=0)) / np.ptp(rows, axis=0)
+    assert M3Classifier(learner).fit(rows, labels).score(rows, labels) > 0.95

@@ -96,3 +96,11 @@ def test_a_loaded_model_takes_its_old_arrays():
 def test_one_model_for_all_classes_says_how_to_get_one_that_grows():
     with pytest.raises(InputError, match=r"decompose\.method: random"):
         M3Classifier("id3").fit(ROWS[OLD], LABELS[OLD]).extend(ROWS[~OLD], LABELS[~OLD])
+
+
+@pytest.mark.parametrize("learner", ["aq", "id3"])
+def test_a_new_class_may_bring_a_new_category(learner):
+    model = M3Classifier(learner, method="random").fit([["a"], ["b"]] * 9, [0, 400] * 9)
+    with pytest.warns(UserWarning, match="categories that the network lacks"):
+        model.extend([["c"]] * 9, np.full(9, 7, np.int8))
+    assert model.predict([["a"], ["b"], ["c"]]).tolist() == [0, 400, 7]

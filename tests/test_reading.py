@@ -16,6 +16,7 @@ from sklearn.datasets import dump_svmlight_file
 from m3mpi import InputError, M3Classifier, jobfile
 from m3mpi.data import cells, textfile
 from m3mpi.data.examples import read_examples, read_labelled
+from m3mpi.data.sources import read_table
 from m3mpi.options import Data
 from tests.support import blobs, facts, write_csv
 
@@ -97,6 +98,13 @@ REFUSED = {
     r"row 2 \(line 3\) has no label": changed(2, 3, ""),
     "both 'a' and 'A'; set data.case": changed(9, 3, "A"),
     r"both 'a' and 'a\.'": changed(9, 3, "a."),
+    "a quote opens here": changed(20, 3, '"b'),
+    "row 7 .* repeats the header": text(([row[2:] for row in [HEADER, *ROWS[:6]]]) * 2),
+    "400.5.* a header or data": text(
+        [[400.5, 410.5, "y"], *([i, i, "ab"[i % 2]] for i in range(20))]
+    ),
+    "column 0 looks like an id": "x y\n"
+    + text([[i + 1, i % 3, "ab"[i % 2]] for i in range(30)], " "),
     "two columns named 'size'": changed(0, 1, "size"),
     "only one class": text().replace(",b\n", ",a\n"),
     "has no rows": text([HEADER]),
@@ -161,6 +169,26 @@ def test_later_files_are_matched_by_name_and_keep_the_training_kinds():
         later(changed(0, 1, "height"))
     with pytest.raises(InputError, match="'red' is not a number"):
         later("size,weight,colour,species\nred,1,red,a\n")
+
+
+@pytest.mark.parametrize(
+    "training, label, later, numbers",
+    [
+        ("0,2,2\n1,3,4\n", 0, "1,5,\n0,6,\n", [[5, -9], [6, -9]]),
+        ("0,2,2\n1,3,4\n", 0, "5,7,\n6,8,\n", [[5, 7], [6, 8]]),
+        ("c,x,y\nred,1,a\nblue,2,b\n", None, "pink,\nred,3\n", [[-9], [3]]),
+        ("4.5,5.5,y\n1,2,a\n3,4,b\n", "y", "4.5,5.5\n1,2\n", [[1, 2]]),
+        ("x;z;y\n1,5;1;a\n2,5;1;b\n", None, "4.020;1\n", [[4020, 1]]),
+    ],
+)
+def test_the_training_file_settles_what_a_short_later_file_leaves_open(
+    training, label, later, numbers
+):
+    trained = read(training, label=label)
+    Path("later.csv").write_text(later)
+    expected = trained.schema.expectation("later.csv", Data(), trained.classes.keys)
+    features, _ = trained.schema.extract(read_table("later.csv", Data(), expected), Data())
+    assert np.nan_to_num(features.numbers, nan=-9).tolist() == numbers
 
 
 def test_every_format_gives_the_estimators_digest():

@@ -29,7 +29,7 @@ class Id3(Symbolic, frozen=True, kw_only=True):
     min_rows: Count = 2
     max_depth: Count = 1000
     layout: Literal["auto", "examples", "features"] = "auto"
-    table_mb: Annotated[int, msgspec.Meta(ge=0, le=65_536)] = 32
+    table_mb: Annotated[int, msgspec.Meta(ge=0, le=65_536)] = 16
 
     speed_options = ("layout", "table_mb")
 
@@ -60,7 +60,7 @@ class Id3(Symbolic, frozen=True, kw_only=True):
             min(self.min_rows, smallest),  # or a tiny class could get no leaf
             _SMALL_XLOGX,
             np.empty((width, 3)),
-            np.empty((2, classes), np.int32),
+            np.empty((3, classes), np.int32),
             columns_grid,
         )
         growth = Growth(problem.rows, chooser, classes, self.table_mb * 2**20, grid)

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from learners.core.jit import kernel, leaf
+from learners.core.jit import inlined, kernel, leaf
 from learners.core.simd import prefetch
 from learners.id3.splits import Chooser, choose
-from learners.id3.tree import BRANCHES, COLUMN, FIRST_CHILD, ROWS, branch
+from learners.id3.tree import BRANCHES, COLUMN, FALLBACK, ROWS, THRESHOLD, branch
 
 CLASS_BITS = 16  # an example is its row number, shifted, and its class: one read fetches both
 _CLASS_MASK = (1 << CLASS_BITS) - 1
@@ -136,26 +136,61 @@ def descend(
     spare: np.ndarray,
 ) -> Examples:
     """Sorts the examples, into `spare`, by their node among the `count` of the next level."""
-    width, next_first = codes.shape[1], first + len(examples.bounds) - 1
-    bounds, flat = np.zeros(count + 2, np.int64), codes.reshape(codes.size)
+    bounds, child = np.zeros(count + 1, np.int64), 0
     taken = np.empty(len(examples.packed), np.uint16)
     for place in range(len(examples.bounds) - 1):
-        node, start, end = first + place, examples.bounds[place], examples.bounds[place + 1]
-        if nodes[node, BRANCHES] == 0 or start == end:
+        node, start, end = nodes[first + place], examples.bounds[place], examples.bounds[place + 1]
+        if node[BRANCHES] == 0:
             continue
-        column, base = nodes[node, COLUMN], nodes[node, FIRST_CHILD] - next_first
-        for at in range(start, end):
-            soon = examples.packed[min(at + _AHEAD, len(taken) - 1)] >> CLASS_BITS
-            prefetch(codes, soon * width + column)
-            code = flat[np.uint64((examples.packed[at] >> CLASS_BITS) * width + column)]
-            taken[at] = branch(nodes, node, code)
-            bounds[np.uint64(base + taken[at] + 2)] += 1
-    for child in range(2, count + 2):
-        bounds[child] += bounds[child - 1]
-    for place in range(len(examples.bounds) - 1):
-        if nodes[first + place, BRANCHES]:
-            cursors = bounds[nodes[first + place, FIRST_CHILD] - next_first + 1 :]
-            for at in range(examples.bounds[place], examples.bounds[place + 1]):
-                spare[np.uint64(cursors[taken[at]])] = examples.packed[at]
-                cursors[taken[at]] += 1
-    return Examples(spare[: bounds[count]], bounds[: count + 1])
+        _fetch_codes(codes, node[COLUMN], examples.packed[start:], taken[start:end])
+        own = bounds[child : child + node[BRANCHES] + 1]
+        if node[THRESHOLD]:
+            _sort_in_two(examples.packed[start:end], taken[start:end], node, own, spare)
+        else:
+            for at in range(start, end):
+                taken[at] = branch(nodes, first + place, taken[at])
+            _sort_by_branch(examples.packed[start:end], taken[start:end], own, spare)
+        child += node[BRANCHES]
+    return Examples(spare[: bounds[count]], bounds)
+
+
+@inlined
+def _fetch_codes(codes: np.ndarray, column: int, packed: np.ndarray, out: np.ndarray) -> None:
+    width, flat = codes.shape[1], codes.reshape(codes.size)
+    for at in range(len(out)):
+        prefetch(
+            codes, (packed[min(at + 2 * _AHEAD, len(packed) - 1)] >> CLASS_BITS) * width + column
+        )
+        out[at] = flat[np.uint64((packed[at] >> CLASS_BITS) * width + column)]
+
+
+@leaf
+def _sort_in_two(
+    packed: np.ndarray, codes: np.ndarray, node: np.ndarray, bounds: np.ndarray, out: np.ndarray
+) -> None:
+    """The common case, with its two cursors in registers and no branch on the data."""
+    threshold, missing_goes_right, rights = node[THRESHOLD], node[FALLBACK] == 1, 0
+    for at in range(len(codes)):
+        codes[at] = (codes[at] > threshold) | ((codes[at] == 0) & missing_goes_right)
+        rights += np.int64(codes[at])
+    bounds[2] = bounds[0] + len(codes)
+    bounds[1] = bounds[2] - rights
+    left, right = bounds[0], bounds[1]
+    for at in range(len(codes)):
+        goes_right = np.int64(codes[at])
+        out[np.uint64(left + ((right - left) & -goes_right))] = packed[at]
+        left, right = left + 1 - goes_right, right + goes_right
+
+
+@leaf
+def _sort_by_branch(
+    packed: np.ndarray, taken: np.ndarray, bounds: np.ndarray, out: np.ndarray
+) -> None:
+    cursors, start = bounds[1:], bounds[0]
+    for at in range(len(taken)):
+        cursors[taken[at]] += 1
+    for child in range(len(cursors)):
+        cursors[child], start = start, start + cursors[child]
+    for at in range(len(taken)):
+        out[np.uint64(cursors[taken[at]])] = packed[at]
+        cursors[taken[at]] += 1

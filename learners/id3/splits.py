@@ -31,7 +31,7 @@ class Chooser(NamedTuple):
     min_rows: int
     small_xlogx: np.ndarray
     ratings: np.ndarray  # column, (GAIN, SPLIT_INFORMATION, CUT)
-    sums: np.ndarray  # two lines of class counts to work in
+    sums: np.ndarray  # three lines of class counts to work in
     columns_grid: Grid
 
 
@@ -40,35 +40,45 @@ def _xlogx(small: np.ndarray, count: int) -> float:
     return small[np.uint64(count)] if count < len(small) else count * np.log2(count)
 
 
+@inlined
+def _next_filled(cells: np.ndarray, line: int, classes: int) -> int:
+    """The first line from this one on with any count. A small node leaves most lines empty."""
+    at = line * classes
+    while cells[np.uint64(at)] == 0:
+        at += 1
+    return line if at < (line + 1) * classes else at // classes
+
+
 @leaf
 def _rate_columns(chooser: Chooser, counts: np.ndarray, rows: int) -> None:
     """Entropies are in bits times rows, and missing values add nothing to a gain."""
     small, classes, least = chooser.small_xlogx, counts.shape[1], chooser.min_rows
-    totals, left = chooser.sums[0], chooser.sums[1]
+    totals, left, everyone = chooser.sums[0], chooser.sums[1], chooser.sums[2]
+    cells, everyone[:] = counts.reshape(counts.size), 0
+    for line in range(chooser.offsets[chooser.low + 1] if chooser.high > chooser.low else 0):
+        for side in range(classes):
+            everyone[side] += counts[line, side]
     for column in range(chooser.low, chooser.high):
-        first, end, known = chooser.offsets[column] + 1, chooser.offsets[column + 1], 0
-        totals[:], left[:] = 0, 0
-        for line in range(first, end):
-            for side in range(classes):
-                totals[side] += counts[np.uint64(line), side]
+        first, known = chooser.offsets[column] + 1, 0
         before = 0.0
         for side in range(classes):
+            totals[side], left[side] = everyone[side] - counts[first - 1, side], 0
             known += totals[side]
             before -= _xlogx(small, totals[side])
         before += _xlogx(small, known)
         after, sizes, passed, choices, cut, last = 0.0, 0.0, 0, 0, 0, 0
-        for line in range(first, end if known >= 2 * least else first):
+        line = first - 1
+        while passed < known and known >= 2 * least:
+            line = _next_filled(cells, line + 1, classes)
             here, size = counts[np.uint64(line)], 0
             for side in range(classes):
                 size += here[side]
-            if size == 0:
-                continue
             if not chooser.ordered[column]:
                 sizes += _xlogx(small, size)
                 after += _xlogx(small, size)
                 for side in range(classes):
                     after -= _xlogx(small, here[side])
-                choices += size >= least
+                choices, passed = choices + (size >= least), passed + size
                 continue
             if least <= passed <= known - least:
                 halves = entropy = _xlogx(small, passed) + _xlogx(small, known - passed)

@@ -47,7 +47,7 @@ def _points(rows: Any) -> Points:
 class Svm(Learner, frozen=True, kw_only=True):
     kernel: Literal["rbf", "linear"] = "rbf"
     C: Positive = 10.0
-    gamma: Positive | Literal["scale"] = "scale"
+    gamma: Positive | Literal["scale", "auto"] = "scale"
     class_weight: dict[str, Positive] | Literal["balanced"] | None = None
     balanced_rows: Positive | None = None
     tolerance: Annotated[float, msgspec.Meta(ge=1e-5, le=1)] = 0.01
@@ -69,6 +69,8 @@ class Svm(Learner, frozen=True, kw_only=True):
         settled: dict[str, float] = {}
         if self.kernel == "rbf" and self.gamma == "scale":
             settled["gamma"] = 1 / total_variance(problem.rows)
+        if self.gamma == "auto":
+            settled["gamma"] = 1 / problem.rows.shape[1]
         if self.class_weight == "balanced" and self.balanced_rows is None:
             settled["balanced_rows"] = float(problem.class_rows.mean())
         return msgspec.structs.replace(self, **settled)

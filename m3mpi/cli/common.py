@@ -1,5 +1,6 @@
 """What the commands share: their arguments as job settings, and the form of their output."""
 
+import re
 from argparse import Namespace
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -31,7 +32,7 @@ class Output(NamedTuple):
 
 def _settings(arguments: Namespace, flags: Iterable[str]) -> dict[str, Any]:
     given = {_FLAGS[flag]: getattr(arguments, flag, None) for flag in flags}
-    if (label := given.get("data.label")) and label.lstrip("-").isdigit():
+    if (label := given.get("data.label")) and re.fullmatch("-?[0-9]{1,9}", label):
         given["data.label"] = int(label)
     named = {key: value for key, value in given.items() if value is not None}
     return named | jobfile.parse_settings(arguments.set)

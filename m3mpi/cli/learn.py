@@ -57,7 +57,9 @@ def train(arguments: Namespace, crew: Crew, reporter: Reporter) -> Output:
     output, inputs = Path(str(job.output)), [arguments.source, job.data.train, job.data.test]
     store.check_target(output, inputs)
     if arguments.record:
-        check_output(Path(arguments.record), [*inputs, output])
+        store.check_other_output(Path(arguments.record), inputs)
+        if Path(arguments.record).resolve() == output.resolve():
+            raise InputError("--record and -o name the same file")
     with Checkpoint(output, job.checkpoint, reporter.warn) as checkpoint:
         design, test = read_job(job, crew, reporter)
         outcome = training.train(design, training.Run(crew, checkpoint, reporter))
@@ -173,7 +175,9 @@ def extend(arguments: Namespace, crew: Crew, reporter: Reporter) -> Output:
     plasticity.check_modular(network)
     recorded = [old.options.train for old in network.recipe.sources]
     store.check_target(output, [arguments.network, source, arguments.test, *recorded])
-    job = job_for_network(arguments, msgspec.structs.replace(network.reading, train=source), None)
+    job = job_for_network(
+        arguments, msgspec.structs.replace(network.reading, train=source), network.recipe.reject
+    )
     crew.use_threads(job.threads)
     with Checkpoint(output, job.checkpoint, reporter.warn) as checkpoint:
         with crew.timeline.phase("read"):
@@ -182,7 +186,7 @@ def extend(arguments: Namespace, crew: Crew, reporter: Reporter) -> Output:
             if arguments.test:
                 test = plasticity.read_for(network, arguments.test, _test_options(job.data))
             old_rows = plasticity.recorded_rows(network, arguments.old_data)
-        design = plasticity.design_extension(network, examples, job)
+        design = plasticity.design_extension(network, examples, job, reporter)
         outcome = plasticity.extend(
             network, old_rows, design, training.Run(crew, checkpoint, reporter)
         )

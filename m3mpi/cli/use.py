@@ -56,9 +56,9 @@ def predict(arguments: Namespace, crew: Crew, reporter: Reporter) -> Output:
     recipe, schema = network.recipe, network.encoding.schema
     if arguments.output:
         trained_on = [source.options.train for source in recipe.sources]
-        check_output(Path(arguments.output), [arguments.network, arguments.data, *trained_on])
-        if store.is_network(Path(arguments.output)):
-            raise InputError(f"{arguments.output} is a network; choose another output")
+        store.check_other_output(
+            Path(arguments.output), [arguments.network, arguments.data, *trained_on]
+        )
     if arguments.probabilities and recipe.temperature is None:
         raise InputError("--probabilities needs a network trained with probability: true")
     if job.reject is not None and UNKNOWN in recipe.labels:

@@ -17,10 +17,11 @@ _DATE = re.compile(r"""(?i)^(\s*@attribute\s+(?:'[^']*'|"[^"]*"|\S+)\s+)date\b.*
 
 
 def read(path: str, encoding: str) -> Iterator[Table]:
-    is_sparse = False
+    is_sparse, lines_read = False, 0
 
     def prepared(line: str) -> str:
-        nonlocal is_sparse
+        nonlocal is_sparse, lines_read
+        lines_read += 1
         line = line.strip()
         is_sparse |= line.startswith("{")
         return _DATE.sub(r"\1STRING", line.replace("\t", " ")) if line.startswith("@") else line
@@ -43,5 +44,8 @@ def read(path: str, encoding: str) -> Iterator[Table]:
                 yield Table(path, numbers, texts, names, declared=nominal, first_row=first_row)
                 first_row += len(rows)
         except arff.ArffException as error:
-            fault = str(error).replace(" at line -1", "").replace(", in line -1", "")
+            # Its own wording fails on a value that holds a percent sign.
+            fault = error.message.replace("%d", str(lines_read))
             raise InputError(f"{path} is not valid ARFF: {fault}") from None
+        except (OverflowError, TypeError, IndexError) as error:
+            raise InputError(f"{path}, line {lines_read}: {error}") from None

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from m3mpi.data.table import Expectation, Table, Text
-from m3mpi.errors import InputError, some
+from m3mpi.errors import InputError, nearest, some
 
 _CELLS_AT_ONCE = 1 << 22
 _ROW_NAMES = ("x", "data", "features", "x_train", "arr_0")
@@ -64,6 +64,10 @@ def read_archive(path: str, arrays: Any, label: object) -> Iterator[Table]:
     vectors = [
         n for n, shape in shapes.items() if n != rows_name and shape in ((count,), (count, 1))
     ]
+    if isinstance(label, str) and label not in vectors:
+        raise InputError(
+            f"{path} has no labels named {label!r}; {nearest(label, vectors or ['a position'])}"
+        )
     label_name = label if label in vectors else _pick(vectors, _LABEL_NAMES)
     if label_name is None and (strays := [n for n in shapes if n.lower() in _LABEL_NAMES]):
         raise InputError(f"{path}: {strays[0]} has the shape {shapes[strays[0]]}, not ({count},)")

@@ -22,14 +22,18 @@ def read(path: str, lines: list[str], options: Data, expected: Expectation) -> I
     dialect = sniff(lines, path, options, expected)
     spelt = expected.text_columns(dialect.names, len(dialect.used))
     numeric = {i for i, is_number in enumerate(dialect.numeric) if is_number} - spelt
-    nothing = f'[\\s"{re.escape(dialect.separator)}]'
-    is_row = re.compile(f"[^{nothing[1:]}").search
+    is_row = re.compile(f'[^\\s"{re.escape(dialect.separator)}]').search
     line_of = functools.partial(
         textfile.line_of_row, path, options.encoding, dialect.skipped_lines, is_row
     )
     first_row = 0
     for block in textfile.blocks(path, options.encoding, dialect.skipped_lines):
-        known = {"names": dialect.names, "first_row": first_row, "line_of": line_of}
+        known = {
+            "names": dialect.names,
+            "decimal": dialect.decimal,
+            "first_row": first_row,
+            "line_of": line_of,
+        }
         parse = functools.partial(_parse, dialect=dialect, options=options, path=path, known=known)
         try:
             table = parse(block, numeric)
@@ -43,8 +47,24 @@ def read(path: str, lines: list[str], options: Data, expected: Expectation) -> I
                 table = parse(block, numeric)
             except pa.ArrowInvalid:
                 table = parse(block, set(), strictly=True)
+        _refuse_false_rows(table, dialect)
         yield table
         first_row += len(table)
+
+
+def _refuse_false_rows(table: Table, dialect: Dialect) -> None:
+    repeats = np.full(len(table), bool(dialect.names) and len(table.texts) == table.width > 1)
+    for column, text in table.texts.items():
+        swallows = np.array(
+            ["\n" in c and c.count(dialect.separator) >= dialect.fields - 1 for c in text.cells]
+        )
+        if swallows.any() and dialect.fields > 1 and dialect.separator != BLANK:
+            where = table.where(text.first_row(swallows), column)
+            raise InputError(f"{where}: a quote opens here, and takes in the rows after it")
+        if dialect.names and repeats.any():
+            repeats &= np.array([cell == dialect.names[column] for cell in text.cells])[text.codes]
+    if repeats.any():
+        raise InputError(f"{table.where(int(repeats.argmax()))} repeats the header")
 
 
 def _has_empty_row(table: Table) -> bool:

@@ -6,6 +6,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from m3mpi.data import cells
+from m3mpi.data.header import Row, has_header, is_title, omits_row_names
 from m3mpi.data.table import Expectation
 from m3mpi.errors import InputError
 from m3mpi.options import Data
@@ -16,8 +17,6 @@ _NAMED = {"tab": "\t", "\\t": "\t", "blank": BLANK, "space": BLANK}
 _SAMPLE_CELLS = 10_000
 _COMMA_DECIMAL = re.compile(r"[-+]?[\d.]*,\d+([eE][-+]?\d+)?")
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
-
-Row = list[str]
 
 
 class Dialect(NamedTuple):
@@ -31,8 +30,7 @@ class Dialect(NamedTuple):
 
 
 def sniff(lines: list[str], source: str, options: Data, expected: Expectation) -> Dialect:
-    start = options.skip or 0
-    lines = lines[start:]
+    lines = lines[options.skip :]
     separator = _NAMED.get(options.separator or "", options.separator) or _separator(lines)
     if len(separator) != 1 or not separator.isascii() or separator in '\r\n"':
         raise InputError(f"data.separator must be one character, tab or blank, not {separator!r}")
@@ -40,19 +38,19 @@ def sniff(lines: list[str], source: str, options: Data, expected: Expectation) -
     if not rows:
         raise InputError(f"{source} has no rows")
     fields = _usual_length(rows)
-    while options.skip is None and len(rows) > 1 and _is_title(rows, fields):
-        start_after, rows, ends = ends[0], rows[1:], ends[1:]
-        lines, ends, start = (
-            lines[start_after:],
-            [end - start_after for end in ends],
-            start + start_after,
-        )
-    filled = [i for i in range(fields) if any(row[i] for row in rows if i < len(row))]
-    used = range(min(filled), max(filled) + 1)
-    if len(used) > 2 and len(rows) < 3:  # too few rows to tell a spare field from a missing value
-        used = range(fields)
+    first = 0
+    while options.skip is None and first + 1 < len(rows):
+        if omits_row_names(rows[first:], fields):
+            rows[first].insert(0, "")
+        if not is_title(rows[first:], fields, expected):
+            break
+        first += 1
+    rows = rows[first:]
+    used = _used_fields(rows, fields, expected)
     table = [row[used.start : used.stop] for row in rows if len(row) == fields]
-    decimal = options.decimal or _decimal(table, source)
+    decimal = options.decimal or _decimal(
+        table, source, expected.decimal if separator != "," else "."
+    )
     missing = cells.markers(options.missing)
 
     def kind(cell: str) -> bool | None:
@@ -67,12 +65,12 @@ def sniff(lines: list[str], source: str, options: Data, expected: Expectation) -
     kinds = [[kind(cell) for cell in row] for row in table]
     header = options.header
     if header is None:
-        header = len(rows[0]) == fields and _has_header(table, kinds, source, expected)
+        header = len(rows[0]) == fields and has_header(table, kinds, source, expected)
     if header and len(rows[0]) != fields:
         raise InputError(f"{source}: the header has {len(rows[0])} fields, but rows have {fields}")
     numeric = [False not in column for column in zip(*kinds[header:], strict=True)]
     names = table[0] if header else None
-    skipped = start + (ends[0] if header else 0)
+    skipped = (options.skip or 0) + [0, *ends][first + header]
     return Dialect(separator, decimal, skipped, fields, used, names, numeric or [True] * len(used))
 
 
@@ -119,78 +117,29 @@ def _separator(lines: list[str]) -> str:
     return best
 
 
-def _is_title(rows: list[Row], fields: int) -> bool:
-    first, filled = rows[0], [cell for cell in rows[0] if cell]
-    recurs = any(a and a == b for row in rows[1:] for a, b in zip(first, row, strict=False))
-    numbers = sum(cells.number(cell) is not None for cell in filled)
-    if recurs or cells.number(filled[0]) is not None or 2 * numbers > len(filled):
-        return False
-    if len(first) != fields:
-        return True
-    # A spreadsheet pads a title to the table's width.
-    return (
-        fields > 1 and bool(first[0]) and (len(filled) == 1 or (not any(first[2:]) and fields > 3))
-    )
+def _used_fields(rows: list[Row], fields: int, expected: Expectation) -> range:
+    """Empty fields at either side are spare separators, unless the network has columns there."""
+    filled = [i for i in range(fields) if any(row[i] for row in rows if i < len(row))]
+    used = range(min(filled, default=0), max(filled, default=0) + 1)
+    if fields not in expected.widths or len(used) == fields:
+        return used
+    if len(used) not in expected.widths:
+        return range(fields)
+    labels = {cells.key(row[expected.label]).casefold() for row in rows if len(row) == fields}
+    return range(fields) if labels <= {"", *expected.values} else used
 
 
-def _decimal(rows: list[Row], source: str) -> str:
-    commas = [
-        cell for row in rows for cell in row if "," in cell and _COMMA_DECIMAL.fullmatch(cell)
-    ]
-    if not commas:
+def _decimal(rows: list[Row], source: str, in_training: str) -> str:
+    marked = [cell for row in rows for cell in row if "," in cell or "." in cell]
+    commas = {cell for cell in marked if _COMMA_DECIMAL.fullmatch(cell)}
+    points = {cell for cell in marked if cells.NUMBER.fullmatch(cell.replace(",", ""))} - commas
+    if not all(map(_MAYBE_THOUSANDS.fullmatch, points)):
         return "."
-    points = [
-        c for row in rows for c in row if "." in c and cells.NUMBER.fullmatch(c.replace(",", ""))
-    ]
-    if not all(_MAYBE_THOUSANDS.fullmatch(cell) or cell in commas for cell in points):
-        return "."
-    if all(map(_MAYBE_THOUSANDS.fullmatch, commas)):
+    if not all(map(_MAYBE_THOUSANDS.fullmatch, commas)) or in_training == ",":
+        return ","
+    if commas:
         raise InputError(
-            f"{source}: the comma in {commas[0]!r} could mark decimals or thousands; "
+            f"{source}: the comma in {min(commas)!r} could mark decimals or thousands; "
             "set data.decimal to ',' or '.'"
         )
-    return ","
-
-
-def _has_header(
-    rows: list[Row], kinds: list[list[bool | None]], source: str, expected: Expectation
-) -> bool:
-    first = [cell.casefold() for cell in rows[0]]
-    if (expected.names - expected.values) & {c for c in first if cells.number(c) is None}:
-        return True
-    for_header = against = numbers = outliers = 0
-    for column, cell in enumerate(first):
-        below = [row[column].casefold() for row in rows[1:]]
-        found = [line[column] for line in kinds[1:]]
-        if kinds[0][column]:
-            numbers += 1
-            outliers += cell.isdigit() and cell not in below and _far_from(int(cell), below)
-        elif kinds[0][column] is None:
-            continue
-        elif cell in below or cell in expected.values:
-            against += 1
-        elif found.count(True) > found.count(False):
-            for_header += 2  # a word above numbers says more than a word that does not recur
-        else:
-            for_header += not numbers and not any(kinds[0])
-    counting = [cell for cell in first if cell.isdigit()]
-    if len(counting) >= max(3, len(first) - 1) and counting == list(map(str, range(len(counting)))):
-        return not against  # the names that pandas gives to unnamed columns
-    if not for_header and not (numbers == outliers > 0 and not against and numbers < len(first)):
-        return False
-    if for_header and (numbers + against == 0 or for_header > 2 * (numbers + against)):
-        return True
-    if not numbers and against >= for_header:
-        return False
-    raise InputError(
-        f"{source}: the first row ({', '.join(rows[0][:6])}) could be a header or data; "
-        "set data.header to true or false"
-    )
-
-
-def _far_from(value: int, column: list[str]) -> bool:
-    known = [found for cell in column if (found := cells.number(cell)) is not None]
-    if len(known) < 10:
-        return False
-    reach = 3 * (max(known) - min(known))
-    return not min(known) - reach <= value <= max(known) + reach
+    return "."

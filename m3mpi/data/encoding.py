@@ -40,11 +40,11 @@ class Encoding:
 
     @functools.cached_property
     def levels(self) -> np.ndarray:
-        """How many codes each column has. An unseen category gets the one after them."""
+        """How many codes each column has. The last of a categorical one is for unseen values."""
         levels = np.zeros(len(self.is_numeric) if self.form == "codes" else 0, np.int64)
         if self.form == "codes":
             levels[self.is_numeric] = np.diff(self.arrays["edge_starts"]) + 2
-            levels[~self.is_numeric] = [1 + len(keys) for keys in self.schema.categories.values()]
+            levels[~self.is_numeric] = [2 + len(keys) for keys in self.schema.categories.values()]
         return levels
 
     @property
@@ -53,7 +53,7 @@ class Encoding:
 
     @functools.cached_property
     def dtype(self) -> np.dtype[Any]:
-        return np.min_scalar_type(self.levels.max()) if self.form == "codes" else np.dtype("f4")
+        return np.min_scalar_type(self.levels.max() - 1) if self.form == "codes" else np.dtype("f4")
 
     def edges(self, feature: int) -> np.ndarray:
         first = np.count_nonzero(self.is_numeric[:feature])
@@ -86,7 +86,7 @@ class Encoding:
                 numbers, targets, np.flatnonzero(self.is_numeric), edges, starts, out
             )
         for column, codes in zip(np.flatnonzero(~self.is_numeric), categories, strict=True):
-            out[targets, column] = np.where(codes == UNSEEN, self.levels[column], codes + 1)
+            out[targets, column] = np.where(codes == UNSEEN, self.levels[column] - 1, codes + 1)
 
     def _write_floats(
         self, numbers: np.ndarray, categories: np.ndarray, targets: np.ndarray, out: np.ndarray

@@ -22,6 +22,7 @@ class Examples:
     classes: Vocabulary
     labels: np.ndarray  # each row's place among the classes
     groups: np.ndarray | None  # a number for each row's group, under `decompose.method: group`
+    dropped: int = 0  # LIBSVM values in columns that the schema lacks
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -148,7 +149,12 @@ def examples_in(
         known = vocabulary.collect(column, options, f"{table.source}: the group column").keys
         groups = vocabulary.look_up(column, known, options)
     labels = vocabulary.look_up(text, classes.keys, options)
-    examples = Examples(table.source, schema, features, classes, labels, groups)
+    dropped = (
+        np.count_nonzero(table.numbers.indices >= schema.columns + schema.first_index)
+        if table.open_ended
+        else 0
+    )
+    examples = Examples(table.source, schema, features, classes, labels, groups, int(dropped))
     unlabelled = np.flatnonzero(labels == MISSING)
     if len(unlabelled) == len(labels):
         raise InputError(f"{table.source} has no labels; name the label column with --label")

@@ -15,7 +15,7 @@ from m3mpi.data.arrow import as_text, view
 from m3mpi.data.table import Table
 from m3mpi.errors import MAX_COLUMNS, InputError
 
-_PAIR = re.compile(rf"\d{{1,18}}:({cells.NUMBER.pattern}|nan|[-+]?inf)", re.IGNORECASE)
+_PAIR = re.compile(rf"\d{{1,18}}:({cells.NUMBER.pattern}|nan|[-+]?inf)", re.IGNORECASE | re.ASCII)
 _IGNORED = re.compile(rb"#.*|\bqid:\d+")
 
 
@@ -42,14 +42,15 @@ def _parse(lines: list[bytes], blank: Table) -> Table:
     )
     words = pc.ascii_split_whitespace(strings)
     labels = as_text(pc.list_flatten(pc.list_slice(words, 0, 1)))
-    pairs = pc.list_slice(words, 1)
+    unlabelled = all(":" in cell for cell in labels.cells)
+    pairs = words if unlabelled else pc.list_slice(words, 1)
     starts = view(pairs.offsets, np.int32)
     halves = pc.split_pattern(pairs.flatten(), ":")
     for mark, fault in (
         (",", "has several labels; a row must have one class"),
         (":", "has no label"),
     ):
-        if (marked := np.array([mark in cell for cell in labels.cells])).any():
+        if (marked := np.array([mark in cell for cell in labels.cells])).any() and not unlabelled:
             raise InputError(f"{blank.where(labels.first_row(marked))} {fault}")
     try:
         columns = view(pc.list_flatten(pc.list_slice(halves, 0, 1)).cast(pa.uint64()), np.uint64)
@@ -58,7 +59,7 @@ def _parse(lines: list[bytes], blank: Table) -> Table:
             raise pa.ArrowInvalid
     except pa.ArrowInvalid:
         for row, line in enumerate(lines):
-            for word in line.decode().split()[1:]:
+            for word in line.decode().split()[not unlabelled :]:
                 if not _PAIR.fullmatch(word):
                     raise InputError(f"{blank.where(row)}: {word!r} is not index:value") from None
         raise
@@ -70,4 +71,4 @@ def _parse(lines: list[bytes], blank: Table) -> Table:
     numbers.sum_duplicates()
     if (repeats := np.flatnonzero(np.diff(numbers.indptr) != np.diff(starts))).size:
         raise InputError(f"{blank.where(int(repeats[0]))} gives one index twice")
-    return replace(blank, numbers=numbers, labels=labels)
+    return replace(blank, numbers=numbers, labels=None if unlabelled else labels)

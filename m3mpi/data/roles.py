@@ -19,7 +19,9 @@ _ID_NAME = re.compile(
 def expectation(source: str, options: Data) -> Expectation:
     def text_columns(names: list[str] | None, count: int) -> set[int]:
         label = -1 if options.label is None else options.label
-        return {find_column(label, names, count, "data.label", source)}
+        codes = range(count) if options.categorical == "all" else declared
+        found = {find_column(own, names, count, "data.categorical", source) for own in codes}
+        return {find_column(label, names, count, "data.label", source), *found}
 
     declared = [] if isinstance(options.categorical, str) else options.categorical
     named = [options.label, *options.ignore, *declared]
@@ -29,6 +31,8 @@ def expectation(source: str, options: Data) -> Expectation:
 def infer(table: Table, options: Data, group: Column | None) -> Schema:
     first_index = int(not table.open_ended or not (table.numbers.indices == 0).any())
     if table.open_ended:
+        if table.labels is None:
+            raise InputError(f"{table.source} has no labels")
         table = with_first_index(table, first_index, table.width - first_index)
 
     def find(columns: list[Column], key: str) -> set[int]:
@@ -75,6 +79,7 @@ def infer(table: Table, options: Data, group: Column | None) -> Schema:
         ignored=sorted(ignored),
         categories=categories,
         first_index=first_index,
+        decimal=table.decimal,
     )
 
 

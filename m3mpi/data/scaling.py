@@ -81,6 +81,9 @@ def shifts_and_factors(
     else:
         spread = np.where(_is_indicator(summary), 1, summary.deviation * (2 if mixed else 1))
     spread[spread < 1e-300] = 1
+    widest = (span / spread).max(initial=0)
+    if method == "auto" and widest and not 1e-6 < widest < 1e6:
+        spread *= widest  # or squared distances would leave the range of float32
     if form != "plain" and len(span):
         # Centring changes no distance, and saves the digits that float32 would lose far from 0.
         typical = np.sqrt(np.mean((summary.deviation / spread) ** 2))

@@ -23,6 +23,7 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True):
     ignored: list[int]
     categories: dict[int, list[str]]
     first_index: int  # of LIBSVM files: 0 or 1
+    decimal: str
 
     @property
     def used(self) -> np.ndarray:
@@ -46,7 +47,9 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True):
 
         values = [*labels, *(key for keys in self.categories.values() for key in keys)]
         names = [*(self.names or []), *([options.label] if isinstance(options.label, str) else [])]
-        return Expectation(text_columns, _folded(names), _folded(values))
+        bare, label = self.columns - (self.label is not None), self.label
+        known = (bare, bare + 1), -1 if label is None else label, self.decimal
+        return Expectation(text_columns, _folded(names), _folded(values), *known)
 
     def _locate(
         self, source: str, names: list[str] | None, count: int, labelled: bool, options: Data
@@ -83,7 +86,7 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True):
         """A table's features, of the kinds that they had in training, and its labels."""
         if table.open_ended:
             table = with_first_index(table, self.first_index, len(self.used) + len(self.ignored))
-        labelled = table.labels is not None
+        labelled = table.labels is not None or table.open_ended
         found, label = self._locate(table.source, table.names, table.width, labelled, options)
         is_numeric = self.is_numeric
         codes = [

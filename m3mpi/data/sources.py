@@ -2,6 +2,7 @@
 
 import csv
 import lzma
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -63,10 +64,17 @@ def _blocks(source: str, options: Data, expected: Expectation) -> Iterator[Table
         from m3mpi.data import arff
 
         return arff.read(source, options.encoding)
-    pairs = [_is_pair(words[1]) for words in content[:40] if len(words) > 1]
+    # A time of day, after a date at the end of a row, looks like a pair too.
+    pairs = [
+        _is_pair(w[1]) and not re.search(r"\d-\d\d-|\d/\d", w[0])
+        for w in content[:40]
+        if len(w) > 1
+    ]
     if options.separator is None and 2 * sum(pairs) > len(pairs):
         from m3mpi.data import libsvm
 
+        if options.label not in (None, 0):
+            raise InputError(f"{source} is LIBSVM, whose label comes first; leave out --label")
         return libsvm.read(source, options.encoding)
     from m3mpi.data import delimited
 

@@ -23,6 +23,7 @@ class Recipe(Section, frozen=True, kw_only=True):
     classes: Annotated[int, Meta(ge=2, le=MAX_CLASSES)] = 2
     noise: Annotated[float, Meta(ge=0, le=1)] = 0.0
     spread: Annotated[float, Meta(gt=0, le=100)] = 1.0
+    rules: Annotated[int, Meta(ge=1, le=10_000)] = 60
     seed: Annotated[int, Meta(ge=0)] = 0
     part: Annotated[int, Meta(ge=0)] = 0
 
@@ -46,10 +47,10 @@ def generate(recipe: Recipe) -> tuple[np.ndarray, np.ndarray]:
         rows *= recipe.spread
         rows += centres.astype(np.float32)[clouds]
         labels = clouds % classes
-    elif recipe.kind == "rules":  # five values a column; the first of 60 rules that holds decides
+    elif recipe.kind == "rules":  # five values a column; the first rule that holds decides
         rows = sample.integers(0, 5, shape, np.uint8)
         labels = np.zeros(recipe.rows, np.int64)
-        for rule in reversed(range(60)):
+        for rule in reversed(range(recipe.rules)):
             columns = concept.choice(min(shape[1], 20), min(shape[1], 3), replace=False)
             holds = np.all(rows[:, columns] == concept.integers(0, 5, len(columns)), axis=1)
             labels[holds] = 1 + rule % (classes - 1)

@@ -20,8 +20,12 @@ class Text(NamedTuple):
         """From any values. None and NaN become the empty cell."""
         values = np.asarray(values)
         if values.dtype.kind in "biuf":
-            distinct = np.unique(values)
-            cells = ["" if value != value else str(value) for value in distinct]
+            distinct = spelt = np.unique(values)
+            if values.dtype == np.float64 and abs(np.nan_to_num(distinct)).max(initial=0) < 2**24:
+                # A float32 that was widened on its way here keeps its short spelling.
+                single = distinct.astype(np.float32)
+                spelt = single if np.array_equal(single, distinct, equal_nan=True) else distinct
+            cells = ["" if value != value else str(value) for value in spelt]
             return cls(np.searchsorted(distinct, values).astype(np.int32), cells)
         seen: dict[str, int] = {}
         words = values.tolist() if values.dtype.kind == "U" else map(_spelling, values.tolist())
@@ -36,7 +40,8 @@ class Text(NamedTuple):
 def _spelling(value: Any) -> str:
     if isinstance(value, bytes):
         return value.decode(errors="replace")
-    return "" if value is None or value != value else str(value)
+    # Of pandas's NA, a comparison is neither true nor false.
+    return str(value) if value is not None and str(value == value) == "True" else ""
 
 
 class Expectation(NamedTuple):
@@ -46,6 +51,10 @@ class Expectation(NamedTuple):
     text_columns: Callable[[list[str] | None, int], set[int]] = lambda names, count: set()
     names: frozenset[str] = frozenset()  # case-folded words that mark a header
     values: frozenset[str] = frozenset()  # case-folded words that mark a row of data
+    # Of the training table, when a later one is read: its columns without and with the label.
+    widths: tuple[int, ...] = ()
+    label: int = -1
+    decimal: str = "."
 
 
 @dataclass(frozen=True)
@@ -57,6 +66,7 @@ class Table:
     labels: Text | None = None  # where the format keeps them apart from the columns
     declared: frozenset[int] = frozenset()  # the columns that the format calls categorical
     open_ended: bool = False  # LIBSVM: columns are numbered, and those not named are zero
+    decimal: str = "."
     first_row: int = 0
     line_of: Callable[[int], int] | None = None
 

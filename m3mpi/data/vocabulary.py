@@ -47,6 +47,8 @@ def look_up(text: Text, keys: list[str], options: Data) -> np.ndarray:
     exact = {key: place for place, key in enumerate(keys)}
     fold = _likeness if options.case == "fold" else cells.folded
     loose = {} if options.case == "keep" else {fold(key): exact[key] for key in keys}
+    if {cells.folded(key) for key in keys} == {"false", "true"}:
+        loose |= {str(int(cells.folded(key) == "true")): exact[key] for key in keys}
     loose |= dict.fromkeys(cells.markers(options.missing), MISSING)
     places = [exact.get(key, loose.get(fold(key), UNSEEN)) for key in map(cells.key, text.cells)]
     return np.array(places, np.int32)[text.codes]

@@ -14,8 +14,8 @@ from m3mpi.model.network import count_modules
 from m3mpi.model.plan import Plan
 
 MB = 2**20
-_PROCESS_BYTES = 150 * MB  # Python, numba and MPI
-_READER_BYTES = 70 * MB  # on rank 0: Arrow and HDF5
+_PROCESS_BYTES = 140 * MB  # Python, numba and MPI
+_READER_BYTES = 55 * MB  # on rank 0: Arrow and HDF5
 _BYTES_PER_MODULE = 85  # on rank 0: where each lies, and how its fit went
 _BYTES_PER_ROW = 30
 

@@ -26,7 +26,7 @@ def phrase(encoding: Encoding, condition: Condition) -> str:
     column, codes = int(encoding.schema.used[condition.column]), condition.codes
     name = encoding.schema.name(column)
     if not encoding.is_numeric[condition.column]:
-        values = ["?", *encoding.schema.categories[column]]
+        values = ["?", *encoding.schema.categories[column], "(other)"]
         named = [values[code] for code in codes]
         return f"{name} = {named[0]}" if len(named) == 1 else f"{name} in {{{', '.join(named)}}}"
     edges = encoding.edges(condition.column)

@@ -59,6 +59,13 @@ def check_target(path: Path, inputs: list[str | None]) -> None:
         raise InputError(f"{path} exists and is not a network; remove it or choose another output")
 
 
+def check_other_output(path: Path, inputs: list[str | None]) -> None:
+    """And nothing else replaces a network."""
+    check_output(path, inputs)
+    if path.is_file() and is_network(path):
+        raise InputError(f"{path} is a network; choose another output")
+
+
 def is_network(path: Path) -> bool:
     try:
         with h5py.File(path, locking=False) as file:

@@ -1,0 +1,84 @@
+"""Telling titles and a header from the rows of a delimited file."""
+
+from m3mpi.data import cells
+from m3mpi.data.table import Expectation
+from m3mpi.errors import InputError
+
+Row = list[str]
+Kinds = list[bool | None]  # for each cell: a number, a word, or missing
+
+
+def _recurs(rows: list[Row], expected: Expectation) -> bool:
+    first = rows[0]
+    known = expected.values & {cell.casefold() for cell in first}
+    return bool(known) or any(
+        a and a == b for row in rows[1:] for a, b in zip(first, row, strict=False)
+    )
+
+
+def is_title(rows: list[Row], fields: int, expected: Expectation) -> bool:
+    first, filled = rows[0], [cell for cell in rows[0] if cell]
+    numbers = sum(cells.number(cell) is not None for cell in filled)
+    if cells.number(filled[0]) is not None or 2 * numbers > len(filled) or _recurs(rows, expected):
+        return False
+    if len(first) != fields:
+        return True
+    # A spreadsheet pads a title to the table's width, which in a narrow table looks like a row.
+    sure = fields > 3 or not expected.widths or any(c.casefold() in expected.names for c in rows[1])
+    return sure and fields > 1 and bool(first[0]) and not any(first[1 + (fields > 3) :])
+
+
+def omits_row_names(rows: list[Row], fields: int) -> bool:
+    """R writes no name above its first column, which holds row names."""
+    first, body = rows[0], rows[1:]
+    if len(first) != fields - 1 or fields < 3 or not all(first) or len(body) < 3:
+        return False
+    names, counted = [row[0] for row in body], [row[0].isdigit() for row in body]
+    return (
+        len(set(names)) == len(names)
+        and all(counted)
+        and not any(map(cells.NUMBER.fullmatch, first))
+    )
+
+
+def has_header(rows: list[Row], kinds: list[Kinds], source: str, expected: Expectation) -> bool:
+    first = [cell.casefold() for cell in rows[0]]
+    named = (expected.names - expected.values) & set(first)
+    if any(cells.number(name) is None for name in named) or 1 < len(first) == len(named):
+        return True
+    body = [(row, line) for row, line in zip(rows, kinds, strict=True) if row != rows[0]]
+    numbers, above_numbers, recurring, novel, rare = [], 0, 0, 0, False
+    for column, cell in enumerate(first):
+        below = [row[column].casefold() for row, _ in body]
+        found = [line[column] for _, line in body]
+        if kinds[0][column]:
+            numbers.append(cells.number(cell.replace(",", ".")) or 0.0)
+        elif kinds[0][column] is None:
+            continue
+        elif cell in below or cell in expected.values:
+            recurring += 1
+        elif found.count(True) > found.count(False):
+            above_numbers += 1
+        else:
+            novel += 1
+            rare |= 0 < 5 * len(set(below)) <= len(below)
+    if len(numbers) >= max(3, len(first) - 1) and numbers == list(range(len(numbers))):
+        return not recurring  # the names that pandas gives to unnamed columns
+    if numbers:
+        # Years or wavelengths can be names: they ascend, beside a word that no row repeats.
+        ascending = numbers == sorted(set(numbers)) and not recurring and rare
+        header = above_numbers > len(numbers) + recurring
+        sure = header or not (above_numbers or (ascending and not expected.widths))
+    else:
+        # A word above numbers says more than a word that merely does not recur.
+        votes = 2 * above_numbers + novel
+        header = votes > 2 * recurring
+        sure = recurring >= votes or (
+            header and bool(above_numbers or expected.names or not expected.widths)
+        )
+    if not sure:
+        raise InputError(
+            f"{source}: the first row ({', '.join(rows[0][:6])}) could be a header or data; "
+            "set data.header to true or false"
+        )
+    return header
