@@ -13,6 +13,7 @@ from benchmarks.harness import ROOT, markdown
 from m3mpi import figures, jobfile, training
 from m3mpi.data.arrays import from_memory
 from m3mpi.data.examples import training_examples
+from m3mpi.design import Design
 from m3mpi.model.registry import make_learner
 from m3mpi.parallel import launch
 from m3mpi.parallel.checkpoint import Memory
@@ -40,7 +41,7 @@ def fit(crew, learner, rows, labels):
     for grid in [1, 2] * 5:
         job = jobfile.to_job({"data": {"categorical": "all"}, "learner": learner, "grid": grid})
         examples = training_examples(from_memory(rows, labels), job.data)
-        design = training.Design(examples, job, make_learner(learner))
+        design = Design(examples, job, make_learner(learner))
         journal = training.train(design, training.Run(crew, Memory(), Reporter())).journal
         spent.append(1000 * float(journal.seconds[0]))
     return min(spent[::2]), min(spent[1::2]), float(journal.iterations[0])

@@ -4,6 +4,7 @@ import json
 import statistics
 import subprocess
 import time
+import timeit
 from pathlib import Path
 
 from benchmarks.harness import SCRATCH, command
@@ -90,17 +91,32 @@ def small_on_two_ranks():
 
 def checkpoint_cost():
     """The whole command on two ranks, with checkpoints off, as by default, and every second."""
-    ways = {
-        "off": "checkpoint=false",
-        "default": "checkpoint=true",
-        "every second": "checkpoint.every_seconds=1",
+    ways = {"off": "false", "default": "true", "every second": "{every_seconds: 1}"}
+    jobs = {
+        "svm, 6480 modules": MODULAR["svm, 6480 modules"],
+        "one svm": ["synthetic:blobs,rows=80000,columns=50,spread=1.2"],
     }
-    for title in ("svm, 6480 modules", "one svm"):
-        runs = _runs(
-            (MODULAR | ON_THE_GRID)[title], [(2, f"--set={way}") for way in ways.values()], 5
-        )
+    for title, job in jobs.items():
+        runs = _runs(job, [(2, f"--set=checkpoint={way}") for way in ways.values()])
         yield {"job": title} | {
-            f"{way} s": run["seconds"]["total"] for way, run in zip(ways, runs, strict=True)
+            f"{w} s": r["seconds"]["total"] for w, r in zip(ways, runs, strict=True)
+        }
+
+
+def record_cost():
+    """What every run's bookkeeping costs at worst, from its counts and the price of a clock."""
+    clock = timeit.timeit(time.perf_counter, number=10**6) / 10**6
+    jobs = {
+        "a million tiny modules": ["synthetic:blobs,rows=28300,classes=1415,spread=0.3"],
+        "many short sums": ["synthetic:bits,rows=5000,columns=2000,noise=0.1", "--set=grid=2"],
+    }
+    for title, job in jobs.items():
+        found = command("train", *job, "--learner=perceptron", "-o", "ranks.h5", ranks=2)
+        # Twice for each of a rank's half of the modules, and in effect four times for a sum.
+        readings = found["modules"] + 4 * found["by_rank"][0]["collective_count"]
+        yield {
+            "job": title,
+            "share of training": f"{readings * clock / found['seconds']['train']:.1%}",
         }
 
 
@@ -138,4 +154,11 @@ def node_memory():
         yield {"ranks": ranks, "MB": round(statistics.median(samples))}
 
 
-CASES = [modules_on_two_ranks, grid_on_two_ranks, small_on_two_ranks, checkpoint_cost, node_memory]
+CASES = [
+    modules_on_two_ranks,
+    grid_on_two_ranks,
+    small_on_two_ranks,
+    checkpoint_cost,
+    record_cost,
+    node_memory,
+]

@@ -17,7 +17,7 @@ Count = Annotated[int, msgspec.Meta(ge=1, le=2**31 - 1)]
 # How a learner wants its rows:
 #   centred    float32, scaled, and centred where far from zero; categories one-hot
 #   distances  the same, but only distances matter, so no common factor is applied
-#   plain      float32, scaled, with columns of 0 and 1 left as they are
+#   plain      float32, scaled, with columns of 0 and 1 left alone; uint8 in training if all are
 #   codes      unsigned integers: 0 is missing, and 1.. number the categories or bins
 Features = Literal["centred", "distances", "plain", "codes"]
 

@@ -20,6 +20,7 @@ from m3mpi import jobfile, plasticity, prediction, training
 from m3mpi.conversions import as_labels, as_plain, as_table, shares_for, sparing_labels, with_labels
 from m3mpi.data.examples import examples_in, training_examples
 from m3mpi.data.table import Table
+from m3mpi.design import Design
 from m3mpi.errors import InputError
 from m3mpi.model import answers, store
 from m3mpi.model.network import Network
@@ -121,12 +122,7 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
 
     def _together(self, program: Callable[[Crew], Any]) -> Any:
         crew = Crew(self.comm, threads=self.threads)
-        result = crew.lead(lambda: program(crew))
-        if crew.size == 1:
-            return result
-        from mpi4py.util import pkl5
-
-        return pkl5.Intracomm(self.comm).bcast(result)
+        return crew.lead(lambda: program(crew), tell_all=True)
 
     def fit(self, X: Any, y: Any) -> Self:
         def program(crew: Crew) -> tuple[Network, np.ndarray]:
@@ -136,7 +132,7 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
             job = msgspec.structs.replace(job, data=options)
             examples = training_examples(table, options, job.decompose.group)
             examples = examples.for_training(options, job.seed)[0]
-            design = training.Design(examples, job, make_learner(job.learner))
+            design = Design(examples, job, make_learner(job.learner))
             outcome = training.train(design, training.Run(crew, Memory(), Reporter()))
             return self._finished(outcome, labels.dtype)
 

@@ -11,12 +11,13 @@ import numpy as np
 from m3mpi.data import cells, vocabulary
 from m3mpi.data.examples import Examples, read_labelled
 from m3mpi.data.table import Text, stacked
+from m3mpi.design import Design, Material, encode_source, label_type
 from m3mpi.errors import MAX_CLASSES, InputError, nearest, some
 from m3mpi.model.network import Network, anchor_places
 from m3mpi.model.plan import Plan
 from m3mpi.options import GENERATED, Data, Job
 from m3mpi.reporting import Reporter
-from m3mpi.training import Design, Material, Outcome, Run, encode_source, fit, label_type
+from m3mpi.training import Outcome, Run, fit
 
 
 def check_modular(network: Network) -> None:
@@ -72,7 +73,8 @@ def _find_source(
             continue
         examples = examples.for_training(source.options, network.recipe.seed)[0]
         examples = _with_known_keys(examples, network, source.options)
-        rows, found = encode_source(examples, network.encoding, source.options)
+        dtype = network.encoding.training_type(examples.features, network.learner)
+        rows, found = encode_source(examples, network.encoding, source.options, dtype)
         changed = [
             key
             for key, known in source.fingerprints.items()
@@ -129,7 +131,7 @@ def extend(network: Network, old_rows: Any, design: Design, run: Run) -> Outcome
             Plan(classes, owners[order], appended.sizes[order], False),
             appended.slots_of(order),
         )
-        design.check(run, plan)
+        design.check(run.crew, run.store, plan)
         added = design.material()
         spelt = dict(
             zip(

@@ -1,7 +1,6 @@
-"""From examples to a network. The command line and the estimator both come through here."""
+"""From a design to a network. The command line and the estimator both come through here."""
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -9,17 +8,13 @@ import numpy as np
 from learners.core.batches import blank
 from learners.protocol import Learner, Problem
 from m3mpi import __version__
-from m3mpi.data import cells
-from m3mpi.data.encoding import Encoding, fit_encoding, stored_values
 from m3mpi.data.examples import Examples
-from m3mpi.data.vocabulary import by_label
+from m3mpi.design import Design, Material
 from m3mpi.model import answers, budget
 from m3mpi.model.modules import Modules
-from m3mpi.model.network import LabelType, Network, Recipe, Source, anchor_places, fingerprint
-from m3mpi.model.partition import Partition
-from m3mpi.model.plan import Plan
+from m3mpi.model.network import Network, anchor_places, fingerprint
 from m3mpi.model.registry import section_of
-from m3mpi.options import Data, Job
+from m3mpi.options import Job
 from m3mpi.parallel import fitting
 from m3mpi.parallel.checkpoint import Memory
 from m3mpi.parallel.crew import Crew
@@ -47,96 +42,10 @@ class Outcome(NamedTuple):
     reused: int = 0  # of the paper's modules, where those are implicit
 
 
-@dataclass
-class Material:
-    """All that a network is fitted from. Rows lie subset after subset."""
-
-    encoding: Encoding
-    learner: Learner
-    plan: Plan
-    recipe: Recipe
-    rows: Any
-    subset_sources: np.ndarray
-    origins: np.ndarray
-    keep_rows: bool
-    reused: tuple[np.ndarray, Modules] | None = None  # modules that exist, and their numbers
-
-
-class Design:
-    """A job's shape, known before any row is encoded."""
-
-    def __init__(
-        self, examples: Examples, job: Job, learner: Learner, encoding: Encoding | None = None
-    ) -> None:
-        self.job, self.first = job, encoding is None
-        weights = getattr(learner, "class_weight", None)
-        if isinstance(weights, dict):
-            weights = by_label(weights, examples.classes.keys, "learner.class_weight", self.first)
-            learner = msgspec.structs.replace(learner, class_weight=weights)
-        self.examples: Examples | None = examples
-        self.learner, self.stored = learner, stored_values(examples.features)
-        self.encoding = encoding or fit_encoding(
-            examples.schema, examples.features, learner, job.data.scale
-        )
-        width = budget.work_width(self.encoding, self.stored)
-        self.partition = Partition(examples, job.decompose, learner, width, self.first)
-        numbers, categories = examples.features
-        self.table_bytes = categories.nbytes + (
-            numbers.nbytes if isinstance(numbers, np.ndarray) else 12 * numbers.nnz
-        )
-
-    def estimate(self, node: tuple[int, int], plan: Plan | None = None) -> budget.Budget:
-        parts = self.learner, self.encoding, self.stored, self.table_bytes, self.job.data.keep_rows
-        return budget.estimate(plan or self.partition.plan, *parts, node)
-
-    def check(self, run: Run, plan: Plan | None = None) -> None:
-        needed = self.estimate((run.crew.node_ranks, run.crew.threads[0]), plan)
-        budget.check(needed, self.job.memory_mb, run.store.free_bytes())
-
-    def material(self) -> Material:
-        """Encodes and partitions the examples, and lets go of them, so their memory is free."""
-        examples, self.examples = self.examples, None
-        assert examples is not None
-        job, plan, spellings = self.job, self.partition.plan, examples.classes.spellings
-        rows, source = encode_source(examples, self.encoding, job.data)
-        del examples
-        origins = self.partition.members(rows, job.seed)
-        if len(plan.sizes) > len(plan.classes):
-            rows = rows[origins + np.repeat(self.partition.bounds[plan.subset_class], plan.sizes)]
-        recipe = Recipe(
-            labels=spellings,
-            label_type=label_type(spellings),
-            decompose=job.decompose,
-            seed=job.seed,
-            sources=[source],
-            reject=job.reject,
-        )
-        sources = np.zeros(len(plan.sizes), np.int64)
-        return Material(
-            self.encoding, self.learner, plan, recipe, rows, sources, origins, job.data.keep_rows
-        )
-
-
-def encode_source(examples: Examples, encoding: Encoding, options: Data) -> tuple[Any, Source]:
-    """The encoded rows in class order, and the record by which they can be found again."""
-    rows, ends = encoding.encode(examples.features, examples.by_class), np.cumsum(examples.counts)
-    spans = zip(examples.classes.keys, ends - examples.counts, ends, strict=True)
-    fingerprints = {key: fingerprint(None, rows[start:end]) for key, start, end in spans}
-    return rows, Source(msgspec.structs.replace(options, test=None), fingerprints)
-
-
-def label_type(spellings: list[str]) -> LabelType:
-    """Labels are numbers in Python if nothing of their spelling, such as 007, would be lost."""
-    bare = [spelling.lstrip("+-") for spelling in spellings]
-    if not all(cells.NUMBER.fullmatch(s) and not (s[0] == "0" and s[1:2].isdigit()) for s in bare):
-        return "text"
-    return "int" if all(map(str.isdigit, bare)) else "float"
-
-
 def train(design: Design, run: Run) -> Outcome:
     job, temperature = design.job, None
     with run.crew.timeline.phase("prepare"):
-        design.check(run)
+        design.check(run.crew, run.store)
     if job.probability and design.examples:
         with run.crew.timeline.phase("calibrate"):
             temperature = _calibrate(design.examples, job, design.learner, run)
@@ -184,9 +93,10 @@ def fit(material: Material, job: Job, run: Run) -> Outcome:
         modules = journal.modules()
         places = anchor_places(assignment.learner, plan, modules)
         kept = (rows.copy() if crew.comm else rows) if material.keep_rows else None
-        parts = rows[places], places, recipe, material.subset_sources, material.origins, kept
+        anchors = rows[places].astype(encoding.dtype, copy=False)
+        parts = anchors, places, recipe, material.subset_sources, material.origins, kept
         network = Network(encoding, assignment.learner, plan, modules, *parts)
-    data_bytes = int(rows.shape[0] * budget.row_bytes(encoding, width))
+    data_bytes = int(rows.shape[0] * budget.row_bytes(encoding, width, rows.dtype.itemsize))
     return Outcome(network, journal, trained, teams, width, data_bytes)
 
 

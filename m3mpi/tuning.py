@@ -9,6 +9,7 @@ import numpy as np
 from learners.core.grid import Grid
 from m3mpi import jobfile
 from m3mpi.data.examples import Examples
+from m3mpi.design import Design
 from m3mpi.errors import InputError
 from m3mpi.model import answers
 from m3mpi.model.partition import method_of
@@ -17,7 +18,7 @@ from m3mpi.options import Job
 from m3mpi.parallel.checkpoint import Memory
 from m3mpi.parallel.crew import Crew
 from m3mpi.reporting import Reporter
-from m3mpi.training import Design, Run, train
+from m3mpi.training import Run, train
 
 MOST_TRIALS = 10_000
 

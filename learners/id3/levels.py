@@ -169,7 +169,7 @@ def _sort_in_two(
     packed: np.ndarray, codes: np.ndarray, node: np.ndarray, bounds: np.ndarray, out: np.ndarray
 ) -> None:
     """The common case, with its two cursors in registers and no branch on the data."""
-    threshold, missing_goes_right, rights = node[THRESHOLD], node[FALLBACK] == 1, 0
+    threshold, missing_goes_right, rights = node[THRESHOLD], node[FALLBACK] == 1, np.int64(0)
     for at in range(len(codes)):
         codes[at] = (codes[at] > threshold) | ((codes[at] == 0) & missing_goes_right)
         rights += np.int64(codes[at])

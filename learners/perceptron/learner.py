@@ -30,6 +30,8 @@ _BLOCK = 1 << 16
 
 def _unit(values: np.ndarray) -> float:
     """1 for small whole numbers, else the power of two that leaves PRECISION_BITS bits."""
+    if values.dtype == np.uint8:
+        return 1.0
     largest, whole = 0.0, True
     for first in range(0, len(values), _BLOCK):
         block = values[first : first + _BLOCK]

@@ -14,6 +14,7 @@ from m3mpi import jobfile, plasticity, prediction, training, tuning
 from m3mpi.cli.common import Output, columns, job_for_network, job_tree, listing, megabytes, percent
 from m3mpi.cli.loading import announce_compiling
 from m3mpi.data.examples import Examples, read_examples, read_labelled
+from m3mpi.design import Design
 from m3mpi.errors import InputError, some
 from m3mpi.files import check_output, write_text
 from m3mpi.model import budget, store
@@ -26,7 +27,7 @@ from m3mpi.reporting import Reporter, duration, plural
 from m3mpi.studies.record import run_record, time_by_rank
 
 
-def read_job(job: Job, crew: Crew, reporter: Reporter) -> tuple[training.Design, Examples | None]:
+def read_job(job: Job, crew: Crew, reporter: Reporter) -> tuple[Design, Examples | None]:
     """Reads and checks all of a job's input, so that no fault waits until after training."""
     announce_compiling(reporter)
     crew.use_threads(job.threads)
@@ -44,7 +45,7 @@ def read_job(job: Job, crew: Crew, reporter: Reporter) -> tuple[training.Design,
             test = read_labelled(job.data.test, examples.schema, options, examples.classes.keys)
             prediction.true_classes(test, examples.classes.keys, options)
     with crew.timeline.phase("prepare"):
-        return training.Design(examples, job, learner), test
+        return Design(examples, job, learner), test
 
 
 def _test_options(options: Data) -> Data:

@@ -4,8 +4,6 @@ import shlex
 from argparse import Namespace
 from pathlib import Path
 
-import msgspec
-
 from m3mpi import jobfile
 from m3mpi.cli.common import Output, columns, job_tree
 from m3mpi.errors import InputError
@@ -13,8 +11,9 @@ from m3mpi.files import shipped, write_text, writing
 from m3mpi.options import Job
 from m3mpi.parallel.crew import Crew
 from m3mpi.reporting import Reporter, plural
-from m3mpi.studies import batch
+from m3mpi.studies import batch, study
 from m3mpi.studies.launcher import command as launch_command
+from m3mpi.studies.queueing import Queueing
 
 WARNING_SECONDS = 120
 
@@ -81,7 +80,7 @@ def submit(arguments: Namespace, crew: Crew, reporter: Reporter) -> Output:
     words = [f"--{flag}={value}" for flag, value in flags.items() if value is not None]
     words += [*(f"--set={setting}" for setting in arguments.set), "--", arguments.source]
     warning = min(WARNING_SECONDS, batch.seconds_of(site.time) // 2 or WARNING_SECONDS)
-    options: dict[str, str | None] = {
+    options: batch.Directives = {
         "job-name": batch.job_name(output.stem),
         "nodes": str(arguments.nodes),
         "ntasks-per-node": str(tasks),
@@ -98,72 +97,34 @@ def submit(arguments: Namespace, crew: Crew, reporter: Reporter) -> Output:
 
 
 def scale(arguments: Namespace, crew: Crew, reporter: Reporter) -> Output:
-    from m3mpi.studies.study import Study
-
     _refuse_launcher(crew)
     folder, tree = Path(arguments.output).absolute(), job_tree(arguments, names_output=False)
     del tree["output"]
-    study = Study(tree, arguments.ranks, arguments.repeats, arguments.weak, arguments.launcher)
-    study, site = study.continuing(folder), _site(arguments)
+    asked = study.Study(
+        tree, arguments.ranks, arguments.repeats, arguments.weak, arguments.launcher
+    )
+    whole, site = asked.continuing(folder), _site(arguments)
     if arguments.slurm:
-        first = jobfile.overridden(
-            study.job_for(study.ranks[0]), {"output": str(folder / "network.h5")}
-        )
-        _check_input(jobfile.to_job(first), 1, crew, reporter)
-    study.write(folder)
-    if not (arguments.slurm or arguments.dry_run):
-        return _measure_and_report(folder, arguments.ranks, reporter)
-    busy = batch.queued() if study.submitted else set()
-    sizes = [
-        n
-        for n in arguments.ranks
-        if study.missing(folder, n) and study.submitted.get(n) not in busy
-    ]
+        smallest = whole.job_for(whole.ranks[0]) | {"output": str(folder / "network.h5")}
+        _check_input(jobfile.to_job(smallest), 1, crew, reporter)
+    whole.write(folder)
+    if arguments.slurm or arguments.dry_run:
+        return _queue(arguments, Queueing(whole, folder, site))
+    study.measure(whole, folder, arguments.ranks, reporter)
+    return _report(folder)
 
-    def script(name: str, options: dict[str, str | None], words: list[str]) -> str:
-        log = str(folder).replace("%", "%%") + "/%x-%j.out"
-        options = {
-            "job-name": name,
-            **({"output": log} if log.isprintable() and "\\" not in log else {}),
-            **options,
-        }
-        return batch.fill("scale.sbatch", site, options, words)
 
-    scripts = {}
-    for ranks in sizes:
-        options: dict[str, str | None] = {"ntasks": str(ranks)}
-        if arguments.tasks_per_node:
-            options["nodes"] = str(-(-ranks // arguments.tasks_per_node))
-            options["ntasks-per-node"] = str(min(ranks, arguments.tasks_per_node))
-        scripts[ranks] = script(
-            f"scale-{ranks}", options, ["measure", str(folder), f"--ranks={ranks}"]
-        )
-    hours = sum(sizes) * batch.seconds_of(site.time) / 3600
-    summary = (
-        f"{plural(len(sizes), 'size')} to run, for at most {hours:.3g} core-hours at the time limit"
-    )
-    facts = {"sizes": sizes, "core_hours": hours}
+def _queue(arguments: Namespace, queueing: Queueing) -> Output:
+    scripts = queueing.scripts(arguments.ranks, arguments.tasks_per_node)
+    hours = sum(scripts) * batch.seconds_of(queueing.site.time) / 3600
+    summary = f"{plural(len(scripts), 'size')} to run, for at most {hours:.3g} core-hours"
+    facts = {"sizes": list(scripts), "core_hours": hours}
     if arguments.dry_run:
-        return Output(
-            facts | {"scripts": scripts},
-            "\n".join([*(scripts.values() if arguments.slurm else ()), f"# {summary}"]),
-        )
-    for ranks, text in scripts.items():
-        study = msgspec.structs.replace(
-            study, submitted={**study.submitted, ranks: batch.submit(text)}
-        )
-        study.write(folder)
-    waits = [
-        number for ranks, number in study.submitted.items() if ranks in sizes or number in busy
-    ]
-    # afterok would wait for ever after a failed size.
-    after: dict[str, str | None] = {"dependency": ":".join(["afterany", *waits])} if waits else {}
-    last = batch.submit(script("scale-report", after, ["report", str(folder)]))
-    jobs = [*(study.submitted[ranks] for ranks in sizes), last]
-    return Output(
-        facts | {"job_ids": jobs},
-        f"{summary}\nsubmitted {', '.join(jobs)}; the last writes {folder}/report.html",
-    )
+        shown = scripts.values() if arguments.slurm else ()
+        return Output(facts | {"scripts": scripts}, "\n".join([*shown, f"# {summary}"]))
+    jobs = queueing.submit(scripts)
+    text = f"{summary}\nsubmitted {', '.join(jobs)}; the last writes {queueing.folder}/report.html"
+    return Output(facts | {"job_ids": jobs}, text)
 
 
 def _refuse_launcher(crew: Crew) -> None:
@@ -171,16 +132,7 @@ def _refuse_launcher(crew: Crew) -> None:
         raise InputError("a study launches its own runs; start it without mpirun or srun")
 
 
-def _measure_and_report(folder: Path, sizes: list[int], reporter: Reporter) -> Output:
-    from m3mpi.studies import study
-
-    study.measure(study.Study.read(folder), folder, sizes, reporter)
-    return _report(folder)
-
-
 def measure(arguments: Namespace, crew: Crew, reporter: Reporter) -> Output:
-    from m3mpi.studies import study
-
     _refuse_launcher(crew)
     folder = Path(arguments.folder).absolute()
     study.measure(study.Study.read(folder), folder, arguments.ranks, reporter)

@@ -59,7 +59,17 @@ class Encoding:
         first = np.count_nonzero(self.is_numeric[:feature])
         return self.arrays["edges"][slice(*self.arrays["edge_starts"][first : first + 2])]
 
-    def encode(self, features: Features, order: np.ndarray | None = None) -> Any:
+    def training_type(self, features: Features, learner: Learner) -> np.dtype[Any]:
+        """Bytes, where the learner takes them and all encoded values are 0 or 1."""
+        if self.form != "dense" or learner.features != "plain":
+            return self.dtype
+        if self.arrays["shift"].any() or (self.arrays["factor"] != 1).any():
+            return self.dtype
+        summary = scaling.summarise(features.numbers)
+        binary = scaling.is_indicator(summary).all() and not summary.missing.any()
+        return np.dtype(np.uint8) if binary else self.dtype
+
+    def encode(self, features: Features, order: np.ndarray | None = None, dtype: Any = None) -> Any:
         """The rows, or those that `order` lists, each once at most."""
         numbers, categories = features
         if order is not None and (self.form == "sparse" or len(order) < numbers.shape[0]):
@@ -69,7 +79,7 @@ class Encoding:
         targets = np.arange(numbers.shape[0])
         if order is not None:
             targets[order] = targets.copy()
-        out = np.zeros((len(targets), self.width), self.dtype)
+        out = np.zeros((len(targets), self.width), self.dtype if dtype is None else dtype)
         write = self._write_codes if self.form == "codes" else self._write_floats
         step = 1 + _CELLS_AT_ONCE // self.width  # sparse input is made dense a piece at a time
         for first in range(0, len(targets), step):

@@ -72,6 +72,8 @@ def has_header(rows: list[Row], kinds: list[Kinds], source: str, expected: Expec
     else:
         # A word above numbers says more than a word that merely does not recur.
         votes = 2 * above_numbers + novel
+        if expected.widths and not above_numbers and None in kinds[0]:
+            return False  # a row of new categories and missing values
         header = votes > 2 * recurring
         sure = recurring >= votes or (
             header and bool(above_numbers or expected.names or not expected.widths)

@@ -36,8 +36,8 @@ def module_needs(plan: Plan, learner: Learner, width: float, modules: np.ndarray
     return Needs(*(np.broadcast_to(need, len(rows)) for need in learner.needs(rows, width)))
 
 
-def row_bytes(encoding: Encoding, stored: float) -> float:
-    return 8 * stored + 8 if encoding.form == "sparse" else encoding.width * encoding.dtype.itemsize
+def row_bytes(encoding: Encoding, stored: float, itemsize: int) -> float:
+    return 8 * stored + 8 if encoding.form == "sparse" else encoding.width * itemsize
 
 
 def work_width(encoding: Encoding, stored: float) -> float:
@@ -49,6 +49,7 @@ def estimate(
     learner: Learner,
     encoding: Encoding,
     stored: float,
+    itemsize: int,
     table_bytes: int,
     keep_rows: bool,
     node: tuple[int, int],
@@ -67,7 +68,7 @@ def estimate(
     smallest = np.minimum.reduceat(plan.sizes, plan.class_starts[:-1])
     sides = len(largest) if plan.whole else 2
     rows, (ranks, threads) = int(plan.starts[-1]), node
-    data = rows * row_bytes(encoding, stored)
+    data = rows * row_bytes(encoding, stored, itemsize)
     anchors = data * min(1.0, needs.anchor_share.mean() * len(plan.sizes) ** 0.4)
     copies = 2 if ranks > 1 or len(plan.sizes) > len(plan.classes) else 1
     working = min(ranks * threads, plan.modules * ranks) * needs.work_bytes.max()

@@ -71,8 +71,11 @@ class Crew:
         """A team sums in its computing thread while the main thread passes messages."""
         return self.size > 1 and self._multiple
 
-    def lead(self, program: Callable[[], Result]) -> Result | None:
-        """Runs the program on rank 0. If it fails there, or anywhere, every rank raises."""
+    def lead(self, program: Callable[[], Any], tell_all: bool = False) -> Any:
+        """Runs the program on rank 0. If it fails there, or anywhere, every rank raises.
+
+        With `tell_all`, every rank returns what the program did.
+        """
         if self.rank:
             self.stuck = True  # should this rank fail outside its work, the others cannot know
             while (order := announce(self.comm))[0] != "end":
@@ -81,17 +84,17 @@ class Crew:
             self._leave()
             if order[1] is not None:
                 raise order[1]
-            return None
-        failure = None
+            return order[2]
+        failure = result = None
         try:
-            return program()
+            return (result := program())
         except BaseException as error:
             failure = _portable(error)
             raise
         finally:
             self.finish()
             if self.comm and not self.stuck:
-                announce(self.comm, ("end", failure))
+                announce(self.comm, ("end", failure, result if tell_all else None))
                 self._leave()
 
     def finish(self) -> None:

@@ -11,6 +11,8 @@ from m3mpi.errors import InputError
 from m3mpi.files import shipped
 from m3mpi.studies.launcher import M3MPI
 
+Directives = dict[str, str | None]  # sbatch's long options; None for one without a value
+
 DEFAULT_TIME = "1:00:00"
 _TIME = re.compile(r"(?:(\d+)-)?(\d+)(?::(\d+))?(?::(\d+))?")
 _SETTINGS = re.compile(r"^# Settings:.*\nm3mpi=\(m3mpi\)$", re.MULTILINE)
@@ -20,7 +22,7 @@ class Site(NamedTuple):
     """What the user said about the cluster."""
 
     time: str
-    options: dict[str, str | None]  # sbatch's, by long name; None for one without a value
+    options: Directives
     modules: list[str]
     variables: dict[str, str]
 
@@ -73,7 +75,7 @@ def job_name(text: str) -> str:
     return re.sub(r"[^\w.-]+", "_", text)[:60] or "m3mpi"
 
 
-def fill(name: str, site: Site, options: dict[str, str | None], arguments: list[str]) -> str:
+def fill(name: str, site: Site, options: Directives, arguments: list[str]) -> str:
     """The shipped script, with these directives and settings in place of its own."""
     options = {"time": site.time, **options, **site.options}
     lines = (shipped("slurm") / name).read_text().splitlines()
