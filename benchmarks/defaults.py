@@ -12,7 +12,6 @@ SUBSET_SIZES = {
     "letter": 100,
     "shuttle": 1000,
     "ijcnn1": 1400,
-    "connect-4": 2000,
 }
 
 

@@ -22,6 +22,10 @@ def _the_papers_network():
     return seconds, model, rows, labels, later
 
 
+def _compile():
+    _the_papers_network()
+
+
 def _mlp_loop():
     from sklearn.neural_network import MLPClassifier
 
@@ -45,6 +49,7 @@ def _mlp_loop():
 
 def paper_modules():
     """The whole fit, beside `MLPClassifier((5,), solver="lbfgs")` on each subproblem."""
+    isolated(_compile)
     modules, own, loop = isolated(_mlp_loop)
     yield {"modules": modules, "m3mpi s": own, "scikit-learn s": loop, "gain": ratio(loop, own)}
 

@@ -5,7 +5,7 @@ from functools import partial
 
 import m3mpi
 from benchmarks.datasets import load
-from benchmarks.harness import command, contest, isolated, ratio, timed
+from benchmarks.harness import SCRATCH, command, contest, isolated, ratio, timed
 
 TUNED_ON = ("usps", "dna", "letter", "shuttle", "ijcnn1", "fashion")
 UNSEEN = ("connect-4", "leaves", "reuters", "synthetic:blobs,rows=500,classes=3")
@@ -71,33 +71,31 @@ def splitting():
         }
 
 
+def _error(model):
+    later, truth = load(MILLION)[2:]
+    return 100 * (1 - model.score(later[:5000], truth[:5000]))
+
+
 def _libsvm_on(count):
-    rows, labels, later, truth = load(MILLION)
+    rows, labels = load(MILLION)[:2]
     seconds, model = timed(lambda: libsvm().fit(rows[:count], labels[:count]), most=1)
-    return seconds, 100 * (1 - model.score(later[:5000], truth[:5000]))
+    return {"side": "SVC", "rows": count, "seconds": round(seconds), "error %": _error(model)}
 
 
 def million_rows():
-    """Default settings on two ranks, beside SVC on doubling samples until it takes as long."""
-    found = command(
-        "train", MILLION, "--test", f"{MILLION},part=1,rows=20000", "-o", "million.h5", ranks=2
-    )
-    allowed, memory = (
-        found["seconds"]["total"],
-        sum(r["peak_bytes"] for r in found["by_rank"]) >> 20,
-    )
+    """Default settings on two ranks, beside SVC on doubling samples that fit in the same time."""
+    found = command("train", MILLION, "-o", "million.h5", ranks=2)
+    allowed = found["seconds"]["total"]
     yield {
         "side": "m3mpi",
         "rows": 10**6,
         "seconds": round(allowed),
-        "error %": 100 * found["test_error"],
-        "MB, summed": memory,
+        "error %": _error(m3mpi.load(SCRATCH / "million.h5")),
+        "MB, summed": sum(rank["peak_bytes"] for rank in found["by_rank"]) >> 20,
     }
-    count, seconds = 25_000, 0
-    while seconds < allowed / 3:
-        seconds, error = isolated(_libsvm_on, count)
-        yield {"side": "SVC", "rows": count, "seconds": round(seconds), "error %": error}
-        count *= 2
+    peer = {"rows": 25_000, "seconds": 0}
+    while 4 * peer["seconds"] < allowed:  # twice the rows take at least four times as long
+        yield (peer := isolated(_libsvm_on, 2 * peer["rows"]))
 
 
 CASES = [svm, svm_unseen, splitting, million_rows]

@@ -3,7 +3,7 @@
 from functools import partial
 
 from benchmarks.datasets import load
-from benchmarks.harness import contest, isolated, ratio, timed
+from benchmarks.harness import command, contest, isolated, ratio, timed
 from benchmarks.svm import ours
 from m3mpi.model import rules
 
@@ -52,6 +52,8 @@ def id3():
             "over LightGBM": ratio(boosted.fit, own.fit),
             "over scikit-learn": ratio(plain.fit, own.fit),
         }
+        runs = [command("train", name, "--learner=id3", "-o", "tree.h5") for _ in range(2)]
+        gains["command's MB"] = runs[1]["by_rank"][0]["peak_bytes"] >> 20
         yield {
             "data": title,
             "leaves": leaves,
@@ -76,12 +78,13 @@ def _perceptron(peer):
         )
         return timed(lambda: model.fit(rows, labels))[0]
 
-    short, long = fit(5), fit(25)
-    return (long - short) / 20, long
+    more = 20 if peer else 200  # enough that the epochs outweigh the noise in the rest
+    short, long = fit(25), fit(25 + more)
+    return (long - short) / more, short
 
 
 def perceptron():
-    """20,000 x 5000 binary values, noisy. An epoch is the difference of 25 and 5, over 20."""
+    """20,000 x 5000 binary values, noisy. An epoch is what each further one adds to a fit."""
     own, peer = isolated(_perceptron, False), isolated(_perceptron, True)
     for place, what in enumerate(("one epoch", "a whole fit of 25")):
         yield {
