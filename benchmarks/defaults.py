@@ -12,20 +12,23 @@ SUBSET_SIZES = {
     "letter": 100,
     "shuttle": 1000,
     "ijcnn1": 1400,
+    "connect-4": 2000,
 }
 
 
-def _errors(name, variants):
+def _errors(name, variants, shuffle=True):
     from sklearn import datasets
     from sklearn.model_selection import train_test_split
 
     data = getattr(datasets, f"load_{name}")(return_X_y=True) if name in BUNDLED else load(name)[:2]
-    rows, held, labels, truth = train_test_split(*data, test_size=0.3, random_state=1)
+    rows, held, labels, truth = train_test_split(
+        *data, test_size=0.3, random_state=1, shuffle=shuffle
+    )
     found = {
         title: ours(**options).fit(rows, labels).predict(held)
         for title, options in variants.items()
     }
-    return {"data": name} | {
+    return {"data": name + ", its last 30%" * (not shuffle)} | {
         title: f"{100 * np.mean(own != truth):.2f}" for title, own in found.items()
     }
 
@@ -47,6 +50,8 @@ def default_splitting():
         ]
         variants = {f"{m}, {o}": {"method": m, "overlap": o, "subset_size": size} for m, o in ways}
         yield _errors(name, {"unsplit": {}, **variants})
+        if name == "ijcnn1":  # a time series, whose later rows have drifted
+            yield _errors(name, {"unsplit": {}, **variants}, shuffle=False)
 
 
 CASES = [default_scaling, default_splitting]

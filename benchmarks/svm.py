@@ -62,7 +62,7 @@ def splitting():
     """Subsets of about 2000: fit s / predict s / test error % / peak MB."""
     ways = {
         "unsplit": {},
-        "random": {"subset_size": 2000, "method": "random"},
+        "no overlap": {"subset_size": 2000, "overlap": 0},
         "default": {"subset_size": 2000},
     }
     for name in ("ijcnn1", "fashion"):

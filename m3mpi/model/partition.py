@@ -20,7 +20,7 @@ def method_of(options: Decompose, learner: Learner) -> str:
     sized, symbolic = options.subset_size or options.subsets, isinstance(learner, Symbolic)
     method = str(options.method)
     if method == "auto":
-        method = ("random" if sized else "none") if symbolic else "hyperplane"
+        method = "none" if symbolic and not sized else "random"
         method = method if options.group is None else "group"
     if options.subset_size and options.subsets:
         raise InputError("give decompose.subset_size or decompose.subsets, not both")
@@ -47,9 +47,7 @@ class Partition:
         every = options.subsets if isinstance(options.subsets, int) else None
         overlap = options.overlap
         if overlap is None:
-            overlap = (
-                learner.overlap if (options.method, self.method) == ("auto", "hyperplane") else 0
-            )
+            overlap = learner.overlap if (options.method, self.method) == ("auto", "random") else 0
         most_rows = _rows_that_fit(learner, width, options.module_mb)
 
         def cut(rows: int, label: str) -> np.ndarray:
