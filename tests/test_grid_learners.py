@@ -115,3 +115,9 @@ def test_id3_sends_missing_values_the_commonest_way_and_stops_at_unseen_ones():
     rows = np.array([["a"]] * 10 + [["b"]] * 7 + [["c"]] * 7)
     model = M3Classifier("id3").fit(rows, ["x"] * 10 + ["y"] * 14)
     assert model.predict(np.array([["?"], ["new"]])).tolist() == ["x", "y"]
+
+
+def test_bytes_give_the_tree_of_the_same_values_as_floats():
+    rows, labels = table(0, 3000, 4, 200, 3)
+    trees = [M3Classifier("id3").fit((rows - 100).astype(kind), labels) for kind in ("i1", "f8")]
+    assert trees[0].digest_ == trees[1].digest_

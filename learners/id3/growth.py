@@ -45,7 +45,9 @@ class Growth:
         while first < end and depth < max_depth:
             if end == len(nodes):
                 level = nodes[first:end]
-                mixed = level[:, RIGHT] < level[:, ROWS]
+                # So few strays can be no leaf's majority, so pruning would undo any split.
+                strays = self.chooser.min_rows // 2 if self.chooser.needs_gain else 0
+                mixed = level[:, ROWS] - level[:, RIGHT] > strays
                 unsettled = mixed & (level[:, ROWS] >= 2 * self.chooser.min_rows)
                 if (self.shared or self.scattered) and self._small(level[unsettled, ROWS]):
                     if self.shared:

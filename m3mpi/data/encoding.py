@@ -90,11 +90,17 @@ class Encoding:
     def _write_codes(
         self, numbers: np.ndarray, categories: np.ndarray, targets: np.ndarray, out: np.ndarray
     ) -> None:
-        if numbers.size:
-            edges, starts = self.arrays["edges"], self.arrays["edge_starts"]
+        columns = np.flatnonzero(self.is_numeric)
+        edges = self.arrays["edges"], self.arrays["edge_starts"]
+        if numbers.itemsize == 1 and len(numbers) > 1024 and not len(categories):
+            every_byte = np.repeat(np.arange(256, dtype=np.uint8)[:, None], self.width, axis=1)
+            table = np.empty(every_byte.shape, out.dtype)
             passes.assign_bins(
-                numbers, targets, np.flatnonzero(self.is_numeric), edges, starts, out
+                every_byte.view(numbers.dtype), np.arange(256), columns, *edges, table
             )
+            passes.look_up_bins(numbers.view(np.uint8), targets, table, out)
+        elif numbers.size:
+            passes.assign_bins(numbers, targets, columns, *edges, out)
         for column, codes in zip(np.flatnonzero(~self.is_numeric), categories, strict=True):
             out[targets, column] = np.where(codes == UNSEEN, self.levels[column] - 1, codes + 1)
 

@@ -1,5 +1,6 @@
 """Labelled rows: what training, extending and testing all start from."""
 
+import functools
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -27,7 +28,7 @@ class Examples:
     def __len__(self) -> int:
         return len(self.labels)
 
-    @property
+    @functools.cached_property
     def counts(self) -> np.ndarray:
         return np.bincount(self.labels, minlength=len(self.classes.keys))
 

@@ -68,6 +68,17 @@ def assign_bins(
 
 
 @leaf
+def look_up_bins(
+    numbers: np.ndarray, targets: np.ndarray, table: np.ndarray, out: np.ndarray
+) -> None:
+    """For a table of nothing but bytes, whose codes are table[byte, column]."""
+    for row in range(len(numbers)):
+        values, line = numbers[row], out[targets[row]]
+        for column in range(len(values)):
+            line[column] = table[values[column], column]
+
+
+@leaf
 def _count_below(edges: np.ndarray, values: np.ndarray, codes: np.ndarray) -> None:
     """A binary search for all values in step, which vectorises and never branches on the data."""
     codes[:] = 0
