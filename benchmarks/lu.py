@@ -31,6 +31,8 @@ def figure_6(times):
     left.set(title="(a) Iterations", xlabel="epochs", ylabel="modules")
     right.hist(1e6 * np.array(times["seconds"]), 50, color=figures.BLUE, log=True)
     right.set(title="(b) CPU times", xlabel="microseconds", ylabel="modules")
+    for axes in (left, right):
+        axes.yaxis.set_major_formatter("{x:,.0f}")
     return figure
 
 

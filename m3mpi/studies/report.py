@@ -125,7 +125,7 @@ def write(folder: Path) -> tuple[dict[str, Any], list[list[str]]]:
         model = projection.model_of(base, top["messages"])
         models = {
             "this job": model,
-            "more such modules, for an hour on one core": projection.lengthened(model, 3600),
+            "an hour of such modules": projection.lengthened(model, 3600),
         }
         projections = {
             name: projection.project(own, PROJECTED_RANKS) for name, own in models.items() if own
