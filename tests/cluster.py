@@ -35,6 +35,7 @@ def configuration(home):
         "AuthInfo": f"socket={home}/munge,cred_expire=5",  # the wait before a requeued job runs
         "StateSaveLocation": home,
         "SlurmdSpoolDir": f"{home}/%n",
+        "TmpFS": f"{home}/%n",  # or the nodes' PMIx servers collide
         "SlurmctldPidFile": f"{home}/head.pid",
         "SlurmdPidFile": f"{home}/%n.pid",
         "ProctrackType": "proctrack/linuxproc",
