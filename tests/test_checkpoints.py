@@ -3,9 +3,11 @@ import signal
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from m3mpi import load
+from m3mpi import InputError, load
+from m3mpi.parallel.journal import Entry, Journal
 from tests import campaign
 from tests.campaign import JOBS, OFTEN, wait_for
 from tests.support import facts, finish, rank_processes, refusal, run, start, succeed, unavailable
@@ -91,3 +93,11 @@ def test_a_full_disk_at_each_kind_of_write(tmp_path):
     if subprocess.run([*campaign.FULL_DISK[:3], "true"], check=False).returncode:
         unavailable("a small disk needs a mount namespace")
     assert succeed(tmp_path, program=campaign.FULL_DISK).count("nothing lost") == 4
+
+
+def test_modules_partly_spooled_and_partly_held_are_never_assembled():
+    journal = Journal(2)
+    journal.add(Entry(np.array([[0], [1], [1], [1], [0]]), None, "some.modules"))
+    journal.add(Entry(np.array([[1], [1], [1], [1], [0]]), np.zeros(1, np.uint32)))
+    with pytest.raises(InputError, match="another run"):
+        journal.modules()

@@ -21,6 +21,7 @@ import xxhash
 
 from learners.core.runs import offsets_of
 from learners.protocol import Fitted
+from m3mpi.errors import InputError
 from m3mpi.files import writing
 from m3mpi.model.modules import Modules, Spooled
 
@@ -142,6 +143,8 @@ class Journal:
         self.converged[modules], self.seconds[modules] = converged, nanoseconds / 1e9
 
     def modules(self) -> Modules:
+        if self._files and self._held:  # only where there are no locks to keep a second run out
+            raise InputError("another run took over the checkpoint folder; run this one again")
         if self._files:
             return Spooled(
                 np.empty(0, np.uint32), self.starts, self.lengths, list(self._files), self.homes
