@@ -1,5 +1,6 @@
 """The keys of a job, with their types and defaults. docs/jobs.md describes each."""
 
+import functools
 import re
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -93,6 +94,7 @@ def convert(given: Any, kind: type[Options], prefix: str = "") -> Options:
         raise InputError(f"{prefix}{path} cannot be {given[key]!r}: {fault}{hint}") from None
 
 
+@functools.cache
 def _fields(kind: type[Struct]) -> dict[str, Any]:
     return {entry.name: entry.type for entry in msgspec.structs.fields(kind)}
 

@@ -13,6 +13,7 @@ from learners.core.jit import Kernel, inlined, kernel, leaf
 from learners.core.simd import (
     WIDE,
     WIDTH,
+    common_bits,
     fma,
     load,
     padded,
@@ -36,6 +37,7 @@ class Matrix(NamedTuple):
     starts: np.ndarray
     width: int
     dense: bool
+    bit_words: int = 0  # the last values of a dense row, which hold 32 columns of 0 or 1 each
 
 
 class Panel(NamedTuple):
@@ -155,7 +157,7 @@ def _tile_kernel(width: int) -> Kernel:
         at4 = np.uint64(starts[chosen[min(first + 4, last)]])
         at5 = np.uint64(starts[chosen[min(first + 5, last)]])
         sum0 = sum1 = sum2 = sum3 = sum4 = sum5 = splat(0.0, width)
-        for column in range(rows.width):
+        for column in range(rows.width - rows.bit_words):
             line, step = load(panel, column * LANES + lane, width), np.uint64(column)
             sum0 = fma(line, values[at0 + step], sum0)
             sum1 = fma(line, values[at1 + step], sum1)
@@ -163,6 +165,14 @@ def _tile_kernel(width: int) -> Kernel:
             sum3 = fma(line, values[at3 + step], sum3)
             sum4 = fma(line, values[at4 + step], sum4)
             sum5 = fma(line, values[at5 + step], sum5)
+        for column in range(rows.width - rows.bit_words, rows.width):
+            line, step = load(panel, column * LANES + lane, width), np.uint64(column)
+            sum0 = sum0 + common_bits(line, values[at0 + step])
+            sum1 = sum1 + common_bits(line, values[at1 + step])
+            sum2 = sum2 + common_bits(line, values[at2 + step])
+            sum3 = sum3 + common_bits(line, values[at3 + step])
+            sum4 = sum4 + common_bits(line, values[at4 + step])
+            sum5 = sum5 + common_bits(line, values[at5 + step])
         for row, sums in enumerate((sum0, sum1, sum2, sum3, sum4, sum5)):
             store(out, (first + row) * LANES + lane, sums)
 
@@ -172,16 +182,44 @@ def _tile_kernel(width: int) -> Kernel:
 _wide_tile, _narrow_tile = _tile_kernel(WIDE), _tile_kernel(WIDTH)
 
 
+@inlined
+def _add_term(panel: Panel, rows: Matrix, at: int, sums: Any) -> Any:
+    line = panel.lines[np.uint32(rows.columns[np.uint64(at)])]
+    return fma(load(panel.values, np.int64(line) * LANES, LANES), rows.values[np.uint64(at)], sums)
+
+
+@inlined
+def _sparse_tile(
+    panel: Panel, rows: Matrix, row0: int, row1: int, out: np.ndarray, place: int
+) -> None:
+    """Two rows in step, because each sum must wait for its last term."""
+    at0, at1, end0, end1 = (
+        rows.starts[row0],
+        rows.starts[row1],
+        rows.starts[row0 + 1],
+        rows.starts[row1 + 1],
+    )
+    sum0 = sum1 = splat(0.0, LANES)
+    both = min(end0 - at0, end1 - at1)
+    for step in range(both):
+        sum0 = _add_term(panel, rows, at0 + step, sum0)
+        sum1 = _add_term(panel, rows, at1 + step, sum1)
+    for at in range(at0 + both, end0):
+        sum0 = _add_term(panel, rows, at, sum0)
+    for at in range(at1 + both, end1):
+        sum1 = _add_term(panel, rows, at, sum1)
+    store(out, place * LANES, sum0)
+    store(out, (place + 1) * LANES, sum1)
+
+
 @leaf
 def multiply(panel: Panel, lanes: int, rows: Matrix, chosen: np.ndarray, out: np.ndarray) -> None:
     """out[i * LANES + lane] = chosen row i . the panel's lane, with room for whole tiles."""
     if not rows.dense:
-        for place, row in enumerate(chosen):
-            sums = splat(0.0, LANES)
-            for at in range(rows.starts[row], rows.starts[row + 1]):
-                line = load(panel.values, np.int64(panel.lines[rows.columns[at]]) * LANES, LANES)
-                sums = fma(line, rows.values[at], sums)
-            store(out, place * LANES, sums)
+        for place in range(0, len(chosen), 2):
+            _sparse_tile(
+                panel, rows, chosen[place], chosen[min(place + 1, len(chosen) - 1)], out, place
+            )
         return
     wide = padded(lanes) // WIDE * WIDE
     for first in range(0, len(chosen), TILE):

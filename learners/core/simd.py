@@ -203,6 +203,14 @@ def _times_power_of_two(builder: Any, value: Any, exponent: Any) -> Any:
     return builder.bitcast(builder.add(builder.bitcast(value, integers), shifted), value.type)
 
 
+def _count_common_bits(builder: Any, a: Any, b: Any) -> Any:
+    integers = ir.VectorType(_INT, a.type.count)
+    both = builder.and_(builder.bitcast(a, integers), builder.bitcast(b, integers))
+    return builder.sitofp(_call(builder, "ctpop", integers, both), a.type)
+
+
+# common_bits(a, b) counts, in each lane, the bits that are set in both.
+common_bits = _lanewise(_count_common_bits)
 fma = _lanewise(lambda builder, a, b, c: _call(builder, "fmuladd", a.type, a, b, c))
 # where_greater(a, b, x, y) is x in the lanes where a > b, and y in the others.
 where_greater = _lanewise(

@@ -10,7 +10,7 @@ from learners.core.batches import blank, spans
 from learners.core.grid import Grid
 from learners.core.linear import EXTRA_WORDS, linear_scorer
 from learners.core.moments import total_variance
-from learners.core.products import aligned, matrix, squared_norms
+from learners.core.products import Matrix, aligned, matrix, squared_norms
 from learners.core.simd import WIDTH
 from learners.protocol import (
     Batch,
@@ -25,6 +25,7 @@ from learners.protocol import (
     Trained,
 )
 from learners.svm import modules
+from learners.svm.indicators import with_packed_indicators
 from learners.svm.kernels import Points, Terms
 from learners.svm.solver import Settings
 
@@ -35,7 +36,7 @@ def _cache(size: int) -> np.ndarray:
     """Kept for the thread's next batch, because fresh pages cost as much as filling them."""
     if len(getattr(_per_thread, "cache", ())) < size:
         _per_thread.cache = None
-        _per_thread.cache = aligned(size)
+        _per_thread.cache = aligned.py_func(size)  # type: ignore[attr-defined]  # NumPy's pages are huge
     return _per_thread.cache[:size]
 
 
@@ -75,13 +76,15 @@ class Svm(Learner, frozen=True, kw_only=True):
             settled["balanced_rows"] = float(problem.class_rows.mean())
         return msgspec.structs.replace(self, **settled)
 
-    def prepare(self, problem: Problem) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def prepare(self, problem: Problem) -> tuple[np.ndarray, np.ndarray, Matrix | None, np.ndarray]:
         if self.class_weight == "balanced":
             weights = (self.balanced_rows or 1) / problem.class_rows
         else:
             weights = np.array([(self.class_weight or {}).get(key, 1.0) for key in problem.labels])
         points = _points(problem.rows)
-        return points.rows.starts, points.norms, self.C * weights
+        packs = self.kernel == "rbf" and points.rows.dense
+        packed = with_packed_indicators(problem.rows) if packs else None
+        return points.rows.starts, points.norms, packed, self.C * weights
 
     def needs(self, rows: Any, width: float) -> Needs:
         supports = np.minimum(rows, np.maximum(2 * rows**0.6, rows * np.minimum(rows / 4e5, 0.2)))
@@ -92,8 +95,8 @@ class Svm(Learner, frozen=True, kw_only=True):
         return Needs(seconds, words, cache + 130 * rows, rows // 5000, anchors)
 
     def fit(self, problem: Problem, batch: Batch, grid: Grid) -> Fitted:
-        starts, norms, penalties = problem.aids
-        rows, ranges = matrix(problem.rows, starts), spans(problem, batch)
+        starts, norms, packed, penalties = problem.aids
+        rows, ranges = packed or matrix(problem.rows, starts), spans(problem, batch)
         counts = ranges[:, 1] + ranges[:, 3]
         if self.kernel == "rbf":
             gamma, words = float(self.gamma), (2 * counts + modules.HEADER_WORDS).sum()

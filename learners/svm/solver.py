@@ -18,7 +18,8 @@ from learners.svm.smo import BARRED, optimise
 
 FIRST_SAMPLE = 100  # at least
 SAMPLE_GROWTH = 3
-SAMPLE_TOLERANCE = 0.3
+ROUGH_TOLERANCE = 0.3  # while rows yet to be seen or watched will move the optimum anyway
+FAR_GAP = 4.0
 WATCHED_MARGIN = 0.2
 WHOLE_PER_SUPPORT = 6
 SMALLEST_SET, LARGEST_SET = 256, 1024  # rows in a working set
@@ -62,8 +63,9 @@ def solve(
         converged = gap <= settings.tolerance
         if seen == count and (converged or steps >= settings.most_steps or sweep >= MOST_SWEEPS):
             return bias, steps, converged
-        # A little inside the tolerance, so that rounding does not force another sweep.
-        goal = 0.8 * settings.tolerance if seen == count else SAMPLE_TOLERANCE
+        goal = 0.8 * settings.tolerance  # a little inside, so that rounding forces no more sweeps
+        if seen < count or gap > FAR_GAP:
+            goal = max(goal, ROUGH_TOLERANCE)
         watched = _near_margin(sample, bias)
         part = _subset(sample, watched)
         steps += _optimise_watched(work, points, part, settings, goal, steps, grid)
@@ -189,6 +191,7 @@ def _optimise_watched(
     # One matrix for all watched rows pays if many of them will become support vectors.
     whole = padded(len(watched.rows)) <= min(side, max(WHOLE_PER_SUPPORT * supports, SMALLEST_SET))
     largest = LARGEST_SET * (1 + min(points.rows.width // 256, 3))  # dear kernels favour few rounds
+    largest = max(largest, min(supports // 4, 2 * LARGEST_SET))
     size = min(max(3 * supports, SMALLEST_SET), largest)
     steps, places = 0, np.arange(len(watched.rows) if whole else 0)
     for _ in range(ROUNDS_PER_SWEEP):
@@ -224,10 +227,10 @@ def _optimise_watched(
 
 @kernel
 def _working_set(dual: Dual, bias: float, gap: float, last: np.ndarray, size: int) -> np.ndarray:
-    """The newer half of the last set, against zigzags, then the worst violators either way."""
+    """The newer part of the last set, against zigzags, then the worst violators either way."""
     grades = 1024  # a histogram ranks the rows well enough, in linear time
     places, taken, used = np.empty(size, np.int64), np.zeros(len(dual.rows), np.bool_), 0
-    for place in last[len(last) // 2 :]:
+    for place in last[2 * len(last) // 5 :]:
         places[used], taken[place] = place, True
         used += 1
     ranks = np.empty(len(dual.rows), np.int32)

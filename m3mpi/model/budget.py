@@ -60,7 +60,7 @@ def estimate(
             f"the job has {plan.modules} modules, and the limit is {MAX_MODULES}; "
             "raise decompose.subset_size, or use the gzc learner, whose modules are implicit"
         )
-    sample = np.unique(np.linspace(0, plan.modules - 1, 20_000).astype(np.int64))
+    sample = np.linspace(0, plan.modules - 1, min(plan.modules, 20_000)).astype(np.int64)
     each = plan.modules / len(sample)
     needs = module_needs(plan, learner, work_width(encoding, stored), sample)
     words = module_needs(plan, learner, encoding.width, sample).words.sum() * each

@@ -14,6 +14,8 @@ from m3mpi.model import geometry
 from m3mpi.model.plan import Plan, seed_for
 from m3mpi.options import Decompose
 
+_SIZES = np.geomspace(50, 2**30, 400).astype(np.int64)
+
 
 def method_of(options: Decompose, learner: Learner) -> str:
     """The method in force, once the options are known to agree."""
@@ -96,6 +98,5 @@ class Partition:
 
 def _rows_that_fit(learner: Learner, width: float, megabytes: int) -> int:
     """The largest subset, of which a module has two. Neither ranks nor machine have a say."""
-    sizes = np.unique(np.geomspace(50, 2**30, 400).astype(np.int64))
-    fits = learner.needs(2.0 * sizes, width).work_bytes <= np.full(len(sizes), megabytes * 2**20)
-    return int(sizes[fits].max(initial=sizes[0]))
+    fits = learner.needs(2.0 * _SIZES, width).work_bytes <= megabytes * 2**20
+    return int(_SIZES.max(initial=_SIZES[0], where=fits))
