@@ -60,6 +60,14 @@ def test_textbook_id3_grows_the_naive_tree(seed, count, width, classes, table_mb
     assert nested(id3.unpack(model.network_.modules.words)[1]) == expected
 
 
+@pytest.mark.parametrize("width, values", [(70, 3), (3, 14), (3, 40)])
+def test_id3_counts_wide_tables_and_many_codes_alike(width, values):
+    rows, labels = table(width + values, 900, width, values, 2)
+    model = M3Classifier("id3", options=TEXTBOOK).fit(rows, labels)
+    expected = naive.id3(rows.tolist(), labels.tolist(), range(width))
+    assert nested(id3.unpack(model.network_.modules.words)[1]) == expected
+
+
 @given(seeds, st.integers(4, 90), st.integers(2, 6), st.integers(1, 4))
 def test_the_papers_aq_finds_the_naive_cover(seed, count, width, at_once):
     rows, labels = table(seed, count, width, 3, 2)

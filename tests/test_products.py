@@ -7,10 +7,11 @@ from scipy.spatial.distance import cdist
 from learners.core import products
 from learners.core.simd import padded
 from learners.svm import kernels
+from learners.svm.indicators import with_packed_indicators
 
 
 def multiplied(rows, lanes, streamed):
-    view = products.matrix(rows)
+    view = rows if isinstance(rows, products.Matrix) else products.matrix(rows)
     panel, out = products.new_panel(view), products.aligned(products.STRIP * products.LANES)
     products.fill_panel(panel, view, lanes)
     products.multiply(panel, len(lanes), view, streamed, out)
@@ -26,6 +27,17 @@ def test_products_equal_numpys_and_keep_their_bits_in_any_block(lanes, streamed,
     block = multiplied(rows, lanes, streamed)
     np.testing.assert_allclose(block, values[streamed] @ values[lanes].T, atol=1e-4)
     assert multiplied(rows, lanes[-1:], streamed[-1:])[0, 0] == block[-1, -1]
+
+
+@given(st.integers(1, 64), st.integers(20, 200), st.integers(0, 5), st.sampled_from([0.1, 0.97]))
+def test_packed_indicators_keep_their_products(lanes, width, numeric, density):
+    random = np.random.default_rng(width)
+    rows = (random.random((90, width)) < density).astype("f4")
+    rows[-1, random.permutation(width)[:numeric]] = -2.5  # only the last row gives them away
+    packed, everyone = with_packed_indicators(rows), np.arange(90)[::-1].copy()
+    assert packed.width == numeric + -(-width // 32)
+    expected = rows[everyone] @ rows[everyone[:lanes]].T
+    assert (multiplied(packed, everyone[:lanes], everyone) == expected).all()
 
 
 @given(st.integers(1, 300), st.floats(0.001, 30))

@@ -44,6 +44,15 @@ def test_decisions_are_libsvms(options):
     np.testing.assert_allclose(model.decision_function(rows), expected, atol=5e-3)
 
 
+def test_indicators_beside_numbers_give_libsvms_decisions():
+    numbers, labels = blobs(600, 2, 2, spread=3)
+    flags = np.random.default_rng(0).random((600, 50)) < 0.3 + 0.1 * labels[:, None]
+    rows, shared = np.hstack([flags[:, :9], numbers, flags[:, 9:]]), {"C": 1.0, "gamma": 0.05}
+    model = M3Classifier(scale="none", options={"tolerance": 1e-4}, **shared).fit(rows, labels)
+    expected = SVC(tol=1e-5, **shared).fit(rows, labels).decision_function(rows)
+    np.testing.assert_allclose(model.decision_function(rows), expected, atol=5e-3)
+
+
 @pytest.mark.parametrize("learner", ["svm", "perceptron"])
 def test_sparse_rows_stay_sparse_and_give_the_dense_answers(learner):
     rows = sparse.random_array((300, 2000), density=0.01, format="csr", rng=0)

@@ -112,8 +112,8 @@ def store(array: Any, _: Any, vector: Vector) -> Any:
 
 @_operation
 def splat(value: Any, width: Any) -> Any:
-    """splat(value, width): a float32 vector with the value in every lane."""
-    vector = Vector(types.float32, width.literal_value)
+    """splat(value, width): a vector with the value in every lane, of float32 or of bytes."""
+    vector = Vector(value if value == types.uint8 else types.float32, width.literal_value)
     return vector, lambda context, builder, one, _: _spread(context, builder, one, value, vector)
 
 
@@ -175,6 +175,17 @@ def add_where(vector: Vector, bits: Any, addend: Any) -> Any:
         return builder.select(mask, added, lanes)
 
     return vector, lower
+
+
+@_operation
+def count_equal(tallies: Vector, values: Vector, wanted: Any) -> Any:
+    """count_equal(tallies, values, wanted): adds 1 in the lanes that hold the wanted integer."""
+
+    def lower(context: Any, builder: Any, sums: Any, lanes: Any, one: Any) -> Any:
+        equal = builder.icmp_unsigned("==", lanes, _spread(context, builder, one, wanted, values))
+        return builder.add(sums, builder.zext(equal, sums.type))
+
+    return tallies, lower
 
 
 @_operation

@@ -1,4 +1,4 @@
-"""What compiled code needs from outside: the clock, callbacks, and seeded random numbers."""
+"""What compiled code needs from outside: the clock, callbacks, memory and random numbers."""
 
 import time
 from typing import Any
@@ -36,6 +36,28 @@ def call_back(_: Any, function: Any, request: Any, address: Any, count: Any) -> 
         return builder.call(builder.inttoptr(values[0], pointer), values[1:])
 
     return types.int64(types.int64, types.int64, types.uintp, types.int64), generate
+
+
+@intrinsic
+def borrowed(_: Any, value: Any) -> Any:
+    """An argument whose arrays are not reference counted, since the caller keeps them alive.
+
+    The counts are atomic, which is slow in a loop over tiny modules or nodes.
+    """
+
+    def disowned(context: Any, builder: Any, kind: Any, own: Any) -> Any:
+        if isinstance(kind, types.Array):
+            array = context.make_array(kind)(context, builder, own)
+            array.meminfo = array.meminfo.type(None)
+            return array._getvalue()
+        if isinstance(kind, types.BaseTuple):
+            parts = zip(kind, cgutils.unpack_tuple(builder, own), strict=True)
+            return context.make_tuple(
+                builder, kind, [disowned(context, builder, *p) for p in parts]
+            )
+        return own
+
+    return value(value), lambda context, builder, _, own: disowned(context, builder, value, own[0])
 
 
 @inlined

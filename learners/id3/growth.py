@@ -10,11 +10,10 @@ import numpy as np
 
 from learners.core.grid import Grid, checkpoint_due, keep, star_sum
 from learners.core.runs import offsets_of, places_of
-from learners.id3.levels import Counts, Examples, compact, count_level, decide_slots, descend, pack
-from learners.id3.splits import Chooser
+from learners.id3.chooser import Chooser
+from learners.id3.levels import Counts, Examples, count_level, decide_slots, descend, pack
 from learners.id3.tree import BRANCHES, FIELDS, FIRST_CHILD, MAJORITY, RIGHT, ROWS, VALUE
 
-_CACHE_BYTES = 1 << 24
 _DEAL = 256  # examples are dealt in runs, so that data sorted by label spreads evenly
 
 
@@ -23,11 +22,10 @@ class Growth:
         self, codes: np.ndarray, chooser: Chooser, classes: int, table_bytes: int, grid: Grid
     ) -> None:
         self.codes, self.chooser, self.grid = codes, chooser, grid
-        self.shape = int(chooser.offsets[chooser.high]), classes
-        self.cells = max(1, self.shape[0] * classes)
+        self.shape = classes, len(chooser.kinds)
+        self.cells = max(1, classes * len(chooser.kinds))
         self.most_slots = table_bytes // (4 * self.cells)
         self.shared = grid.size > 1 and chooser.columns_grid.size == 1
-        self.scattered = codes.nbytes > _CACHE_BYTES and chooser.columns_grid.size == 1
         self.above = self._no_counts(1)
 
     def grow(self, chosen: np.ndarray, sides: np.ndarray, max_depth: int) -> tuple[np.ndarray, int]:
@@ -46,14 +44,11 @@ class Growth:
             if end == len(nodes):
                 level = nodes[first:end]
                 # So few strays can be no leaf's majority, so pruning would undo any split.
-                strays = self.chooser.min_rows // 2 if self.chooser.needs_gain else 0
+                strays = self.chooser.policy.min_rows // 2 if self.chooser.policy.needs_gain else 0
                 mixed = level[:, ROWS] - level[:, RIGHT] > strays
-                unsettled = mixed & (level[:, ROWS] >= 2 * self.chooser.min_rows)
-                if (self.shared or self.scattered) and self._small(level[unsettled, ROWS]):
-                    if self.shared:
-                        examples = self._hand_over(examples, level[:, ROWS] * unsettled)
-                    if self.scattered:
-                        self.codes, self.scattered = compact(self.codes, examples.packed), False
+                unsettled = mixed & (level[:, ROWS] >= 2 * self.chooser.policy.min_rows)
+                if self.shared and self._small(level[unsettled, ROWS]):
+                    examples = self._hand_over(examples, level[:, ROWS] * unsettled)
                 children = self._decide(examples, families, level, unsettled, end)
                 if end + len(children) > len(room):
                     room = np.empty((2 * (end + len(children)), FIELDS), np.int32)
@@ -113,7 +108,9 @@ class Growth:
         if self.shared:
             slotted = np.flatnonzero(wanted)
         elif chooser.columns_grid.size == 1:
-            worth_keeping = wanted & (sizes * self.codes.shape[1] > 4 * self.cells)
+            # A kept table spares the next level some counting, which is cheaper with few codes.
+            least_cells = (16 if chooser.tallies.codes else 4) * self.cells
+            worth_keeping = wanted & (sizes * self.codes.shape[1] > least_cells)
             slotted = np.flatnonzero(worth_keeping)[: self.most_slots]
         else:
             slotted = np.empty(0, np.int64)  # all ranks must decide the nodes in one order

@@ -6,15 +6,12 @@ from typing import Annotated, Any, Literal
 import msgspec
 import numpy as np
 
-from learners.core.grid import Grid, alone, share
-from learners.core.runs import offsets_of
+from learners.core.grid import Grid, alone
 from learners.id3 import tree
+from learners.id3.chooser import Policy, new_chooser
 from learners.id3.growth import Growth
-from learners.id3.splits import Chooser
 from learners.protocol import Condition, Count, Needs, Problem, Statement, Symbolic
 
-_SMALL = np.arange(4096)
-_SMALL_XLOGX = _SMALL * np.log2(np.maximum(_SMALL, 1))
 _LAST_CODE = 2**16
 
 
@@ -35,7 +32,7 @@ class Id3(Symbolic, frozen=True, kw_only=True):
 
     def needs(self, rows: Any, width: float) -> Needs:
         seconds = 1e-3 + rows * np.log2(rows + 1) * (width + 10) * 5e-10
-        work = (70 + width) * rows + np.minimum(3 * self.table_mb * 2**20, rows * width)
+        work = 70 * rows + np.minimum(3 * self.table_mb * 2**20, rows * width)
         return Needs(seconds, rows // 2 + 10, work, rows * width // 2_000_000)
 
     def fit_one(
@@ -47,22 +44,10 @@ class Id3(Symbolic, frozen=True, kw_only=True):
         )
         wide = width >= 64 * grid.size and problem.levels.sum() * classes * 20 > len(chosen) * width
         by_features = self.layout == "features" or (self.layout == "auto" and wide)
+        min_rows = min(self.min_rows, smallest)  # or a tiny class could get no leaf
+        policy = Policy(self.criterion == "gain_ratio", self.prune, min_rows)
         columns_grid = grid if by_features else alone()
-        low, high = share(columns_grid, width)
-        offsets = offsets_of(problem.levels)
-        chooser = Chooser(
-            low,
-            high,
-            offsets - offsets[low],
-            problem.ordered,
-            self.criterion == "gain_ratio",
-            self.prune,
-            min(self.min_rows, smallest),  # or a tiny class could get no leaf
-            _SMALL_XLOGX,
-            np.empty((width, 3)),
-            np.empty((3, classes), np.int32),
-            columns_grid,
-        )
+        chooser = new_chooser(len(chosen), problem.levels, problem.ordered, policy, columns_grid)
         growth = Growth(problem.rows, chooser, classes, self.table_mb * 2**20, grid)
         nodes, depth = growth.grow(chosen, sides, self.max_depth)
         if self.prune:

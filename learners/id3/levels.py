@@ -6,12 +6,12 @@ import numpy as np
 
 from learners.core.jit import inlined, kernel, leaf
 from learners.core.simd import prefetch
-from learners.id3.splits import Chooser, choose
+from learners.core.system import borrowed
+from learners.id3 import counting
+from learners.id3.chooser import Chooser, rows_of_class
+from learners.id3.counting import AHEAD, CLASS_BITS
+from learners.id3.splits import choose
 from learners.id3.tree import BRANCHES, COLUMN, FALLBACK, ROWS, THRESHOLD, branch
-
-CLASS_BITS = 16  # an example is its row number, shifted, and its class: one read fetches both
-_CLASS_MASK = (1 << CLASS_BITS) - 1
-_AHEAD = 24
 
 
 class Examples(NamedTuple):
@@ -35,30 +35,6 @@ def pack(chosen: np.ndarray, sides: np.ndarray, firsts: np.ndarray, run: int) ->
             packed[count] = chosen[at] << CLASS_BITS | sides[at]
             count += 1
     return packed[:count]
-
-
-def compact(codes: np.ndarray, packed: np.ndarray) -> np.ndarray:
-    """Copies the examples' rows, node by node, and renumbers them. Deep levels then stay near."""
-    rows = codes.take(packed >> CLASS_BITS, axis=0)
-    packed &= _CLASS_MASK
-    packed |= np.arange(0, len(packed) << CLASS_BITS, 1 << CLASS_BITS)
-    return rows
-
-
-@leaf
-def _count(codes: np.ndarray, examples: np.ndarray, chooser: Chooser, counts: np.ndarray) -> None:
-    low, high, width = chooser.low, chooser.high, codes.shape[1]
-    cells, offsets = counts.reshape(counts.size), chooser.offsets[low:high]
-    classes = np.uint64(counts.shape[1])
-    cells[:] = 0
-    for at in range(len(examples)):
-        soon = (examples[min(at + _AHEAD, len(examples) - 1)] >> CLASS_BITS) * width
-        prefetch(codes, soon + low)
-        prefetch(codes, soon + high - 1)
-        row = codes[np.uint64(examples[at] >> CLASS_BITS), low:high]
-        own = cells[np.uint64(examples[at] & _CLASS_MASK) :]
-        for column in range(len(row)):
-            own[np.uint64(offsets[column] + row[column]) * classes] += 1
 
 
 @leaf
@@ -86,7 +62,8 @@ def count_level(
     A node with no slot is decided at once, while its counts are in cache. A family's largest
     node gets its parent's counts less those of its siblings.
     """
-    scratch, used = np.empty(counts.table.shape[1:], np.int32), 0
+    codes, examples, level, counts, chooser = borrowed((codes, examples, level, counts, chooser))
+    scratch, used = np.zeros(counts.table.shape[1:], np.int32), 0
     for parent in range(len(families) - 1):
         first, end = families[parent], families[parent + 1]
         heir, rows = first, 0
@@ -100,14 +77,26 @@ def count_level(
         for node in range(first, end):
             if (node == heir) if inherits else not wanted[node]:
                 continue
-            own = counts.table[counts.slots[node]] if counts.slots[node] >= 0 else scratch
-            members = examples.packed[examples.bounds[node] : examples.bounds[node + 1]]
-            _count(codes, members, chooser, own)
+            own = scratch
+            if counts.slots[node] >= 0:
+                own = counts.table[counts.slots[node]]
+                own.reshape(own.size)[:] = 0
+            counting.count(
+                codes,
+                examples.packed,
+                examples.bounds[node],
+                examples.bounds[node + 1],
+                chooser,
+                own,
+            )
             if inherits:
                 _combine(counts.table[counts.slots[heir]], 1, own, -1)
             if wanted[node] and counts.slots[node] < 0:
                 child_starts[node] = used
                 used += choose(chooser, own, level[node], children[used:])
+            for side in range(len(own) if counts.slots[node] < 0 else 0):
+                if rows_of_class(chooser, scratch[side]):
+                    scratch[side][:] = 0
     return used
 
 
@@ -159,7 +148,7 @@ def _fetch_codes(codes: np.ndarray, column: int, packed: np.ndarray, out: np.nda
     width, flat = codes.shape[1], codes.reshape(codes.size)
     for at in range(len(out)):
         prefetch(
-            codes, (packed[min(at + 2 * _AHEAD, len(packed) - 1)] >> CLASS_BITS) * width + column
+            codes, (packed[min(at + 2 * AHEAD, len(packed) - 1)] >> CLASS_BITS) * width + column
         )
         out[at] = flat[np.uint64((packed[at] >> CLASS_BITS) * width + column)]
 

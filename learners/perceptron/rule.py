@@ -13,7 +13,7 @@ from learners.core.batches import module_rows, record
 from learners.core.grid import SHORT_SUM, Grid, checkpoint_due, keep, share, star_sum
 from learners.core.jit import kernel, leaf
 from learners.core.linear import EXTRA_WORDS
-from learners.core.system import nanoseconds, permutation
+from learners.core.system import borrowed, nanoseconds, permutation
 from learners.perceptron.nodes import (
     GROUP,
     Nodes,
@@ -45,6 +45,7 @@ def fit_batch(
     grid: Grid,
     fitted: Fitted,
 ) -> None:
+    nodes, grid = borrowed((nodes, grid))
     width = nodes.rows.width
     groups = (width + GROUP - 1) // GROUP
     low, high = share(grid, groups)

@@ -26,7 +26,7 @@ from learners.protocol import (
 )
 from learners.svm import modules
 from learners.svm.indicators import with_packed_indicators
-from learners.svm.kernels import Points, Terms
+from learners.svm.kernels import Points, Terms, new_workspace
 from learners.svm.solver import Settings
 
 _per_thread = threading.local()
@@ -105,12 +105,13 @@ class Svm(Learner, frozen=True, kw_only=True):
         side = min(int(np.sqrt(self.cache_mb * 2**20 / 4)), counts.max() + WIDTH) // WIDTH * WIDTH
         settings = Settings(float(self.tolerance), self.max_iterations, _cache(side * side))
         fitted = blank(len(counts), words)
+        points = Points(rows, norms)
         modules.fit_batch(
-            Points(rows, norms),
+            points,
             ranges,
             penalties[batch.subsets],
             batch.seeds,
-            gamma,
+            new_workspace(points, gamma),
             settings,
             grid,
             fitted,

@@ -11,9 +11,9 @@ from learners.core.grid import Grid
 from learners.core.jit import inlined, kernel, leaf
 from learners.core.linear import EXTRA_WORDS
 from learners.core.products import LANES, Matrix, row_span
-from learners.core.system import nanoseconds, permutation
+from learners.core.system import borrowed, nanoseconds, permutation
 from learners.protocol import Fitted
-from learners.svm.kernels import Points, Terms, add_terms, new_workspace
+from learners.svm.kernels import Points, Terms, Workspace, add_terms, new_workspace
 from learners.svm.solver import FIRST_SAMPLE, Dual, Settings, solve
 
 HEADER_WORDS = 2
@@ -25,12 +25,12 @@ def fit_batch(
     spans: np.ndarray,
     penalties: np.ndarray,
     seeds: np.ndarray,
-    gamma: float,
+    work: Workspace,
     settings: Settings,
     grid: Grid,
     fitted: Fitted,
 ) -> None:
-    work, used = new_workspace(points, gamma), 0
+    (points, work, settings, grid), used = borrowed((points, work, settings, grid)), 0
     for module in range(len(spans)):
         began, span = nanoseconds(), spans[module]
         rows, order = module_rows(span), _mixed_order(span[1], span[3], seeds[module])
@@ -43,7 +43,7 @@ def fit_batch(
         coefficients = np.empty(count)
         for at in range(count):
             coefficients[order[at]] = dual.coefficients[at]
-        if gamma > 0:
+        if work.sharpness > 0:
             length = _write_supports(coefficients, span[1], bias, fitted.words[used:])
         else:
             length = _write_weights(coefficients, points.rows, rows, bias, fitted.words[used:])

@@ -88,8 +88,8 @@ def shifts_and_factors(
         # Centring changes no distance, and saves the digits that float32 would lose far from 0.
         typical = np.sqrt(np.mean((summary.deviation / spread) ** 2))
         shift = np.where(abs(summary.mean - shift) > 4 * typical * spread, summary.mean, shift)
-    elif method == "auto":
-        shift[is_indicator(summary)] = 0
+    if form != "centred" and method in ("auto", "none"):
+        shift[is_indicator(summary)] = 0  # learners multiply 0 and 1 as bits
     return shift * (not sparse), 1 / spread
 
 

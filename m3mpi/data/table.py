@@ -20,7 +20,7 @@ class Text(NamedTuple):
         """From any values. None and NaN become the empty cell."""
         values = np.asarray(values)
         if values.dtype.kind in "biuf":
-            distinct = spelt = np.unique(values)
+            distinct = spelt = np.unique(values, return_counts=True)[0]  # by a quick sort
             if values.dtype == np.float64 and abs(np.nan_to_num(distinct)).max(initial=0) < 2**24:
                 # A float32 that was widened on its way here keeps its short spelling.
                 single = distinct.astype(np.float32)
