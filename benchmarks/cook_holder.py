@@ -16,7 +16,7 @@ from m3mpi.data.examples import training_examples
 from m3mpi.design import Design
 from m3mpi.model.registry import make_learner
 from m3mpi.parallel import launch
-from m3mpi.parallel.checkpoint import Memory
+from m3mpi.parallel.checkpoint import Sink
 from m3mpi.parallel.crew import Crew
 from m3mpi.reporting import Reporter
 from m3mpi.studies import launcher
@@ -42,7 +42,7 @@ def fit(crew, learner, rows, labels):
         job = jobfile.to_job({"data": {"categorical": "all"}, "learner": learner, "grid": grid})
         examples = training_examples(from_memory(rows, labels), job.data)
         design = Design(examples, job, make_learner(learner))
-        journal = training.train(design, training.Run(crew, Memory(), Reporter())).journal
+        journal = training.train(design, training.Run(crew, Sink(), Reporter())).journal
         spent.append(1000 * float(journal.seconds[0]))
     return min(spent[::2]), min(spent[1::2]), float(journal.iterations[0])
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.harness import ROOT, SCRATCH
-from m3mpi.data.synthetic import generate, recipe_of
+from m3mpi.data.synthetic import generate, spec_of
 
 DATA = Path(os.environ.get("M3MPI_DATA", ROOT.parent / "shared" / "data"))
 FASHION = Path("/usr/share/datasets/fashion-mnist")  # Debian's dataset-fashion-mnist
@@ -39,10 +39,8 @@ def _text(path, label, **options):
 
 def _read(name):
     if name.startswith("synthetic:"):
-        recipe = recipe_of(name)
-        return *generate(recipe), *generate(
-            recipe_of(f"{name},part=1,rows={min(recipe.rows, 20_000)}")
-        )
+        spec = spec_of(name)
+        return *generate(spec), *generate(spec_of(f"{name},part=1,rows={min(spec.rows, 20_000)}"))
     if name in LIBSVM:
         from sklearn.datasets import load_svmlight_files
 

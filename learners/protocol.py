@@ -19,7 +19,7 @@ Count = Annotated[int, msgspec.Meta(ge=1, le=2**31 - 1)]
 #   distances  the same, but only distances matter, so no common factor is applied
 #   plain      float32, scaled, with columns of 0 and 1 left alone; uint8 in training if all are
 #   codes      unsigned integers: 0 is missing, and 1.. number the categories or bins
-Features = Literal["centred", "distances", "plain", "codes"]
+RowForm = Literal["centred", "distances", "plain", "codes"]
 
 
 class Problem(NamedTuple):
@@ -106,7 +106,7 @@ class Learner(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     speed_options: ClassVar[tuple[str, ...]] = ()  # those that never change the result
 
     @property
-    def features(self) -> Features:
+    def features(self) -> RowForm:
         return "centred"
 
     @property
@@ -181,7 +181,7 @@ class Symbolic(Learner, frozen=True, kw_only=True):
     bins: Annotated[int, msgspec.Meta(ge=2, le=65_000)] = 254
 
     @property
-    def features(self) -> Features:
+    def features(self) -> RowForm:
         return "codes"
 
     def class_scores(self, module: np.ndarray, rows: np.ndarray) -> np.ndarray:

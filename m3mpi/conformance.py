@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from m3mpi.data.synthetic import Recipe, generate
+from m3mpi.data.synthetic import Spec, generate
 from m3mpi.estimator import M3Classifier
 
 
@@ -20,7 +20,7 @@ def check_learner(name: str, comm: Any = None, **options: Any) -> None:
 
     With a communicator, all of whose ranks call it, the learner is also run on a grid.
     """
-    rows, labels = generate(Recipe(kind="blobs", rows=240, columns=40, classes=3, spread=0.2))
+    rows, labels = generate(Spec(kind="blobs", rows=240, columns=40, classes=3, spread=0.2))
 
     def fitted(rows: Any = rows, labels: Any = labels, **more: Any) -> M3Classifier:
         settings: dict[str, Any] = {"options": options, "subsets": 2, "threads": 1} | more

@@ -57,9 +57,11 @@ def sparing_labels(options: Data, table: Table) -> Data:
     return msgspec.structs.replace(options, missing=missing)
 
 
-def shares_for(class_weight: Any, labels: np.ndarray) -> dict[Any, float]:
+def shares_for(class_weight: Any, labels: np.ndarray, known: Any = ()) -> dict[Any, float]:
     """Class weights for a learner that has none: it sees fewer rows of the lighter classes."""
     classes = np.unique(labels)
+    if isinstance(class_weight, dict) and len(known):  # new rows are weighed against the old too
+        classes = np.union1d(classes, known)
     weights = compute_class_weight(class_weight, classes=classes, y=labels)
     return dict(zip(classes, weights / weights.max(), strict=True))
 

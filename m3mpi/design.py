@@ -1,5 +1,6 @@
 """From examples to the material of a network: encoded, partitioned and checked to fit."""
 
+import itertools
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +18,7 @@ from m3mpi.model.network import LabelType, Recipe, Source, fingerprint
 from m3mpi.model.partition import Partition
 from m3mpi.model.plan import Plan
 from m3mpi.options import Data, Job
-from m3mpi.parallel.checkpoint import Memory
+from m3mpi.parallel.checkpoint import Sink
 from m3mpi.parallel.crew import Crew
 
 
@@ -61,19 +62,20 @@ class Design:
         )
 
     def estimate(self, node: tuple[int, int], plan: Plan | None = None) -> budget.Budget:
-        parts = (
+        return budget.estimate(
+            plan or self.partition.plan,
             self.learner,
             self.encoding,
-            self.stored,
-            self.dtype.itemsize,
-            self.table_bytes,
-            self.job.data.keep_rows,
+            stored=self.stored,
+            itemsize=self.dtype.itemsize,
+            table_bytes=self.table_bytes,
+            keep_rows=self.job.data.keep_rows,
+            node=node,
         )
-        return budget.estimate(plan or self.partition.plan, *parts, node)
 
-    def check(self, crew: Crew, store: Memory, plan: Plan | None = None) -> None:
+    def check(self, crew: Crew, sink: Sink, plan: Plan | None = None) -> None:
         needed = self.estimate((crew.node_ranks, crew.threads[0]), plan)
-        budget.check(needed, self.job.memory_mb, store.free_bytes())
+        budget.check(needed, self.job.memory_mb, sink.free_bytes())
 
     def material(self) -> Material:
         """Encodes and partitions the examples, and lets go of them, so their memory is free."""
@@ -103,12 +105,9 @@ def encode_source(
     examples: Examples, encoding: Encoding, options: Data, dtype: Any
 ) -> tuple[Any, Source]:
     """The encoded rows in class order, and the record by which they can be found again."""
-    rows, ends = (
-        encoding.encode(examples.features, examples.by_class, dtype),
-        np.cumsum(examples.counts),
-    )
-    spans = zip(examples.classes.keys, ends - examples.counts, ends, strict=True)
-    fingerprints = {key: fingerprint(None, rows[start:end]) for key, start, end in spans}
+    rows = encoding.encode(examples.features, examples.by_class, dtype)
+    spans = zip(examples.classes.keys, itertools.pairwise(examples.bounds), strict=True)
+    fingerprints = {key: fingerprint(None, rows[start:end]) for key, (start, end) in spans}
     return rows, Source(msgspec.structs.replace(options, test=None), fingerprints)
 
 

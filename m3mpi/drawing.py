@@ -41,13 +41,8 @@ def _shortened(boxes: list[Box], most: int, noun: str) -> list[Box]:
 def _tree(network: Network, learner: Symbolic) -> Box:
     path = [Box("all rows")]
     for statement in rules.statements(network, learner, 0):
-        tests = " and ".join(rules.phrase(network.encoding, own) for own in statement.conditions)
-        verdict = (
-            "" if statement.verdict is None else f" → {network.recipe.labels[statement.verdict]}"
-        )
-        box = Box(
-            f"{textwrap.shorten(tests, 90) or 'always'}{verdict} ({rules.coverage(statement)})"
-        )
+        premise = textwrap.shorten(rules.premise(network.encoding, statement), 90)
+        box = Box(premise + rules.conclusion(statement, network.recipe.labels))
         path[statement.depth].children.append(box)
         path[statement.depth + 1 :] = [box]
     path[0].children = _shortened(path[0].children, MOST_LEAVES, "rules or branches")
@@ -100,7 +95,8 @@ def structure(network: Network) -> Figure:
     lines = itertools.count()
 
     def place(box: Box, level: int) -> float:
-        below = [place(child, level + 1) for child in box.children[: MOST_LEAVES * (level < depth)]]
+        shown = box.children[:MOST_LEAVES] if level < depth else []
+        below = [place(child, level + 1) for child in shown]
         height = (below[0] + below[-1]) / 2 if below else next(lines)
         cut = " ..." if box.children and not below else ""
         placed.append((level, height, box.text + cut, not box.children, below))

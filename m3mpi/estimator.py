@@ -12,25 +12,26 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import (
-    check_is_fitted,
-)
+from sklearn.utils.validation import check_is_fitted
 
-from m3mpi import jobfile, plasticity, prediction, training
+from m3mpi import jobfile, old_rows, plasticity, prediction, training
 from m3mpi.conversions import as_labels, as_plain, as_table, shares_for, sparing_labels, with_labels
 from m3mpi.data.examples import examples_in, training_examples
+from m3mpi.data.novelty import Novelty
 from m3mpi.data.table import Table
 from m3mpi.design import Design
 from m3mpi.errors import InputError
 from m3mpi.model import answers, store
 from m3mpi.model.network import Network
 from m3mpi.model.registry import learner_class, make_learner, section_of
-from m3mpi.options import Job
-from m3mpi.parallel.checkpoint import Memory
+from m3mpi.options import Data, Job
+from m3mpi.parallel.checkpoint import Sink
 from m3mpi.parallel.crew import Crew
 from m3mpi.reporting import Reporter
 
 _LEARNER_KEYS = ("C", "kernel", "gamma", "class_weight", "hidden")
+_DECOMPOSE_KEYS = ("method", "subset_size", "subsets", "overlap", "group")
+_DATA_KEYS = ("categorical", "numeric", "ignore", "missing", "scale")
 
 
 class M3Classifier(ClassifierMixin, BaseEstimator):
@@ -56,6 +57,9 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
         overlap: float | None = None,
         group: int | str | None = None,
         categorical: Any = "auto",
+        numeric: Any = None,
+        ignore: Any = None,
+        missing: Any = None,
         scale: str = "auto",
         keep_rows: bool = False,
         reject: float | None = None,
@@ -66,16 +70,12 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
         comm: Any = None,
     ) -> None:
         self.learner, self.options = learner, options
-        self.C, self.kernel, self.gamma, self.class_weight, self.hidden = (
-            C,
-            kernel,
-            gamma,
-            class_weight,
-            hidden,
-        )
+        self.C, self.kernel, self.gamma = C, kernel, gamma
+        self.class_weight, self.hidden = class_weight, hidden
         self.method, self.subset_size, self.subsets = method, subset_size, subsets
         self.overlap, self.group = overlap, group
-        self.categorical, self.scale, self.keep_rows = categorical, scale, keep_rows
+        self.categorical, self.numeric, self.ignore = categorical, numeric, ignore
+        self.missing, self.scale, self.keep_rows = missing, scale, keep_rows
         self.reject, self.probability, self.random_state = reject, probability, random_state
         self.grid, self.threads, self.comm = grid, threads, comm
 
@@ -92,31 +92,30 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
         finally:
             self.comm = comm
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(type(self)().__dict__ | state)  # defaults for what a pickle lacks
+
     def __getstate__(self) -> dict[str, Any]:
         return dict(super().__getstate__()) | {"comm": None, "_rows": None}
 
-    def _job(self, labels: np.ndarray) -> Job:
-        named = {key: getattr(self, key) for key in _LEARNER_KEYS if getattr(self, key) is not None}
-        sample: Any = 1.0
-        if "class_weight" not in learner_class(self.learner).__struct_fields__ and named.pop(
-            "class_weight", None
-        ):
-            sample = shares_for(self.class_weight, labels)
+    def _given(self, keys: tuple[str, ...]) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in keys if getattr(self, key) is not None}
+
+    def _job(self, labels: np.ndarray, known: Any = ()) -> Job:
+        named = self._given(_LEARNER_KEYS)
+        weighs = "class_weight" in learner_class(self.learner).__struct_fields__
+        weights = None if weighs else named.pop("class_weight", None)
         tree = {
             "data": {
-                "categorical": self.categorical,
-                "scale": self.scale,
+                **self._given(_DATA_KEYS),
                 "keep_rows": True,  # in memory, for `extend`; `_adopt` decides about the file
                 "case": "keep",
-                "sample": sample,
+                "sample": shares_for(weights, labels, known) if weights else 1.0,
             },
-            "decompose": {
-                key: getattr(self, key)
-                for key in ("method", "subset_size", "subsets", "overlap", "group")
-            },
+            "decompose": self._given(_DECOMPOSE_KEYS),
             "learner": {"name": self.learner, **(self.options or {}), **named},
             "seed": self.random_state,
-            **{key: getattr(self, key) for key in ("reject", "probability", "grid", "threads")},
+            **self._given(("reject", "probability", "grid", "threads")),
         }
         return jobfile.to_job(as_plain(tree))
 
@@ -133,7 +132,7 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
             examples = training_examples(table, options, job.decompose.group)
             examples = examples.for_training(options, job.seed)[0]
             design = Design(examples, job, make_learner(job.learner))
-            outcome = training.train(design, training.Run(crew, Memory(), Reporter()))
+            outcome = training.train(design, training.Run(crew, Sink(), Reporter()))
             return self._finished(outcome, labels.dtype)
 
         return self._adopt(*self._together(program))
@@ -149,16 +148,19 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
             network, labels = self.network_, as_labels(X, y)
             plasticity.check_modular(network)
             table = self._checked(as_table(X, labels))
-            options = sparing_labels(
-                msgspec.structs.replace(network.reading, keep_rows=True), table
+            job = self._job(labels, self.classes_)
+            options = msgspec.structs.replace(
+                network.reading, keep_rows=True, sample=job.data.sample
             )
+            options = sparing_labels(options, table)
             group = network.recipe.decompose.group
             examples = examples_in(table, network.encoding.schema, options, group)
-            job = msgspec.structs.replace(self._job(labels), data=options)
+            examples = examples.for_training(options, network.recipe.seed)[0]
+            job = msgspec.structs.replace(job, data=options)
             design = plasticity.design_extension(network, examples, job, Reporter())
             rows = self._rows if self._rows is not None else self._old_rows(old)
             outcome = plasticity.extend(
-                network, rows, design, training.Run(crew, Memory(), Reporter())
+                network, rows, design, training.Run(crew, Sink(), Reporter())
             )
             same_kind = labels.dtype.kind == self.classes_.dtype.kind
             return self._finished(
@@ -173,7 +175,7 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
         arrays = [as_table(pair[0], as_labels(*pair)) for pair in given if isinstance(pair, tuple)]
         paths = [os.fspath(path) for path in given if not isinstance(path, tuple)]
         tables = [examples_in(table, network.encoding.schema, network.reading) for table in arrays]
-        return plasticity.recorded_rows(network, paths, tables)
+        return old_rows.recorded_rows(network, paths, tables)
 
     def forget(self, label: Any) -> Self:
         """Removes a class, with its modules and its rows."""
@@ -235,6 +237,8 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
             features, _ = network.encoding.schema.extract(
                 self._checked(as_table(X)), network.reading
             )
+            if network.encoding.schema.categories:
+                Novelty(network.encoding.schema).add(features).report(Reporter())
             return prediction.answer_all(
                 crew, prediction.Question(network, self.reject, with_scores), features
             )
@@ -246,7 +250,14 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
         found = self._ask(X, False).classes
         if self.reject is None:
             return np.asarray(self._labels[found])
-        return np.asarray(np.array([*self._labels.tolist(), "unknown"], object)[found])
+        return np.asarray(np.array([*self._labels.tolist(), self.network_.refusal], object)[found])
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows that are right, which rejected ones are not."""
+        if self.reject is None:
+            return float(super().score(X, y, sample_weight))
+        right = self.predict(X) == as_labels(X, y).astype(object)
+        return float(np.average(right, weights=sample_weight))
 
     def decision_function(self, X: Any) -> np.ndarray:
         """g for each class; for two classes, one value that is above zero for the second."""
@@ -269,18 +280,25 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
         """`learner` names the plug-in that the file may import, if it needs one."""
         network = store.load(Path(path), learner)
         recipe, options = network.recipe, section_of(network.learner)
-        decompose = msgspec.structs.asdict(recipe.decompose)
-        del decompose["module_mb"]
+        # A file's columns are numbered with its label among them, and an array's without.
+        data = recipe.sources[0].options
+        columns: dict[str, Any] = {}
+        if not data.train:
+            columns = {"ignore": data.ignore or None, "numeric": data.numeric or None}
+        if not data.train or data.categorical == "all":
+            columns["categorical"] = data.categorical
         model = cls(
             options.pop("name"),
             **{key: options.pop(key) for key in _LEARNER_KEYS if key in options},
             options=options,
-            scale=recipe.sources[0].options.scale,
+            scale=data.scale,
+            missing=None if data.missing == Data().missing else data.missing,
             keep_rows=network.kept_rows is not None,
             reject=recipe.reject,
             probability=recipe.temperature is not None,
             random_state=recipe.seed,
-            **decompose,
+            **columns,
+            **{key: getattr(recipe.decompose, key) for key in _DECOMPOSE_KEYS},
         )
         return model._adopt(*with_labels(network))
 

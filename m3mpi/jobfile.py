@@ -10,8 +10,9 @@ from typing import Any
 import yaml
 
 from m3mpi.errors import MAX_JOB_BYTES, MAX_JOB_DEPTH, InputError
-from m3mpi.options import GENERATED, Job, convert
+from m3mpi.options import DEFAULT_LEARNER, GENERATED, Job, convert
 
+_LEARNER_NAMES = ("learner", "learner.name")
 _SCALARS = {
     "null": r"~|null|",
     "bool": r"true|false|True|False",
@@ -77,14 +78,16 @@ def parse_settings(settings: Iterable[str]) -> dict[str, Any]:
 
 def overridden(tree: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
     tree = copy.deepcopy(tree)
-    for path, value in settings.items():
+    # A learner is named first, since that drops the options of the one before.
+    for path, value in sorted(settings.items(), key=lambda s: s[0] not in _LEARNER_NAMES):
         *sections, key = ["learner", "name"] if _names_learner(path, value) else path.split(".")
         inner = tree
         for section in sections:
             if not isinstance(inner.get(section), dict):
                 inner[section] = {}
             inner = inner[section]
-        if sections == ["learner"] and key == "name" and inner.get("name", value) != value:
+        before = str(inner.get("name", DEFAULT_LEARNER))
+        if [*sections, key] == ["learner", "name"] and before.lower() != str(value).lower():
             inner.clear()  # the options were another learner's
         inner[key] = value
     return tree
@@ -102,7 +105,11 @@ def to_job(tree: dict[str, Any]) -> Job:
     data = tree.get("data")
     for key in ("ignore", "numeric", "categorical", "missing") if isinstance(data, dict) else ():
         value = tree["data"].get(key, [])
-        if not isinstance(value, list) and value not in ("auto", "all"):
+        if value is None:
+            del tree["data"][key]
+        elif not isinstance(value, list) and not (
+            key == "categorical" and value in ("auto", "all")
+        ):
             tree["data"][key] = value = list(map(parse_value, str(value).split(",")))
         if key == "missing" and value:
             tree["data"][key] = ["null" if marker is None else str(marker) for marker in value]
@@ -128,9 +135,15 @@ def read_tree(source: str, settings: dict[str, Any]) -> dict[str, Any]:
     tree["data"]["train"] = located(job.data.train, folder)
     if job.data.test:
         tree["data"]["test"] = located(job.data.test, folder)
-    name = re.split(r"[.:]", Path(source).name)[0] or "network"
-    tree["output"] = located(job.output, home) if job.output else located(f"{name}.h5", Path())
+    tree["output"] = located(job.output, home) if job.output else located(_output(source), Path())
     return tree
+
+
+def _output(source: str) -> str:
+    """run.v2.csv.gz makes run.v2.h5, which spares the network of run.v1.csv.gz."""
+    if source.startswith(GENERATED):
+        return f"{source.partition(':')[0]}.h5"
+    return Path(re.sub(r"(?i)\.(gz|bz2|xz)$", "", Path(source).name)).stem + ".h5"
 
 
 def _read_job_file(path: Path) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from msgspec import Meta, Struct, field
 from m3mpi.errors import InputError, nearest
 
 GENERATED = ("sklearn:", "synthetic:")  # sources that are not files
+DEFAULT_LEARNER = "svm"
 
 Count = Annotated[int, Meta(ge=1, le=2**31 - 1)]
 Share = Annotated[float, Meta(gt=0, le=1)]
@@ -73,7 +74,8 @@ class Job(Section, frozen=True, kw_only=True):
 
     @property
     def learner_name(self) -> str:
-        return str(self.learner.get("name", "svm"))
+        name = str(self.learner.get("name", DEFAULT_LEARNER))
+        return name if ":" in name else name.lower()
 
 
 def convert(given: Any, kind: type[Options], prefix: str = "") -> Options:

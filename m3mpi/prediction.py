@@ -9,6 +9,7 @@ import numpy as np
 from learners.core.grid import Grid
 from m3mpi.data import vocabulary
 from m3mpi.data.examples import Examples
+from m3mpi.data.novelty import Novelty
 from m3mpi.data.schema import Features
 from m3mpi.data.table import Text
 from m3mpi.errors import InputError, some
@@ -16,6 +17,7 @@ from m3mpi.model import answers
 from m3mpi.model.network import Network
 from m3mpi.options import Data
 from m3mpi.parallel.crew import Crew
+from m3mpi.reporting import Reporter
 
 _SCORES_AT_ONCE = 1 << 21
 
@@ -42,18 +44,13 @@ def _answer(question: Question, features: Features, _: Grid | None = None) -> An
 
 def _pieces(question: Question, blocks: Iterable[Features], places: int) -> Iterator[Features]:
     encoding, classes = question.network.encoding, len(question.network.plan.classes)
-    widest = max(
-        classes * question.with_scores, encoding.width * (encoding.form != "sparse") // 4, 32
-    )
-    for numbers, categories in blocks:
-        count = numbers.shape[0]
+    scores = classes if question.with_scores else 0
+    widest = max(scores, 0 if encoding.form == "sparse" else encoding.width // 4, 32)
+    for features in blocks:
+        count = features.numbers.shape[0]
         step = min(max(-(-count // places), 256), max(_SCORES_AT_ONCE // widest, 64))
         for first in range(0, count, step):
-            whole = step >= count
-            yield Features(
-                numbers if whole else numbers[first : first + step],
-                categories[:, first : first + step],
-            )
+            yield features if step >= count else features.take(slice(first, first + step))
 
 
 def answer_blocks(
@@ -75,7 +72,7 @@ def answer_blocks(
             receive(_answer(question, piece))
     else:
         first = next(pieces)
-        _answer(question, Features(first.numbers[:1], first.categories[:, :1]))  # compile only here
+        _answer(question, first.take(slice(1)))  # compile only here
         crew.share(question)
         crew.map(_answer, itertools.chain([first], pieces), reorder)
 
@@ -140,9 +137,14 @@ def true_classes(
     return places[examples.labels], unseen
 
 
-def evaluate(crew: Crew, question: Question, examples: Examples, options: Data) -> Evaluation:
+def evaluate(
+    crew: Crew, question: Question, examples: Examples, options: Data, reporter: Reporter
+) -> Evaluation:
     network = question.network
     truth, unseen = true_classes(examples, network.plan.classes, options)
+    if unseen:
+        reporter.warn(f"the network never saw the labels {some(unseen)}")
+    Novelty(network.encoding.schema).add(examples.features).report(reporter)
     labels, columns = [*network.recipe.labels, *unseen], len(network.plan.classes) + 1
     predicted = answer_all(crew, question, examples.features).classes % columns
     counts = np.bincount(

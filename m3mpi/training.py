@@ -16,7 +16,7 @@ from m3mpi.model.network import Network, anchor_places, fingerprint
 from m3mpi.model.registry import section_of
 from m3mpi.options import Job
 from m3mpi.parallel import fitting
-from m3mpi.parallel.checkpoint import Memory
+from m3mpi.parallel.checkpoint import Sink
 from m3mpi.parallel.crew import Crew
 from m3mpi.parallel.journal import Journal, entry_of
 from m3mpi.reporting import Reporter, plural
@@ -28,7 +28,7 @@ class Run(NamedTuple):
     """The surroundings of a training run, none of which bears on its result."""
 
     crew: Crew
-    store: Memory
+    sink: Sink
     reporter: Reporter
 
 
@@ -45,7 +45,7 @@ class Outcome(NamedTuple):
 def train(design: Design, run: Run) -> Outcome:
     job, temperature = design.job, None
     with run.crew.timeline.phase("prepare"):
-        design.check(run.crew, run.store)
+        design.check(run.crew, run.sink)
     if job.probability and design.examples:
         with run.crew.timeline.phase("calibrate"):
             temperature = _calibrate(design.examples, job, design.learner, run)
@@ -65,18 +65,18 @@ def _calibrate(examples: Examples, job: Job, learner: Learner, run: Run) -> floa
 
 def fit(material: Material, job: Job, run: Run) -> Outcome:
     """Takes the rows out of the material, so that a node holds them once."""
-    (crew, store, reporter), plan, phase = run, material.plan, run.crew.timeline.phase
+    (crew, sink, reporter), plan, phase = run, material.plan, run.crew.timeline.phase
     encoding, recipe = material.encoding, material.recipe
     with phase("prepare"):
         assignment = _assignment(material)
         material.rows = None
-        journal = store.open(_key(material, assignment.learner), plan.modules)
+        journal = sink.open(_key(material, assignment.learner), plan.modules)
         if material.reused:
-            _reuse(store, *material.reused)
+            _reuse(sink, *material.reused)
     with phase("load"):
         fitting.rehearse(assignment)  # here first, so that a job compiles once and not per rank
     with phase("distribute"):
-        assignment = crew.share(assignment._replace(spool=store.spool))
+        assignment = crew.share(assignment._replace(spool=sink.spool))
     with phase("load"):
         crew.start("m3mpi.parallel.fitting:rehearse")
         crew.wait()
@@ -88,14 +88,23 @@ def fit(material: Material, job: Job, run: Run) -> Outcome:
         f"{plural(crew.size, 'rank')} of {plural(crew.threads[0], 'thread')}{done}"
     )
     with phase("train"):
-        teams = fitting.fit_missing(crew, store, width, job.grid, reporter)
+        teams = fitting.fit_missing(crew, sink, width, job.grid, reporter)
     with phase("write"):
         modules = journal.modules()
         places = anchor_places(assignment.learner, plan, modules)
-        kept = (rows.copy() if crew.comm else rows) if material.keep_rows else None
-        anchors = rows[places].astype(encoding.dtype, copy=False)
-        parts = anchors, places, recipe, material.subset_sources, material.origins, kept
-        network = Network(encoding, assignment.learner, plan, modules, *parts)
+        network = Network(
+            encoding,
+            assignment.learner,
+            plan,
+            modules,
+            anchors=rows[places].astype(encoding.dtype, copy=False),
+            anchor_places=places,
+            recipe=recipe,
+            subset_sources=material.subset_sources,
+            origins=material.origins,
+            # Under MPI the rows lie in a shared window, which is freed.
+            kept_rows=(rows.copy() if crew.comm else rows) if material.keep_rows else None,
+        )
     data_bytes = int(rows.shape[0] * budget.row_bytes(encoding, width, rows.dtype.itemsize))
     return Outcome(network, journal, trained, teams, width, data_bytes)
 
@@ -124,10 +133,10 @@ def _key(material: Material, learner: Learner) -> str:
     return fingerprint(facts, np.concatenate(arrays, dtype=np.int64))
 
 
-def _reuse(store: Memory, numbers: np.ndarray, modules: Modules) -> None:
-    wanted = np.flatnonzero(store.journal.starts[numbers] < 0)
+def _reuse(sink: Sink, numbers: np.ndarray, modules: Modules) -> None:
+    wanted = np.flatnonzero(sink.journal.starts[numbers] < 0)
     for piece in modules.take(wanted).pieces():
         fitted = blank(len(piece.modules), 0)._replace(
             words=piece.words, lengths=np.diff(piece.offsets)
         )
-        store.add(entry_of(numbers[wanted[piece.modules]], fitted))
+        sink.add(entry_of(numbers[wanted[piece.modules]], fitted))

@@ -15,7 +15,7 @@ from m3mpi.model import answers
 from m3mpi.model.partition import method_of
 from m3mpi.model.registry import make_learner
 from m3mpi.options import Job
-from m3mpi.parallel.checkpoint import Memory
+from m3mpi.parallel.checkpoint import Sink
 from m3mpi.parallel.crew import Crew
 from m3mpi.reporting import Reporter
 from m3mpi.training import Run, train
@@ -35,7 +35,7 @@ def trials_of(tree: dict[str, Any], tries: list[str]) -> list[Trial]:
         key, equals, values = text.partition("=")
         if not equals or not values:
             raise InputError(f"--try takes KEY=V1,V2, not {text!r}")
-        if key.startswith("data.") and key != "data.scale":
+        if key == "decompose.group" or (key.startswith("data.") and key != "data.scale"):
             raise InputError(f"{key} cannot be tried: all trials share one reading of the data")
         nested = set(values) & set("[{")
         axes[key] = (
@@ -57,7 +57,7 @@ def trials_of(tree: dict[str, Any], tries: list[str]) -> list[Trial]:
 def _mistakes(examples: Examples, item: tuple[Job, int, int, int], _: Grid) -> tuple[int, int]:
     job, fold, folds, seed = item
     rest, held = examples.split(fold / folds, (fold + 1) / folds, seed)
-    run = Run(Crew(threads=1), Memory(), Reporter())
+    run = Run(Crew(threads=1), Sink(), Reporter())
     network = train(Design(rest, job, make_learner(job.learner)), run).network
     found = answers.classify(network, network.encoding.encode(held.features), None)
     return int(np.count_nonzero(found != held.labels)), len(held)

@@ -144,3 +144,37 @@ def test_one_process_needs_no_mpi_library():
     succeed("train", write_csv("t.csv", *blobs()), **without)
     assert len(succeed("predict", "t.h5", "t.csv", **without).splitlines()) == 301
     assert "none was found" in refusal("train", "t.csv", ranks=2, **without)
+
+
+def test_new_rows_that_would_be_misread_are_reported():
+    lines = [f"{i % 5},{['yes', 'no'][i % 2]},{i / 4},{'ab'[i % 2]}\n" for i in range(30)]
+    Path("t.csv").write_text("age,smoker,size,kind\n" + "".join(lines))
+    succeed("train", "t.csv")
+    Path("new.csv").write_text("age,smoker,size\n1,Y,2\n,,\n2,N,3\n,,\n")
+    said = run("predict", "t.h5", "new.csv").stderr
+    assert "2 of 2 values of 'smoker'" in said and "1 row of new.csv had no values" in said
+    Path("new.csv").write_text("age,smoker,size,kind\n1,Y,2,a\n")
+    assert "1 of 1 values of 'smoker'" in run("evaluate", "t.h5", "new.csv").stderr
+
+
+def test_row_numbers_in_front_are_not_taken_for_a_feature(network):
+    rows, labels = blobs(6, spread=0)
+    np.savetxt("new.csv", np.column_stack([np.arange(6), rows]), delimiter=",")
+    assert "name the spare column with --label" in refusal("predict", network, "new.csv")
+    found = succeed("predict", network, "new.csv", "--label", "0").split()[1:]
+    assert found == labels.astype(str).tolist()
+
+
+def test_settings_that_could_have_no_effect_are_refused(network):
+    assert "no class '7'" in refusal("train", "train.csv", "--set", "data.sample={7: 0.1}")
+    assert "cannot be tried" in refusal("tune", "train.csv", "--try", "decompose.group=c0,c1")
+    extend = "extend", network, "test.csv", "-o", "more.h5"
+    assert "as arguments" in refusal(*extend, "--set", "data.test=test.csv")
+    write_csv("other.csv", blobs(3)[0], ["x", "y", "z"])
+    assert "never saw" in refusal(*extend, "--test", "other.csv") and not Path("more.h5").exists()
+
+
+def test_an_archives_named_labels_serve_its_test_file_too():
+    rows, labels = blobs(spread=0.1)
+    np.savez("t.npz", X=rows, kind=labels, batch=labels[::-1])
+    assert facts("train", "t.npz", "--label", "kind", "--test", "t.npz")["test_error"] == 0

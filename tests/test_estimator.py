@@ -11,6 +11,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 from m3mpi import InputError, M3Classifier, check_learner, load
+from m3mpi.model import answers
 from tests.support import LEARNERS, ROOT, blobs, facts, refusal, succeed, write_csv
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -65,7 +66,8 @@ def test_probabilities_are_nearly_those_of_the_true_model():
 
 
 @pytest.mark.parametrize("learner", LEARNERS)
-def test_labels_agree_with_scores_on_ties_and_scores_ignore_their_batch(learner):
+def test_labels_agree_with_scores_on_ties_and_scores_ignore_their_batch(learner, monkeypatch):
+    monkeypatch.setattr(answers, "_WORTH_SEARCHING", 0)
     rows, labels = np.rint(blobs(90, 2)[0] / 3), np.arange(90) % 3
     model = M3Classifier(learner, subsets=2).fit(rows, labels)
     scores = model.decision_function(rows)
@@ -117,6 +119,39 @@ def test_a_loaded_model_takes_new_parameters():
     M3Classifier().fit(*blobs()).save("n.h5")
     refitted = load("n.h5").set_params(C=0.5, gamma=2.0).fit(*blobs())
     assert refitted.digest_ == M3Classifier(C=0.5, gamma=2.0).fit(*blobs()).digest_
+
+
+def test_a_loaded_model_refits_with_the_same_columns():
+    rows, labels = np.rint(blobs()[0]), blobs()[1]
+    model = M3Classifier(categorical=[0], ignore=[2]).fit(rows, labels)
+    model.save("n.h5")
+    assert load("n.h5").fit(rows, labels).digest_ == model.digest_
+    assert model.network_.encoding.schema.ignored == [2]
+
+
+def test_rejected_rows_are_not_right_and_cannot_be_taken_for_a_class():
+    rows, labels = blobs(spread=2)
+    model = M3Classifier(reject=0.5).fit(rows, labels)
+    found = model.predict(rows).tolist()
+    assert "unknown" in found
+    assert model.score(rows, labels) == np.mean(
+        [a == b for a, b in zip(found, labels, strict=True)]
+    )
+    named = np.array(["a", "b", "unknown"])[labels]
+    assert set(M3Classifier(reject=1e9).fit(rows, named).predict(rows)) == {""}
+
+
+def test_class_weights_thin_the_rows_of_new_classes_too():
+    rows, labels = blobs()
+    old, new = labels < 2, labels == 2
+    for weights, sizes in [
+        ({0: 1, 1: 0.5}, [100, 50, 100]),
+        ({0: 1, 1: 1, 2: 0.2}, [100, 100, 20]),
+    ]:
+        model = M3Classifier("gzc", class_weight=weights).fit(rows[old], labels[old])
+        assert model.extend(rows[new], labels[new]).network_.plan.sizes == pytest.approx(
+            sizes, abs=1
+        )
 
 
 @pytest.mark.parametrize("learner", LEARNERS)

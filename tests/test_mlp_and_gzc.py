@@ -44,3 +44,10 @@ def test_gzc_rejects_rows_far_from_the_data():
     rows, labels = blobs(spread=0.2)
     model = M3Classifier("gzc", reject=0.1).fit(rows, labels)
     assert model.predict(np.array([rows[1], rows[1] + 50])).tolist() == [1, "unknown"]
+
+
+def test_equally_near_examples_vote():
+    rows = np.array([list(word) for word in ("xa", "ay", "bx", "cx", "zz")])
+    for minority, majority in ("AB", "BA"):
+        model = M3Classifier("gzc").fit(rows, [minority, minority, majority, majority, majority])
+        assert model.predict(np.array([["x", "x"]])) == majority

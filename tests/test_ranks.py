@@ -150,8 +150,10 @@ def test_threads_follow_each_ranks_share_of_the_cores(monkeypatch):
 @pytest.mark.parametrize("places", [1, 3, 1000])
 def test_batches_hold_every_module_once_and_dearest_first(places):
     seconds = np.random.default_rng(0).lognormal(-6, 2, 5000)
-    order = np.concatenate(schedule.batches(Needs(seconds, 10, 0), places))
-    assert order.tolist() == np.argsort(-seconds).tolist()
+    batches = schedule.batches(Needs(seconds, 10, 0), places)
+    assert np.concatenate(batches).tolist() == np.argsort(-seconds).tolist()
+    longest = max(seconds[batch].sum() for batch in batches if len(batch) > 1)
+    assert longest <= min(schedule.longest_batch(places), seconds.sum() / places) + 1e-9
 
 
 def test_spare_ranks_join_the_dearest_modules_only_while_that_helps():

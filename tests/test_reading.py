@@ -124,6 +124,9 @@ REFUSED = {
     "gives one index twice": "1 1:2\n2 1:1 1:3\n",
     "past the limit": "1 1:2\n2 99999999999:1\n",
     "not valid ARFF": "@relation r\n@attribute a numeric\n@attribute c {x,y}\n@data\n1,z\n",
+    "'None' is not a number": text([[i / 7 if i % 3 == 0 else None, i % 2] for i in range(90)]),
+    "such as '0.5 kg'": text([["x", "y"], *([f"{i % 45}.5 kg", i % 2] for i in range(90))]),
+    "is JSON": '{"size": 1, "species": "a"}\n{"size": 2, "species": "b"}\n',
     "limit on classes": text([["x", "y"], *([1, f"c{i // 3}"] for i in range(30_009))]),
 }
 
@@ -151,6 +154,13 @@ def test_words_among_a_few_numbers_are_categories_and_iso_dates_are_numbers():
     examples = read(text(rows))
     assert examples.schema.categories == {0: ["2", "4", "more"]}
     assert examples.features.numbers[:, 0].tolist() == list(range(12))
+
+
+def test_a_column_that_was_empty_in_training_may_hold_anything_later():
+    trained = read(text([["x", "note", "y"], *([i, "", i % 2] for i in range(9))]))
+    Path("later.csv").write_text("x,note,y\n3,call back,1\n")
+    later = read_labelled("later.csv", trained.schema, Data(), trained.classes.keys)
+    assert later.features.numbers.tolist() == [[3]]
 
 
 def test_later_files_are_matched_by_name_and_keep_the_training_kinds():
@@ -238,6 +248,25 @@ def test_bad_jobs_are_named(job, cause):
     Path("job.yaml").write_text(job)
     with pytest.raises(InputError, match=cause):
         jobfile.read_tree("job.yaml", {})
+
+
+@pytest.mark.parametrize(
+    "source, output",
+    [("run.v2.csv", "run.v2.h5"), ("run.v2.csv.GZ", "run.v2.h5"), ("sklearn:iris", "sklearn.h5")],
+)
+def test_different_sources_get_different_networks_by_default(source, output):
+    assert Path(jobfile.read_tree(source, {})["output"]).name == output
+
+
+def test_only_another_learner_drops_the_jobs_options():
+    job = {"learner": {"C": 1}}
+    assert jobfile.overridden(job, {"learner.name": "SVM"})["learner"]["C"] == 1
+    changed = jobfile.overridden(job, {"learner.hidden": 3, "learner.name": "mlp"})
+    assert changed["learner"] == {"name": "mlp", "hidden": 3}
+
+
+def test_an_empty_key_keeps_its_default():
+    assert jobfile.to_job({"data": {"ignore": None, "missing": None}}).data == Data()
 
 
 def test_yaml_values_are_what_people_mean():

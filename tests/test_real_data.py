@@ -44,7 +44,7 @@ def test_gzc_is_nearest_neighbour_on_usps():
 def test_textbook_id3_gives_quinlans_tree():
     textbook = settings(learner__criterion="gain", learner__prune="false", learner__min_rows=1)
     succeed("train", public("categorical/weather.nominal.arff"), "--learner=id3", *textbook)
-    assert facts("inspect", "weather.h5", "--rules")["text"] == [
+    assert facts("inspect", "weather.nominal.h5", "--rules")["text"] == [
         "outlook = overcast -> yes (4 rows)",
         "outlook = rainy (5 rows, 2 wrong)",
         "|   windy = FALSE -> yes (3 rows)",

@@ -24,10 +24,23 @@ def test_a_saved_network_is_the_same_network(learner):
     assert (again.predict_proba(rows) == model.predict_proba(rows)).all()
 
 
+# What release 0.1.0 answered for one row.
+RELEASED_SCORES = {
+    "svm": [1.163, -1.163, -1.185],
+    "mlp": [1.252, -1.252, -1.543],
+    "perceptron": [1.006, -1.286, -1.006],
+    "aq": [2.0, 0.08333, 0.08333],
+    "id3": [0.9683, 0.01587, 0.01587],
+    "gzc": [0.754, -0.8063, -0.754],
+}
+
+
 @pytest.mark.parametrize("learner", LEARNERS)
 def test_files_of_format_version_1_still_open_and_answer(learner):
     model = load(ROOT / "tests" / "released" / f"1-{learner}.h5")
-    assert model.score(*blobs(60, spread=0.3)) == 1
+    rows, labels = blobs(60, spread=0.3)
+    assert model.score(rows, labels) == 1
+    assert model.decision_function(rows)[0] == pytest.approx(RELEASED_SCORES[learner], rel=1e-3)
 
 
 def test_damage_anywhere_is_refused_or_harmless():

@@ -18,6 +18,8 @@ from learners.core.system import draw
 # What is known of a specialisation: the examples it covers, and its column's new range.
 POSITIVES, NEGATIVES, LOW, HIGH = range(4)
 WAYS = 2  # for each column: a numeric range may stop just short of the negative, or halfway
+_SELECTOR_BITS = 32  # a merit is positives less negatives, above these bits that count selectors
+_GRADE_BITS, _NAME_BITS = 24, 30  # of a sort key, which leaves 9 for the seed: hence 512 seeds
 
 
 class Goal(NamedTuple):
@@ -140,7 +142,7 @@ def _note_best(
         owner = owners[place]
         for way in range(found.shape[1]):
             positives, negatives = found[place, way, POSITIVES], found[place, way, NEGATIVES]
-            merit = (positives - negatives + 1 << 32) - 1
+            merit = ((positives - negatives + 1) << _SELECTOR_BITS) - 1
             if positives and merit >= merits[owner] and acceptable(goal, positives, negatives):
                 _apply(star[place], found[place], way, child)
                 for column in range(len(child)):
@@ -173,14 +175,14 @@ def _next_star(
         for way in range(ways):
             line, column = found[place, way], way // WAYS
             positives, negatives = line[POSITIVES], line[NEGATIVES]
-            if negatives == 0 or positives < merits[owners[place]] >> 32:
+            if negatives == 0 or positives < merits[owners[place]] >> _SELECTOR_BITS:
                 continue
-            # The information gained about the positives kept, on a scale of 24 bits.
+            # The information gained about the positives kept, as a whole number.
             gain = positives * np.log(positives / (positives + negatives) / prior) / wanted
-            grade = int((0.5 - 0.49 * gain / (1 + abs(gain))) * 2**24)
+            grade = int((0.5 - 0.49 * gain / (1 + abs(gain))) * 2**_GRADE_BITS)
             own = name ^ _name(column, ranges[column, 0], ranges[column, 1])
             own ^= _name(column, line[LOW], line[HIGH])
-            keys[count] = owners[place] << 54 | grade << 30 | own
+            keys[count] = (owners[place] << _GRADE_BITS | grade) << _NAME_BITS | own
             sources[count] = place * ways + way
             count += 1
     room = min(count, maxstar * len(merits) + 1)
@@ -201,4 +203,4 @@ def _next_star(
 
 @inlined
 def _name(column: int, low: int, high: int) -> np.int64:
-    return np.int64(draw(column, low << 16 | high) >> np.uint64(34))
+    return np.int64(draw(column, low << 16 | high) >> np.uint64(64 - _NAME_BITS))

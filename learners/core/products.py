@@ -37,7 +37,7 @@ class Matrix(NamedTuple):
     starts: np.ndarray
     width: int
     dense: bool
-    bit_words: int = 0  # the last values of a dense row, which hold 32 columns of 0 or 1 each
+    bit_words: int  # the last values of a dense row, which hold 32 columns of 0 or 1 each
 
 
 class Panel(NamedTuple):
@@ -47,7 +47,7 @@ class Panel(NamedTuple):
 
 def strided(values: np.ndarray, starts: np.ndarray, width: int) -> Matrix:
     """Dense rows that lie anywhere in a flat float32 array."""
-    return Matrix(values, np.empty(0, np.int32), starts, width, True)
+    return Matrix(values, np.empty(0, np.int32), starts, width, True, 0)
 
 
 def matrix(rows: Any, starts: np.ndarray | None = None) -> Matrix:
@@ -57,7 +57,7 @@ def matrix(rows: Any, starts: np.ndarray | None = None) -> Matrix:
         starts = np.arange(count + 1) * width if dense else rows.indptr.astype(np.int64)
     if dense:
         return strided(rows.reshape(-1), starts, width)
-    return Matrix(rows.data, rows.indices.astype(np.int32, copy=False), starts, width, False)
+    return Matrix(rows.data, rows.indices.astype(np.int32, copy=False), starts, width, False, 0)
 
 
 @inlined

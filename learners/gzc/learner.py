@@ -2,7 +2,8 @@
 
 The module of examples a and b answers bell(|x - a|) - bell(|x - b|). All share one width, so
 MAX over a of MIN over b is the bell of the nearest a less that of the nearest b. Only the
-examples are stored, and a stored "module" stands for all pairs from two subsets.
+examples are stored, and a stored "module" stands for all pairs from two subsets. Each
+equally near example raises a bell by a hair, so that ties, which categories make often, are votes.
 """
 
 from typing import Any, Literal, Self
@@ -28,24 +29,25 @@ from learners.core.products import (
 from learners.core.simd import fma, load, splat, store, where_greater
 from learners.protocol import (
     Batch,
-    Features,
     Fitted,
     Learner,
     Needs,
     Positive,
     Problem,
+    RowForm,
     Scorer,
     Trained,
 )
 
 _STEEPEST = 600.0  # beyond this exponent the bell falls slowly, so far rows still have a nearest
+_VOTE = 2.0**-40
 
 
 class Gzc(Learner, frozen=True, kw_only=True):
     width: Positive | Literal["scale"] = "scale"
 
     @property
-    def features(self) -> Features:
+    def features(self) -> RowForm:
         return "distances"
 
     @property
@@ -81,10 +83,11 @@ class Gzc(Learner, frozen=True, kw_only=True):
 
         def outputs(rows: Any, chosen: np.ndarray, _: Any, subsets: np.ndarray) -> np.ndarray:
             view = matrix(rows)
-            nearest = np.empty((len(trained.starts) - 1, len(chosen)))
-            _nearest(examples, norms, trained.starts, view, chosen, nearest)
+            nearest, ties = np.empty((2, len(trained.starts) - 1, len(chosen)))
+            _nearest(examples, norms, trained.starts, view, chosen, nearest, ties)
             powers = np.maximum(nearest + squared_norms(view)[chosen], 0) / float(self.width) ** 2
             bells = np.exp(-np.minimum(powers, _STEEPEST)) / (1 + np.maximum(powers - _STEEPEST, 0))
+            bells *= 1 + _VOTE * (ties - 1)
             return bells[subsets[:, 0]] - bells[subsets[:, 1]]
 
         return outputs
@@ -98,21 +101,27 @@ def _nearest(
     rows: Matrix,
     chosen: np.ndarray,
     out: np.ndarray,
+    ties: np.ndarray,
 ) -> None:
-    """The squared distance to each subset's nearest example, less the row's own squared norm."""
+    """The squared distance to each subset's nearest examples, less the row's own squared norm,
+    and how many those are."""
     panel, products, numbers = new_panel(rows), aligned(STRIP * LANES), np.arange(len(norms))
     products[:] = 0
     for first in range(0, len(chosen), LANES):
         lanes = min(LANES, len(chosen) - first)
         fill_panel(panel, rows, chosen[first : first + lanes])
         for subset in range(len(out)):
-            least = splat(np.inf, LANES)
+            least, equals = splat(np.inf, LANES), splat(0.0, LANES)
             for top in range(starts[subset], starts[subset + 1], STRIP):
                 strip = numbers[top : min(top + STRIP, starts[subset + 1])]
                 multiply(panel, lanes, examples, strip, products)
                 for place in range(len(strip)):
                     distance = fma(load(products, place * LANES, LANES), -2.0, norms[top + place])
+                    equals = where_greater(least, distance, 0.0, equals)
+                    equals = where_greater(distance, least, equals, equals + 1.0)
                     least = where_greater(least, distance, distance, least)
             store(products, 0, least)
+            store(products, LANES, equals)
             for lane in range(lanes):
                 out[subset, first + lane] = products[lane]
+                ties[subset, first + lane] = products[LANES + lane]

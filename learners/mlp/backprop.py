@@ -201,7 +201,7 @@ def net_outputs(
 ) -> None:
     """out[m, r] for the modules that begin at values[starts[m]]."""
     width, together = rows.width, max(1, 16 // hidden) * 6
-    units = Matrix(values, rows.columns, np.empty(len(starts) * hidden, np.int64), width, True)
+    units = Matrix(values, rows.columns, np.empty(len(starts) * hidden, np.int64), width, True, 0)
     for unit in range(len(units.starts)):
         units.starts[unit] = starts[unit // hidden] + unit % hidden * width
     numbers, panel = np.arange(len(units.starts)), new_panel(rows)

@@ -14,12 +14,12 @@ from learners.perceptron import rule
 from learners.perceptron.nodes import GROUP, Nodes, pack_bits
 from learners.protocol import (
     Batch,
-    Features,
     Fitted,
     Learner,
     Needs,
     Positive,
     Problem,
+    RowForm,
     Scorer,
     Trained,
 )
@@ -51,7 +51,7 @@ class Perceptron(Learner, frozen=True, kw_only=True):
     takes_sparse: ClassVar[bool] = True
 
     @property
-    def features(self) -> Features:
+    def features(self) -> RowForm:
         return "plain"
 
     def settle(self, problem: Problem) -> Self:

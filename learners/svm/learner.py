@@ -15,12 +15,12 @@ from learners.core.simd import WIDTH
 from learners.protocol import (
     Batch,
     Count,
-    Features,
     Fitted,
     Learner,
     Needs,
     Positive,
     Problem,
+    RowForm,
     Scorer,
     Trained,
 )
@@ -59,7 +59,7 @@ class Svm(Learner, frozen=True, kw_only=True):
     overlap: ClassVar[float] = 1.0
 
     @property
-    def features(self) -> Features:
+    def features(self) -> RowForm:
         return "distances" if self.kernel == "rbf" else "centred"
 
     @property

@@ -22,7 +22,9 @@ _FROZEN = (
     "data.ignore",
     "data.holdout",
     "data.sample",
+    "data.numeric",
 )
+_ARGUMENTS = ("data.train", "data.test", "data.folder", "output")
 
 
 class Output(NamedTuple):
@@ -48,6 +50,8 @@ def job_for_network(arguments: Namespace, reading: Data, reject: float | None) -
     settings = _settings(arguments, ["label"])
     if fixed := [key for key in settings if key.startswith(_FROZEN)]:
         raise InputError(f"{fixed[0]} was fixed when the network was trained")
+    if files := [key for key in settings if key in _ARGUMENTS]:
+        raise InputError(f"{arguments.command} takes its files as arguments, not as {files[0]}")
     if getattr(arguments, "reject", None) is not None:
         reject = arguments.reject
     tree = {"data": msgspec.to_builtins(reading), "reject": reject}

@@ -10,12 +10,12 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from m3mpi import jobfile, plasticity, prediction, training, tuning
+from m3mpi import jobfile, old_rows, plasticity, prediction, training, tuning
 from m3mpi.cli.common import Output, columns, job_for_network, job_tree, listing, megabytes, percent
 from m3mpi.cli.loading import announce_compiling
 from m3mpi.data.examples import Examples, read_examples, read_labelled
 from m3mpi.design import Design
-from m3mpi.errors import InputError, some
+from m3mpi.errors import InputError
 from m3mpi.files import check_output, write_text
 from m3mpi.model import budget, store
 from m3mpi.model.partition import method_of
@@ -41,16 +41,17 @@ def read_job(job: Job, crew: Crew, reporter: Reporter) -> tuple[Design, Examples
         reporter.say(f"{examples.source}: {examples.describe()}")
         examples, test = examples.for_training(job.data, job.seed)
         if job.data.test:
-            options = _test_options(job.data)
+            options = _test_options(job.data, examples)
             test = read_labelled(job.data.test, examples.schema, options, examples.classes.keys)
             prediction.true_classes(test, examples.classes.keys, options)
     with crew.timeline.phase("prepare"):
         return Design(examples, job, learner), test
 
 
-def _test_options(options: Data) -> Data:
-    """The test file's label and title lines are found afresh: its layout may differ."""
-    return msgspec.structs.replace(options, label=None, skip=None)
+def _test_options(options: Data, examples: Examples) -> Data:
+    """The test file's label column and title lines are found afresh: its layout may differ."""
+    names_array = examples.schema.label is None and isinstance(options.label, str)
+    return msgspec.structs.replace(options, label=options.label if names_array else None, skip=None)
 
 
 def train(arguments: Namespace, crew: Crew, reporter: Reporter) -> Output:
@@ -96,17 +97,16 @@ def _conclude(
         "output": str(checkpoint.output),
     }
     if facts["not_converged"]:
+        limit = "epochs" if hasattr(network.learner, "epochs") else "max_iterations"
         reporter.warn(
             f"{facts['not_converged']} of {plural(stored, 'module')} did not converge: their "
-            "classes overlap, or they need more learner.epochs or learner.max_iterations"
+            f"classes overlap, or they need more learner.{limit}"
         )
     lines = {"modules": f"{facts['modules']} ({facts['trained']} trained, {reused} reused)"}
     if test:
         with crew.timeline.phase("test"):
             question = prediction.Question(usable, network.recipe.reject)
-            found = prediction.evaluate(crew, question, test, job.data).summary()
-        if found["unseen_labels"]:
-            reporter.warn(f"the network never saw the test labels {some(found['unseen_labels'])}")
+            found = prediction.evaluate(crew, question, test, job.data, reporter).summary()
         facts |= {"test_error": found["error"], "test_rejected": found["rejected"]}
         rejected = f", {found['rejected']} rejected" if found["rejected"] else ""
         lines["test error"] = (
@@ -182,15 +182,16 @@ def extend(arguments: Namespace, crew: Crew, reporter: Reporter) -> Output:
     crew.use_threads(job.threads)
     with Checkpoint(output, job.checkpoint, reporter.warn) as checkpoint:
         with crew.timeline.phase("read"):
-            examples, test = plasticity.read_for(network, source, job.data, grouped=True), None
+            examples, test = old_rows.read_for(network, source, job.data, grouped=True), None
             reporter.say(f"{examples.source}: {examples.describe()}")
             if arguments.test:
-                test = plasticity.read_for(network, arguments.test, _test_options(job.data))
-            old_rows = plasticity.recorded_rows(network, arguments.old_data)
+                options = _test_options(job.data, examples)
+                test = old_rows.read_for(network, arguments.test, options)
+                classes = [*network.plan.classes, *examples.classes.keys]
+                prediction.true_classes(test, list(dict.fromkeys(classes)), options)
+            rows = old_rows.recorded_rows(network, arguments.old_data)
         design = plasticity.design_extension(network, examples, job, reporter)
-        outcome = plasticity.extend(
-            network, old_rows, design, training.Run(crew, checkpoint, reporter)
-        )
+        outcome = plasticity.extend(network, rows, design, training.Run(crew, checkpoint, reporter))
         return _conclude(outcome, job, checkpoint, test, crew, reporter)
 
 

@@ -16,17 +16,18 @@ from m3mpi.cli.common import Output, columns, job_for_network, listing, percent
 from m3mpi.cli.loading import announce_compiling
 from m3mpi.data.cells import as_spreadsheet_text
 from m3mpi.data.examples import read_labelled
+from m3mpi.data.novelty import Novelty, refuse_false_labels
+from m3mpi.data.schema import Features
 from m3mpi.data.sources import read_blocks
 from m3mpi.errors import InputError, some
 from m3mpi.files import check_output, replacing, writing
 from m3mpi.model import answers, rules, store
-from m3mpi.model.network import Network
+from m3mpi.model.network import UNKNOWN, Network
 from m3mpi.model.registry import section_of
-from m3mpi.options import Job
+from m3mpi.options import Data, Job
 from m3mpi.parallel.crew import Crew
-from m3mpi.reporting import Reporter
+from m3mpi.reporting import Reporter, plural
 
-UNKNOWN = "unknown"
 _LARGEST_PRINTED_MATRIX = 40
 
 
@@ -53,7 +54,7 @@ def predict(arguments: Namespace, crew: Crew, reporter: Reporter) -> Output:
     if arguments.json and not arguments.output:
         raise InputError("--json needs -o, or it would mix with the predictions")
     network, job = _open(arguments, crew, reporter)
-    recipe, schema = network.recipe, network.encoding.schema
+    recipe = network.recipe
     if arguments.output:
         trained_on = [source.options.train for source in recipe.sources]
         store.check_other_output(
@@ -61,13 +62,10 @@ def predict(arguments: Namespace, crew: Crew, reporter: Reporter) -> Output:
         )
     if arguments.probabilities and recipe.temperature is None:
         raise InputError("--probabilities needs a network trained with probability: true")
-    if job.reject is not None and UNKNOWN in recipe.labels:
+    if job.reject is not None and network.refusal != UNKNOWN:
         reporter.warn(f"{UNKNOWN!r} is a class, so rejected rows are left empty")
-    refusal = "" if UNKNOWN in recipe.labels else UNKNOWN
-    spelt = np.array([*map(as_spreadsheet_text, recipe.labels), refusal], object)
+    spelt = np.array([*map(as_spreadsheet_text, recipe.labels), network.refusal], object)
     extras = ["score"] * arguments.scores + ["probability"] * arguments.probabilities
-    expected = schema.expectation(arguments.data, job.data, network.plan.classes)
-    tables = read_blocks(arguments.data, job.data, expected)
     facts = {"rows": 0, "rejected": 0, "output": arguments.output}
     with _destination(arguments.output) as file:
         writer = csv.writer(file, lineterminator="\n")
@@ -86,10 +84,27 @@ def predict(arguments: Namespace, crew: Crew, reporter: Reporter) -> Output:
             facts["rejected"] += int(np.count_nonzero(answer.classes == answers.REJECTED))
 
         question = prediction.Question(network, job.reject, bool(extras))
-        prediction.answer_blocks(
-            crew, question, (schema.extract(t, job.data)[0] for t in tables), write
-        )
+        blocks = _new_rows(arguments.data, network, job.data, reporter)
+        prediction.answer_blocks(crew, question, blocks, write)
     return Output(facts, "")
+
+
+def _new_rows(
+    source: str, network: Network, options: Data, reporter: Reporter
+) -> Iterator[Features]:
+    schema, classes = network.encoding.schema, network.plan.classes
+    novelty, empty_rows = Novelty(schema), 0
+    for table in read_blocks(source, options, schema.expectation(source, options, classes)):
+        features, labels = schema.extract(table, options)
+        by_position = not (table.names and schema.names) and options.label is None
+        if labels and by_position and table.labels is None and table.first_row == 0:
+            refuse_false_labels(table, labels, classes, options)
+        novelty.add(features)
+        empty_rows += table.empty_rows
+        yield features
+    novelty.report(reporter)
+    if empty_rows:
+        reporter.warn(f"{plural(empty_rows, 'row')} of {source} had no values, and got no answer")
 
 
 def evaluate(arguments: Namespace, crew: Crew, reporter: Reporter) -> Output:
@@ -100,11 +115,9 @@ def evaluate(arguments: Namespace, crew: Crew, reporter: Reporter) -> Output:
         arguments.data, network.encoding.schema, job.data, network.plan.classes
     )
     evaluation = prediction.evaluate(
-        crew, prediction.Question(network, job.reject), examples, job.data
+        crew, prediction.Question(network, job.reject), examples, job.data, reporter
     )
     facts = evaluation.summary()
-    if facts["unseen_labels"]:
-        reporter.warn(f"the network never saw the labels {some(facts['unseen_labels'])}")
     if arguments.plot:
         from m3mpi import drawing, figures
 

@@ -93,6 +93,8 @@ def read_npz(path: str, label: object) -> Iterator[Table]:
         raise InputError(f"cannot read {path}: {error}") from None
     if "[Content_Types].xml" in arrays:
         raise InputError(f"{path} is a workbook; save the sheet as CSV")
+    if any(isinstance(member, bytes) for member in arrays.values()):
+        raise InputError(f"{path} is a zip archive of {some(arrays)}; unzip it first")
     yield from read_archive(path, arrays, label)
 
 

@@ -15,6 +15,7 @@ DRESSED_NUMBER = re.compile(
     r"|\(\d[\d.,]*\)|[-+]?\d*,\d+|\d{1,4}([-/.])(\d\d?|[A-Za-z]{3})\3\d{1,4}( .*)?"
     r"|(\d\d? [A-Z][a-z]{2,8}|[A-Z][a-z]{2,8} \d\d?,) \d{4}"
 )
+WITH_UNIT = re.compile(r"[-+]?\d[\d.,]* ?[^\d\s.,+-]{1,8}")
 
 
 def tidy(cell: str) -> str:

@@ -28,7 +28,7 @@ def read(path: str, lines: list[str], options: Data, expected: Expectation) -> I
     )
     first_row = 0
     for block in textfile.blocks(path, options.encoding, dialect.skipped_lines):
-        known = {
+        known: dict[str, Any] = {
             "names": dialect.names,
             "decimal": dialect.decimal,
             "first_row": first_row,
@@ -40,7 +40,7 @@ def read(path: str, lines: list[str], options: Data, expected: Expectation) -> I
             if _has_empty_row(table):
                 raise pa.ArrowInvalid
         except pa.ArrowInvalid:
-            block = _cleaned(block, dialect.separator, is_row)
+            block, known["empty_rows"] = _cleaned(block, dialect.separator, is_row)
             if not block:
                 continue
             try:
@@ -74,12 +74,15 @@ def _has_empty_row(table: Table) -> bool:
     return bool(np.isnan(table.numbers[empty]).all(axis=1).any())
 
 
-def _cleaned(block: bytes, separator: str, is_row: Any) -> bytes:
-    """Without empty rows and, between blank-separated cells, with single blanks."""
-    lines = filter(is_row, block.decode().split("\n"))
+def _cleaned(block: bytes, separator: str, is_row: Any) -> tuple[bytes, int]:
+    """Without empty rows, and with single blanks where those separate. Also `Table.empty_rows`."""
+    lines = list(filter(str.strip, block.decode().split("\n")))
+    while lines and not is_row(lines[-1]):
+        lines.pop()
+    rows = list(filter(is_row, lines))
     if separator == BLANK:
-        return "\n".join(" ".join(line.split()) for line in lines).encode()
-    return "\n".join(lines).encode()
+        rows = [" ".join(row.split()) for row in rows]
+    return "\n".join(rows).encode(), len(lines) - len(rows)
 
 
 def _parse(

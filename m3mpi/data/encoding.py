@@ -71,9 +71,9 @@ class Encoding:
 
     def encode(self, features: Features, order: np.ndarray | None = None, dtype: Any = None) -> Any:
         """The rows, or those that `order` lists, each once at most."""
+        if order is not None and (self.form == "sparse" or len(order) < features.numbers.shape[0]):
+            features, order = features.take(order), None
         numbers, categories = features
-        if order is not None and (self.form == "sparse" or len(order) < numbers.shape[0]):
-            numbers, categories, order = numbers[order], categories[:, order], None
         if self.form == "sparse":
             return self._sparse(numbers, categories)
         targets = np.arange(numbers.shape[0])

@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from learners.core.runs import offsets_of
 from m3mpi.data import cells, roles, vocabulary
 from m3mpi.data.schema import Features, Schema, find_column
 from m3mpi.data.sources import read_table
@@ -33,6 +34,11 @@ class Examples:
         return np.bincount(self.labels, minlength=len(self.classes.keys))
 
     @property
+    def bounds(self) -> np.ndarray:
+        """Where each class begins among the encoded rows, and where the last one ends."""
+        return offsets_of(self.counts)
+
+    @property
     def by_class(self) -> np.ndarray:
         """The rows in the order in which they are encoded."""
         return np.argsort(self.labels.astype(np.int16), kind="stable")
@@ -40,7 +46,7 @@ class Examples:
     def take(self, rows: np.ndarray) -> Self:
         return replace(
             self,
-            features=Features(self.features.numbers[rows], self.features.categories[:, rows]),
+            features=self.features.take(rows),
             labels=self.labels[rows],
             groups=None if self.groups is None else self.groups[rows],
         )
@@ -52,9 +58,10 @@ class Examples:
         """
         shuffled = np.random.default_rng(seed).permutation(len(self))
         order, counts = shuffled[np.argsort(self.labels[shuffled], kind="stable")], self.counts
-        within = np.arange(len(self)) - np.repeat(np.cumsum(counts) - counts, counts)
+        within = np.arange(len(self)) - np.repeat(self.bounds[:-1], counts)
         places = np.empty(len(self))
-        places[order] = np.where(within, (within - 0.5) / np.repeat(counts - 0.999, counts), -1)
+        others = np.repeat(counts - 0.999, counts)  # all but the first, yet never zero
+        places[order] = np.where(within, (within - 0.5) / others, -1)
         return places
 
     def split(self, low: float, high: float, seed: int) -> tuple[Self, Self]:
@@ -122,6 +129,8 @@ def training_examples(table: Table, options: Data, group: Column | None = None) 
             f"{table.source}: the label{column} has {len(keys)} values in {rows} rows, "
             f"so it looks continuous or like an id, not like classes{advice}"
         )
+    if isinstance(options.sample, dict):
+        vocabulary.by_label(options.sample, keys, "data.sample", strict=True)
     return examples
 
 
@@ -134,15 +143,7 @@ def examples_in(
             "" if schema.label is None or not schema.names else f" {schema.names[schema.label]!r}"
         )
         raise InputError(f"{table.source} lacks the label column{name}")
-    if (
-        len(text.cells) > 4 * MAX_CLASSES
-        or len((classes := _classes(table, text, options)).keys) > MAX_CLASSES
-    ):
-        raise InputError(
-            f"{table.source}: the label has more than {MAX_CLASSES} values, which is the limit on "
-            "classes; if it is continuous or an id, name the label column with --label"
-        )
-    groups = None
+    classes, groups = _classes(table, text, options), None
     if group is not None:
         column = table.text(
             find_column(group, table.names, table.width, "decompose.group", table.source)
@@ -174,4 +175,11 @@ def examples_in(
 
 
 def _classes(table: Table, text: Text, options: Data) -> Vocabulary:
-    return vocabulary.collect(text, options, f"{table.source}: the label")
+    if len(text.cells) <= 4 * MAX_CLASSES:  # more are not worth sorting out
+        classes = vocabulary.collect(text, options, f"{table.source}: the label")
+        if len(classes.keys) <= MAX_CLASSES:
+            return classes
+    raise InputError(
+        f"{table.source}: the label has more than {MAX_CLASSES} values, which is the limit on "
+        "classes; if it is continuous or an id, name the label column with --label"
+    )

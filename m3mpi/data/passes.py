@@ -4,7 +4,7 @@ import numpy as np
 
 from learners.core.jit import kernel, leaf
 
-LOWEST, HIGHEST, KNOWN, SUM, SQUARES = range(5)
+LOWEST, HIGHEST, KNOWN, SUMS, SQUARES = range(5)
 LARGEST = 1e15  # of an encoded value, so that squares stay within float32
 _ROWS_AT_ONCE = 128
 
@@ -12,7 +12,8 @@ _ROWS_AT_ONCE = 128
 @leaf
 def summarise(numbers: np.ndarray, origin: np.ndarray, out: np.ndarray) -> None:
     """Sums are about `origin`, a value of each column, so that large offsets cost no digits."""
-    lowest, highest, known, sums, squares = out[0], out[1], out[2], out[3], out[4]
+    lowest, highest, known = out[LOWEST], out[HIGHEST], out[KNOWN]
+    sums, squares = out[SUMS], out[SQUARES]
     for row in range(len(numbers)):
         values = numbers[row]
         # Separate loops touch few arrays each, which lets the compiler vectorise them.

@@ -11,6 +11,7 @@ from m3mpi.errors import MAX_CATEGORIES, InputError
 from m3mpi.options import Column, Data
 
 _FEW_ROWS = 20  # below this, values that never repeat prove nothing
+_MANY_VALUES = 20  # more distinct numbers than this are measurements, not codes
 _ID_NAME = re.compile(
     r"(?i)|(.*[ _.-])?(id|idx|index|row|no|nr)\.?|unnamed: 0|#|(?-i:.*[a-z]I[dD])"
 )
@@ -58,6 +59,9 @@ def infer(table: Table, options: Data, group: Column | None) -> Schema:
         declared = find(options.categorical, "data.categorical")
     else:
         declared = set(range(table.width if options.categorical == "all" else 0))
+    empty = _empty_columns(table, options) - numeric - declared - {label}
+    if len(ignored | empty) + (label is not None) < table.width:
+        ignored |= empty
     declared |= table.declared
     if table.names:
         find(list(filter(None, table.names[:1])), "the header")  # which refuses repeated names
@@ -88,25 +92,44 @@ def _is_numeric(text: Text, options: Data, what: str) -> bool:
     values, is_word = cell_values(text, options)
     counts = np.bincount(text.codes, minlength=len(text.cells))
     words, numbers = counts[is_word].sum(), counts[~np.isnan(values)].sum()
-    measured = np.count_nonzero(~np.isnan(values)) > 20 or (values % 1 > 0).any()
-    if (
-        words == 0
-        or words == 1 < numbers
-        or 20 * words <= numbers
-        or (measured and words < numbers)
-    ):
+    varied = np.count_nonzero(~np.isnan(values)) > _MANY_VALUES
+    if words == 0 or words == 1 < numbers or 20 * words <= numbers:
         return True
-    dressed = [
-        code
-        for code in np.flatnonzero(is_word)
-        if cells.DRESSED_NUMBER.fullmatch(cells.tidy(text.cells[code]))
-    ]
+    if (varied or (values % 1 > 0).any()) and words < numbers:
+        return True
+    if varied and np.count_nonzero(is_word) <= 3:  # such as "None", however often it stands
+        return True
+    tidied = {code: cells.tidy(text.cells[code]) for code in np.flatnonzero(is_word)}
+    dressed = [code for code, cell in tidied.items() if cells.DRESSED_NUMBER.fullmatch(cell)]
+    with_units = [code for code, cell in tidied.items() if cells.WITH_UNIT.fullmatch(cell)]
+    if (
+        len(with_units) > 2 * _MANY_VALUES
+        and len({_unit(tidied[code]) for code in with_units}) <= 3
+    ):
+        dressed = sorted({*dressed, *with_units})
     if 2 * counts[dressed].sum() > words:
         raise InputError(
             f"{what} has cells such as {text.cells[dressed[0]].strip()!r}; write plain numbers or "
             "YYYY-MM-DD dates, or list the column in data.categorical or data.ignore"
         )
     return False
+
+
+def _unit(cell: str) -> str:
+    return cell.lstrip("+-0123456789., ")
+
+
+def _empty_columns(table: Table, options: Data) -> set[int]:
+    """Those with no value at all, which teach nothing and may hold anything later."""
+    missing, empty = cells.markers(options.missing), set()
+    for column, text in table.texts.items():
+        if all(cells.tidy(cell).casefold() in missing for cell in text.cells):
+            empty.add(column)
+    if isinstance(table.numbers, np.ndarray) and table.numbers.dtype.kind == "f":
+        suspects = np.flatnonzero(np.isnan(table.numbers[0]))
+        places = suspects[np.isnan(table.numbers[:, suspects]).all(axis=0)]
+        empty.update(np.delete(np.arange(table.width), list(table.texts))[places].tolist())
+    return empty
 
 
 def _refuse_unlearnable(keys: list[str], rows: int, what: str, declared: bool) -> None:

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from learners.protocol import Features
+from learners.protocol import RowForm
 from m3mpi.data import passes
 from m3mpi.data.table import dense
 
@@ -31,10 +31,9 @@ def summarise(numbers: Any) -> Summary:
         columns, values = numbers.indices, np.where(absent, 0, numbers.data)
         np.minimum.at(out[passes.LOWEST], columns, values)
         np.maximum.at(out[passes.HIGHEST], columns, values)
-        out[2:] = [
-            np.bincount(columns, terms, width) for terms in (-1.0 * absent, values, values**2)
-        ]
-        out[passes.KNOWN] += rows
+        out[passes.KNOWN] = rows - np.bincount(columns, absent, width)
+        out[passes.SUMS] = np.bincount(columns, values, width)
+        out[passes.SQUARES] = np.bincount(columns, values**2, width)
     lowest, highest, known, sums, squares = out
     lowest[known == 0] = highest[known == 0] = 0
     mean = sums / np.maximum(known, 1)
@@ -62,7 +61,7 @@ def _share_one_range(summary: Summary) -> bool:
 
 
 def shifts_and_factors(
-    summary: Summary, method: str, form: Features, mixed: bool, sparse: bool
+    summary: Summary, method: str, form: RowForm, mixed: bool, sparse: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """`mixed`: there are categories too. `sparse`: zeros must stay zero."""
     span, size = summary.highest - summary.lowest, np.maximum(summary.highest, -summary.lowest)

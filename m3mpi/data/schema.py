@@ -1,5 +1,6 @@
 """The roles of the training table's columns, and finding those columns in any later table."""
 
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import msgspec
@@ -14,6 +15,9 @@ from m3mpi.options import Column, Data
 class Features(NamedTuple):
     numbers: Any  # the numeric columns, with NaN where missing
     categories: np.ndarray  # a line for each categorical column, as from `vocabulary.look_up`
+
+    def take(self, rows: np.ndarray | slice) -> "Features":
+        return Features(self.numbers[rows], self.categories[:, rows])
 
 
 class Schema(msgspec.Struct, frozen=True, kw_only=True):
@@ -34,8 +38,7 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def is_numeric(self) -> np.ndarray:
         """For each feature."""
-        used = self.used
-        return ~np.isin(used, list(self.categories)) if self.categories else used >= 0
+        return ~_among(self.used, self.categories)
 
     def name(self, column: int) -> str:
         return self.names[column] if self.names and self.names[column] else f"x{column}"
@@ -48,8 +51,14 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True):
         values = [*labels, *(key for keys in self.categories.values() for key in keys)]
         names = [*(self.names or []), *([options.label] if isinstance(options.label, str) else [])]
         bare, label = self.columns - (self.label is not None), self.label
-        known = (bare, bare + 1), -1 if label is None else label, self.decimal
-        return Expectation(text_columns, _folded(names), _folded(values), *known)
+        return Expectation(
+            text_columns,
+            names=_folded(names),
+            values=_folded(values),
+            widths=(bare, bare + 1),
+            label=-1 if label is None else label,
+            decimal=self.decimal,
+        )
 
     def _locate(
         self, source: str, names: list[str] | None, count: int, labelled: bool, options: Data
@@ -120,6 +129,10 @@ def with_first_index(table: Table, first: int, width: int) -> Table:
     )
 
 
+def _among(columns: np.ndarray, chosen: Collection[int]) -> np.ndarray:
+    return np.isin(columns, list(chosen)) if chosen else np.zeros(len(columns), bool)  # quicker
+
+
 def _fold(name: str) -> str:
     return cells.tidy(name).casefold()
 
@@ -158,7 +171,7 @@ def cell_values(text: Text, options: Data) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _numbers(table: Table, columns: np.ndarray, options: Data) -> Any:
-    worded = np.isin(columns, list(table.texts)) if table.texts else columns < 0
+    worded = _among(columns, table.texts)
     numbers, places = table.numbers, table.places(columns[~worded])
     if not np.array_equal(places, np.arange(numbers.shape[1])):
         numbers = numbers[:, places]

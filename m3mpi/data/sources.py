@@ -13,6 +13,8 @@ from m3mpi.data.table import Expectation, Table, joined
 from m3mpi.errors import InputError
 from m3mpi.options import GENERATED, Data
 
+_JSON = re.compile(r'\s*(\[\s*)?\{\s*"[^"]*"\s*:|\s*\[\s*\[')
+
 
 def read_table(source: str, options: Data, expected: Expectation) -> Table:
     return joined(list(read_blocks(source, options, expected)))
@@ -27,8 +29,8 @@ def read_blocks(source: str, options: Data, expected: Expectation) -> Iterator[T
                 yield block
     except UnicodeError:
         raise InputError(
-            f"{source} is not {options.encoding.removesuffix('-sig')} text; "
-            "name its encoding with data.encoding (such as cp1252 or utf-16)"
+            f"{source} is not {options.encoding.removesuffix('-sig')} text, .npz, HDF5 or Parquet; "
+            "if it is text, name its encoding with data.encoding (such as cp1252 or utf-16)"
         ) from None
     except (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, csv.Error) as error:
         raise InputError(
@@ -57,6 +59,8 @@ def _blocks(source: str, options: Data, expected: Expectation) -> Iterator[Table
         raise InputError(f"data.encoding: {options.encoding!r} is not an encoding") from None
     if any("\0" in line for line in lines):
         raise UnicodeError
+    if _JSON.match("".join(lines[:5])):
+        raise InputError(f"{source} is JSON, which m3mpi does not read; save it as CSV")
     content = [
         words for line in lines[:1000] if (words := line.split()) and words[0][0] not in "%#"
     ]

@@ -14,7 +14,7 @@ BUNDLED = ("digits", "iris", "wine", "breast_cancer")
 _MOST_CELLS = 2**33
 
 
-class Recipe(Section, frozen=True, kw_only=True):
+class Spec(Section, frozen=True, kw_only=True):
     """synthetic:KIND,rows=N,... `part` draws other rows from the same classes."""
 
     kind: Literal["blobs", "rules", "bits"]
@@ -28,29 +28,29 @@ class Recipe(Section, frozen=True, kw_only=True):
     part: Annotated[int, Meta(ge=0)] = 0
 
 
-def recipe_of(source: str) -> Recipe:
+def spec_of(source: str) -> Spec:
     kind, *settings = source.removeprefix("synthetic:").split(",")
     given = {key: value for key, _, value in (setting.partition("=") for setting in settings)}
-    return convert({"kind": kind, **given}, Recipe, "synthetic:")
+    return convert({"kind": kind, **given}, Spec, "synthetic:")
 
 
-def generate(recipe: Recipe) -> tuple[np.ndarray, np.ndarray]:
-    if recipe.rows * recipe.columns > _MOST_CELLS:
+def generate(spec: Spec) -> tuple[np.ndarray, np.ndarray]:
+    if spec.rows * spec.columns > _MOST_CELLS:
         raise InputError(f"a synthetic table may have at most {_MOST_CELLS} cells")
-    concept = np.random.default_rng(recipe.seed)
-    sample = np.random.default_rng([recipe.seed, recipe.part + 1])
-    shape, classes = (recipe.rows, recipe.columns), recipe.classes
-    if recipe.kind == "blobs":  # each class is two Gaussian clouds, some 5 / spread apart
+    concept = np.random.default_rng(spec.seed)
+    sample = np.random.default_rng([spec.seed, spec.part + 1])
+    shape, classes = (spec.rows, spec.columns), spec.classes
+    if spec.kind == "blobs":  # each class is two Gaussian clouds, some 5 / spread apart
         centres = concept.normal(size=(2 * classes, shape[1])) * 3.5 / shape[1] ** 0.5
-        clouds = sample.permutation(recipe.rows) % (2 * classes)
+        clouds = sample.permutation(spec.rows) % (2 * classes)
         rows = sample.standard_normal(shape, np.float32)
-        rows *= recipe.spread
+        rows *= spec.spread
         rows += centres.astype(np.float32)[clouds]
         labels = clouds % classes
-    elif recipe.kind == "rules":  # five values a column; the first rule that holds decides
+    elif spec.kind == "rules":  # five values a column; the first rule that holds decides
         rows = sample.integers(0, 5, shape, np.uint8)
-        labels = np.zeros(recipe.rows, np.int64)
-        for rule in reversed(range(recipe.rules)):
+        labels = np.zeros(spec.rows, np.int64)
+        for rule in reversed(range(spec.rules)):
             columns = concept.choice(min(shape[1], 20), min(shape[1], 3), replace=False)
             holds = np.all(rows[:, columns] == concept.integers(0, 5, len(columns)), axis=1)
             labels[holds] = 1 + rule % (classes - 1)
@@ -59,14 +59,14 @@ def generate(recipe: Recipe) -> tuple[np.ndarray, np.ndarray]:
         weights = concept.normal(size=(shape[1], classes)).astype(np.float32)
         parts = np.array_split(rows, 1 + rows.size // 2**22)
         labels = np.concatenate([((p - np.float32(0.5)) @ weights).argmax(axis=1) for p in parts])
-    flipped = sample.random(recipe.rows) < recipe.noise
+    flipped = sample.random(spec.rows) < spec.noise
     labels[flipped] = (labels[flipped] + sample.integers(1, classes, flipped.sum())) % classes
     return rows, labels
 
 
 def read(source: str) -> Table:
     if source.startswith("synthetic:"):
-        return from_memory(*generate(recipe_of(source)), source)
+        return from_memory(*generate(spec_of(source)), source)
     name = source.removeprefix("sklearn:")
     if name not in BUNDLED:
         raise InputError(f"scikit-learn ships no data set {name!r}; {nearest(name, BUNDLED)}")

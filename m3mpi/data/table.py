@@ -68,6 +68,7 @@ class Table:
     open_ended: bool = False  # LIBSVM: columns are numbered, and those not named are zero
     decimal: str = "."
     first_row: int = 0
+    empty_rows: int = 0  # of bare separators, left out from between the others
     line_of: Callable[[int], int] | None = None
 
     def __post_init__(self) -> None:

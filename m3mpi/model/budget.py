@@ -1,5 +1,6 @@
 """What a job will need, from its counts alone."""
 
+import math
 import os
 import resource
 from pathlib import Path
@@ -94,8 +95,10 @@ def available_memory() -> int:
     """The machine's memory, or less where Slurm, a container or ulimit allows less."""
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     limits.append(resource.getrlimit(resource.RLIMIT_AS)[0])
-    if (allowed := os.environ.get("SLURM_MEM_PER_NODE", "")).isdigit():
-        limits.append(int(allowed) * MB)
+    for names in (["MEM_PER_NODE"], ["MEM_PER_CPU", "CPUS_ON_NODE"]):
+        factors = [os.environ.get(f"SLURM_{name}", "") for name in names]
+        if all(map(str.isdigit, factors)):
+            limits.append(math.prod(map(int, factors)) * MB)
     for name in ("memory.max", "memory/memory.limit_in_bytes"):
         path = Path("/sys/fs/cgroup", name)
         if os.access(path, os.R_OK) and (allowed := path.read_text().strip()).isdigit():

@@ -18,6 +18,8 @@ from m3mpi.model.plan import Plan
 from m3mpi.model.registry import section_of
 from m3mpi.options import Data, Decompose
 
+UNKNOWN = "unknown"
+
 LabelType = Literal["text", "int", "float", "bool"]
 
 
@@ -67,14 +69,20 @@ class Network:
         return Data(missing=trained.missing, case=trained.case, label_strip=trained.label_strip)
 
     @property
+    def refusal(self) -> str:
+        """The answer for a rejected row."""
+        return "" if UNKNOWN in self.recipe.labels else UNKNOWN
+
+    @property
     def module_count(self) -> int:
         return count_modules(self.plan, self.learner)
 
     @functools.cached_property
     def scorer(self) -> Scorer:
         words, offsets = self.modules.packed().words, offsets_of(self.modules.lengths)
-        parts = self.encoding.width, self.plan.starts, self.anchors, self.anchor_places
-        return self.learner.scorer(Trained(words, offsets, *parts))
+        width, starts = self.encoding.width, self.plan.starts
+        trained = Trained(words, offsets, width, starts, self.anchors, self.anchor_places)
+        return self.learner.scorer(trained)
 
     @functools.cached_property
     def digest(self) -> str:

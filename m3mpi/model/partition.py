@@ -42,7 +42,7 @@ class Partition:
         self, examples: Examples, options: Decompose, learner: Learner, width: float, first: bool
     ) -> None:
         self.method, self.classes = method_of(options, learner), examples.classes.keys
-        self.bounds = offsets_of(examples.counts)
+        self.bounds = examples.bounds
         self.groups = None if examples.groups is None else examples.groups[examples.by_class]
         named = options.subsets if isinstance(options.subsets, dict) else {}
         asked = by_label(named, self.classes, "decompose.subsets", first)

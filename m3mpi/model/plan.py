@@ -17,12 +17,8 @@ class Plan:
     def __init__(
         self, classes: list[str], subset_class: np.ndarray, sizes: np.ndarray, whole: bool
     ) -> None:
-        self.classes, self.subset_class, self.sizes, self.whole = (
-            classes,
-            subset_class,
-            sizes,
-            whole,
-        )
+        self.classes, self.subset_class = classes, subset_class
+        self.sizes, self.whole = sizes, whole
         self.starts = offsets_of(sizes)
         self.class_starts = offsets_of(np.bincount(subset_class, minlength=len(classes)))
         self._first_rival = self.class_starts[subset_class + 1]

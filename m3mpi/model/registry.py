@@ -10,7 +10,7 @@ import msgspec
 from learners import BUILT_IN
 from learners.protocol import Learner
 from m3mpi.errors import InputError, nearest
-from m3mpi.options import convert
+from m3mpi.options import DEFAULT_LEARNER, convert
 
 
 def learner_class(name: str) -> type[Learner]:
@@ -31,7 +31,7 @@ def learner_class(name: str) -> type[Learner]:
 def make_learner(section: dict[str, Any]) -> Learner:
     """From a job's `learner` section."""
     options = dict(section)
-    return convert(options, learner_class(str(options.pop("name", "svm"))), "learner.")
+    return convert(options, learner_class(str(options.pop("name", DEFAULT_LEARNER))), "learner.")
 
 
 def section_of(learner: Learner) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import numpy as np
 from learners.protocol import Condition, Statement, Symbolic
 from m3mpi.data.encoding import Encoding
 from m3mpi.model.network import Network
+from m3mpi.reporting import plural
 
 
 def statements(network: Network, learner: Symbolic, module: int) -> Iterator[Statement]:
@@ -22,7 +23,7 @@ def count(network: Network, learner: Symbolic) -> int:
     return sum(statement.verdict is not None for statement in found)
 
 
-def phrase(encoding: Encoding, condition: Condition) -> str:
+def _phrase(encoding: Encoding, condition: Condition) -> str:
     column, codes = int(encoding.schema.used[condition.column]), condition.codes
     name = encoding.schema.name(column)
     if not encoding.is_numeric[condition.column]:
@@ -39,9 +40,14 @@ def phrase(encoding: Encoding, condition: Condition) -> str:
     return f"{name} > {above}" if above else f"{name} <= {below}" if below else f"{name} is known"
 
 
-def coverage(statement: Statement) -> str:
+def premise(encoding: Encoding, statement: Statement) -> str:
+    return " and ".join(_phrase(encoding, own) for own in statement.conditions) or "always"
+
+
+def conclusion(statement: Statement, labels: list[str]) -> str:
+    verdict = "" if statement.verdict is None else f" -> {labels[statement.verdict]}"
     wrong = f", {statement.wrong} wrong" if statement.wrong else ""
-    return f"{statement.covered} {'row' if statement.covered == 1 else 'rows'}{wrong}"
+    return f"{verdict} ({plural(statement.covered, 'row')}{wrong})"
 
 
 def lines(network: Network, learner: Symbolic) -> Iterator[str]:
@@ -52,6 +58,5 @@ def lines(network: Network, learner: Symbolic) -> Iterator[str]:
         if not plan.whole:
             yield f"module {module}: {labels[0]} against {labels[1]}"
         for statement in statements(network, learner, module):
-            tests = " and ".join(phrase(network.encoding, own) for own in statement.conditions)
-            verdict = "" if statement.verdict is None else f" -> {labels[statement.verdict]}"
-            yield f"{'|   ' * statement.depth}{tests or 'always'}{verdict} ({coverage(statement)})"
+            indent = "|   " * statement.depth
+            yield indent + premise(network.encoding, statement) + conclusion(statement, labels)

@@ -23,8 +23,8 @@ from m3mpi.parallel.journal import Entry, Journal, Spool, append_record, entries
 _SCRATCH = "scratch"  # stands for the key where checkpoints are off
 
 
-class Memory:
-    """Where a network that is not written to a file gathers its modules."""
+class Sink:
+    """Where finished modules are gathered. This one holds them in memory."""
 
     every = float("inf")
     spool: Spool | None = None
@@ -46,14 +46,14 @@ class Memory:
         pass
 
 
-class Checkpoint(Memory):
+class Checkpoint(Sink):
     def __init__(
         self, output: Path, settings: options.Checkpoint, warn: Callable[[str], None]
     ) -> None:
         target = output.resolve()
         self.folder = target.with_name(f"{target.name}.checkpoint")
         self.output, self.enabled, self.warn = output, settings.enabled, warn
-        self.every = settings.every_seconds if settings.enabled else Memory.every
+        self.every = settings.every_seconds if settings.enabled else Sink.every
         self.keys: list[str] = []
         self._marker = self.folder / f"{uuid.uuid4().hex}.run"
 

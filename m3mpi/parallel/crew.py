@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from m3mpi.errors import InputError, RankError, Stopped
 from m3mpi.parallel import launch
-from m3mpi.parallel.timeline import Timeline
+from m3mpi.parallel.timeline import Timeline, ping_pong
 from m3mpi.parallel.waiting import announce
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ class Crew:
         self.stop_within: float | None = None  # set by a signal: the seconds left to save work
         self.shared: Any = None
         self._window: Any = None
-        self._calm = True
+        self._interruptible = True
         own = launch.cores()
         self.threads, self.cores = [launch.threads_for(own, [own])], len(own)
         if comm is not None and comm.size > 1:
@@ -99,26 +99,27 @@ class Crew:
 
     def finish(self) -> None:
         """From here on a signal changes nothing: the work is done."""
-        self._calm = False
+        self._interruptible = False
 
     def interrupt(self, seconds: float) -> None:
         """For a signal handler. Rank 0 stops at once unless other ranks count on it."""
         first = self.stop_within is None
         self.stop_within = seconds if first else self.stop_within
-        if first and self.rank == 0 and self._calm:
+        if first and self.rank == 0 and self._interruptible:
             raise Stopped
 
     @contextlib.contextmanager
     def uninterrupted(self) -> Iterator[None]:
-        calm, self._calm = self._calm, False
+        before, self._interruptible = self._interruptible, False
         try:
             yield
         finally:
-            self._calm = calm
-        if calm and self.stop_within is not None:
+            self._interruptible = before
+        if before and self.stop_within is not None:
             raise Stopped
 
     def _order(self, name: str, *arguments: Any, own: tuple[Any, ...] = ()) -> Any:
+        """Has all ranks call the named method. Only rank 0 passes it `own` as well."""
         with self.uninterrupted():
             if self.comm:
                 announce(self.comm, (name, *arguments))
@@ -198,7 +199,7 @@ class Crew:
         self._order("_wait")
 
     def _wait(self) -> None:
-        pass
+        """Nothing, since every order opens with a barrier."""
 
     def records(self) -> list[dict[str, Any]]:
         """Every rank's timeline."""
@@ -209,25 +210,10 @@ class Crew:
         return self.comm.gather(own) if self.comm else [own]
 
     def message_costs(self, size: int) -> dict[str, float] | None:
-        """Measured between the first and last ranks: seconds a message, and seconds a byte."""
         return self._order("_message_costs", size) if self.comm else None
 
     def _message_costs(self, size: int) -> dict[str, float]:
-        import numpy as np
-
-        last, times = self.size - 1, []
-        for payload in (np.zeros(8, np.uint8), np.ones(size, np.uint8)):
-            laps = []
-            for _ in range(9 if self.rank in (0, last) else 0):
-                began = time.perf_counter()
-                if self.rank == 0:
-                    self.comm.send(payload, last)
-                self.comm.recv(source=last - self.rank)
-                if self.rank == last:
-                    self.comm.send(payload, 0)
-                laps.append((time.perf_counter() - began) / 2)
-            times.append(float(np.median(laps or [0])))
-        return {"seconds": times[0], "seconds_per_byte": max(times[1] - times[0], 0) / size}
+        return ping_pong(self.comm, size)
 
     def _leave(self) -> None:
         self.shared = None

@@ -10,7 +10,7 @@ from learners.protocol import Batch, Learner, Problem
 from m3mpi.model.budget import module_needs
 from m3mpi.model.plan import Plan, module_seeds
 from m3mpi.parallel import schedule
-from m3mpi.parallel.checkpoint import Memory
+from m3mpi.parallel.checkpoint import Sink
 from m3mpi.parallel.crew import Crew
 from m3mpi.parallel.journal import Entry, Spool, entry_of
 from m3mpi.parallel.shift import Progress
@@ -52,13 +52,13 @@ def rehearse(assignment: Assignment) -> None:
 
 
 def fit_missing(
-    crew: Crew, store: Memory, width: float, grid: int | str, reporter: Reporter
+    crew: Crew, sink: Sink, width: float, grid: int | str, reporter: Reporter
 ) -> list[int]:
-    """Fits what the store's journal lacks of the crew's shared assignment. Returns the teams."""
-    plan, learner, missing = crew.shared.plan, crew.shared.learner, store.journal.missing
+    """Fits what the sink's journal lacks of the crew's shared assignment. Returns the teams."""
+    plan, learner, missing = crew.shared.plan, crew.shared.learner, sink.journal.missing
     if len(missing) == 0:
         return []
-    needs, saved = module_needs(plan, learner, width, missing), store.progress()
+    needs, saved = module_needs(plan, learner, width, missing), sink.progress()
     teams = schedule.team_sizes(needs, crew.size, crew.cores, grid if crew.can_team else 1)
     places = sum(crew.threads) if max(teams) == 1 else len(teams)
     # Saved progress belongs to one module, which must therefore be alone in its batch.
@@ -76,17 +76,17 @@ def fit_missing(
         modules = missing[batches[number]]
         if isinstance(result, Entry):
             began = time.thread_time()
-            store.add(result)
+            sink.add(result)
             crew.timeline.gathered["seconds"] += time.thread_time() - began
             crew.timeline.gathered["count"] += 1
             done, spent = done + len(modules), spent + seconds[batches[number]].sum()
         elif isinstance(result, Progress) and len(modules) == 1:
-            store.keep(int(modules[0]), result.state)
+            sink.keep(int(modules[0]), result.state)
         reporter.advance(f"{done} of {len(missing)} modules", spent / total)
 
     reporter.begin()
     items = (
         (missing[own], saved.get(missing[own[0]]) if len(own) == 1 else None) for own in batches
     )
-    crew.map(fit_batch, items, receive, teams, store.every)
+    crew.map(fit_batch, items, receive, teams, sink.every)
     return teams

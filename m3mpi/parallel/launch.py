@@ -5,6 +5,7 @@ import sys
 from typing import Any
 
 from m3mpi.errors import InputError
+from m3mpi.reporting import plural
 
 # In order of trust. SLURM_NTASKS is absent because a batch script's own shell has it too.
 _SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
@@ -39,7 +40,7 @@ def library(ranks: int) -> str:
         from mpi4py import MPI
     except (RuntimeError, ImportError):
         raise InputError(
-            f"{ranks} ranks need an MPI library, and none was found; "
+            f"launching {plural(ranks, 'rank')} needs an MPI library, and none was found; "
             "load your site's MPI module, or install the mpich extra"
         ) from None
     return MPI.get_vendor()[0]

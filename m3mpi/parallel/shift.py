@@ -1,7 +1,7 @@
 """One round of scatter, compute and gather.
 
 Rank 0's main thread hands out items as results come back, while its other threads compute.
-Each other team's leader passes items to its own threads. Main threads never enter a kernel,
+Each other team's leader passes items to its own threads. Main threads enter no kernel here,
 so they answer signals and messages at once.
 """
 
@@ -42,10 +42,13 @@ class Progress(NamedTuple):
 
 
 class Hands:
-    """A rank's computing threads. They take numbered items, and post what comes of them."""
+    """A rank's computing threads. They take numbered items, and post what comes of them.
 
-    def __init__(self, crew: "Crew", work: Work, context: Any, team: Any, threads: int) -> None:
-        self.crew, self.work, self.context, self.team = crew, work, context, team
+    `comm` joins the ranks of this one's team, or is None for a rank that works alone.
+    """
+
+    def __init__(self, crew: "Crew", work: Work, context: Any, comm: Any, threads: int) -> None:
+        self.crew, self.work, self.context, self.comm = crew, work, context, comm
         self.items: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self.posts: queue.SimpleQueue[tuple[Say, Any]] = queue.SimpleQueue()
         self.teams: list[Team] = []
@@ -71,7 +74,7 @@ class Hands:
         return post
 
     def finish(self) -> None:
-        if self.team and not self.threads:
+        if self.comm and not self.threads:
             self._start_thread()  # to dismiss the team
         for _ in self.threads:
             self.items.put(None)
@@ -82,7 +85,7 @@ class Hands:
                 self.crew.timeline.collectives[key] += getattr(team, key)
 
     def _start_thread(self) -> None:
-        self.teams.append(Team(self.team))
+        self.teams.append(Team(self.comm))
         self.threads.append(threading.Thread(target=self._toil, args=self.teams[-1:], daemon=True))
         self.threads[-1].start()
 
@@ -101,16 +104,16 @@ class Hands:
             except BaseException as error:
                 faults = [self._described(error)]
             self.crew.timeline.spans.append(("compute", began, time.time()))
-            if faults and self.team:
-                faults = self.team.allgather(faults[0])
+            if faults and self.comm:
+                faults = self.comm.allgather(faults[0])
             if faults:
                 self.posts.put((Say.FAILURE, next(filter(None, faults), None)))
             else:
                 self.posts.put((Say.RESULT, (number, result)))
 
     def _next_task(self) -> Any:
-        task = self.items.get() if not self.team or self.team.rank == 0 else None
-        return announce(self.team, task) if self.team else task
+        task = self.items.get() if not self.comm or self.comm.rank == 0 else None
+        return announce(self.comm, task) if self.comm else task
 
     def _post_progress(self, number: int, state: np.ndarray) -> None:
         self.posts.put((Say.PROGRESS, Progress(number, state)))
@@ -124,7 +127,7 @@ class Hands:
 
 def assist(crew: "Crew", hands: Hands) -> None:
     """The part of every rank but 0."""
-    signalled, leads = False, not hands.team or hands.team.rank == 0
+    signalled, leads = False, not hands.comm or hands.comm.rank == 0
     while leads:
         if crew.comm.iprobe(0):
             say, item = crew.comm.recv(source=0)

@@ -54,3 +54,22 @@ class Timeline:
             "gathered": self.gathered,
             "peak_bytes": peak_bytes(),
         }
+
+
+def ping_pong(comm: Any, size: int) -> dict[str, float]:
+    """Collective. Between the first and last ranks: seconds a message, and seconds a byte."""
+    import numpy as np
+
+    last, times = comm.size - 1, []
+    for payload in (np.zeros(8, np.uint8), np.ones(size, np.uint8)):
+        laps = []
+        for _ in range(9 if comm.rank in (0, last) else 0):
+            began = time.perf_counter()
+            if comm.rank == 0:
+                comm.send(payload, last)
+            comm.recv(source=last - comm.rank)
+            if comm.rank == last:
+                comm.send(payload, 0)
+            laps.append((time.perf_counter() - began) / 2)
+        times.append(float(np.median(laps or [0])))
+    return {"seconds": times[0], "seconds_per_byte": max(times[1] - times[0], 0) / size}

@@ -10,7 +10,7 @@ from pathlib import Path
 from m3mpi.errors import InputError
 from m3mpi.parallel import launch
 
-M3MPI = [sys.executable, "-m", "m3mpi"]
+M3MPI = [sys.executable, "-P", "-m", "m3mpi"]  # -P: no file of the user's shadows a package
 
 
 def _srun_plugins() -> str:

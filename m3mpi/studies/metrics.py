@@ -7,7 +7,7 @@ from typing import Any
 from m3mpi.errors import InputError
 from m3mpi.studies import ACTIVITIES
 
-Run = dict[str, Any]
+RunRecord = dict[str, Any]
 Point = dict[str, Any]
 EFFICIENT = 0.8
 
@@ -25,16 +25,16 @@ def karp_flatt(speedup: float, ranks: float) -> float | None:
     return (1 / speedup - 1 / ranks) / (1 - 1 / ranks) if ranks > 1 else None
 
 
-def useful_seconds(run: Run) -> list[float]:
+def useful_seconds(run: RunRecord) -> list[float]:
     return [rank["seconds"]["compute"] for rank in run["by_rank"]]
 
 
-def typical(runs: list[Run]) -> Run:
+def typical(runs: list[RunRecord]) -> RunRecord:
     """The run of median training time."""
     return sorted(runs, key=lambda run: run["seconds"]["train"])[(len(runs) - 1) // 2]
 
 
-def by_size(runs: list[Run], weak: bool) -> dict[int, list[Run]]:
+def by_size(runs: list[RunRecord], weak: bool) -> dict[int, list[RunRecord]]:
     sizes = {
         n: [run for run in runs if run["ranks"] == n] for n in sorted({r["ranks"] for r in runs})
     }
@@ -49,7 +49,7 @@ def by_size(runs: list[Run], weak: bool) -> dict[int, list[Run]]:
     return sizes
 
 
-def _point(ranks: int, runs: list[Run]) -> Point:
+def _point(ranks: int, runs: list[RunRecord]) -> Point:
     def median(figure: Any) -> float:
         return float(statistics.median(map(figure, runs)))
 
@@ -86,7 +86,7 @@ def _point(ranks: int, runs: list[Run]) -> Point:
     }
 
 
-def points(sizes: dict[int, list[Run]], weak: bool) -> list[Point]:
+def points(sizes: dict[int, list[RunRecord]], weak: bool) -> list[Point]:
     """Against the smallest size, which counts as perfectly efficient."""
     found = [_point(ranks, runs) for ranks, runs in sizes.items()]
     base = found[0]

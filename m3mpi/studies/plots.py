@@ -10,7 +10,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentF
 from m3mpi import figures
 from m3mpi.figures import BLUE, GREEN, GREY, ORANGE
 from m3mpi.studies import ACTIVITIES, ACTIVITY_OF
-from m3mpi.studies.metrics import EFFICIENT, Point, Run
+from m3mpi.studies.metrics import EFFICIENT, Point, RunRecord
 
 _COLOURS = dict(
     zip(ACTIVITIES, ("#999999", "#56b4e9", "#cc79a7", BLUE, ORANGE, "#e8e8e8", GREEN), strict=True)
@@ -66,9 +66,9 @@ def speedup(points: list[Point], bound: float | None) -> Figure:
     axes.plot(ranks, ranks, ":", c=GREY, label="ideal")
     _series(axes, points, "speedup", "measured", BLUE)
     if bound:
-        near = bound <= 2 * ranks[-1]
-        label = f"slowest-module bound: {bound:.0f}" + " (above the plot)" * (not near)
-        axes.plot(ranks * near, [bound] * len(ranks) * near, "--", c=ORANGE, label=label)
+        shown = ranks if bound <= 2 * ranks[-1] else []
+        label = f"slowest-module bound: {bound:.0f}{'' if shown else ' (above the plot)'}"
+        axes.plot(shown, [bound] * len(shown), "--", c=ORANGE, label=label)
     _logarithmic(axes.yaxis)
     axes.legend()
     return figure
@@ -106,7 +106,7 @@ def phases(points: list[Point]) -> Figure:
     return figure
 
 
-def timeline(run: Run) -> Figure:
+def timeline(run: RunRecord) -> Figure:
     figure, axes = figures.new(
         title=f"Each rank of {run['ranks']}", xlabel="seconds", ylabel="rank"
     )
@@ -125,7 +125,7 @@ def timeline(run: Run) -> Figure:
     return figure
 
 
-def module_times(run: Run) -> Figure:
+def module_times(run: RunRecord) -> Figure:
     spent = np.maximum(1000 * np.array(run["module_times"]["seconds"]), 1e-4)
     figure, axes = figures.new(title="Module times", xlabel="milliseconds", ylabel="modules")
     axes.hist(spent, np.geomspace(spent.min() / 1.1, spent.max() * 1.1, 40), color=BLUE)

@@ -78,6 +78,5 @@ def run_record(facts: dict[str, Any], outcome: Outcome, crew: Crew) -> dict[str,
             "iterations": journal.iterations.astype(np.int64).tolist(),
             "words": journal.lengths.tolist(),
             "estimates": needs.seconds.tolist(),
-            "useful_ranks": needs.useful_ranks.tolist(),
         },
     }

@@ -14,7 +14,7 @@ from m3mpi import figures, jobfile
 from m3mpi.files import write_text
 from m3mpi.reporting import duration, plural
 from m3mpi.studies import metrics, plots, projection
-from m3mpi.studies.metrics import Point, Run
+from m3mpi.studies.metrics import Point, RunRecord
 from m3mpi.studies.study import Study, read_runs
 
 PROJECTED_RANKS = [1, 2, 4, 16, 64, 256, 1024, 4096]
@@ -99,7 +99,7 @@ def _conclusions(study: Study, points: list[Point], largest: int | None, digest:
     return lines
 
 
-def _method(study: Study, run: Run) -> dict[str, str]:
+def _method(study: Study, run: RunRecord) -> dict[str, str]:
     machine = run["machine"]
     return {
         "Runs": f"a warm-up, then {study.repeats} at each size; one thread for each rank",

@@ -74,7 +74,7 @@ class Study(msgspec.Struct, frozen=True):
             what, power = self.growth()
             if job.data.train.startswith("synthetic:"):
                 size = round(
-                    getattr(synthetic.recipe_of(job.data.train), what) * ranks ** (1 / power)
+                    getattr(synthetic.spec_of(job.data.train), what) * ranks ** (1 / power)
                 )
                 settings["data.train"] = f"{job.data.train},{what}={size}"
             elif isinstance(job.data.sample, dict):
