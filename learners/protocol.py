@@ -32,6 +32,7 @@ class Problem(NamedTuple):
     levels: np.ndarray  # codes only: how many each column has, the missing one included
     ordered: np.ndarray  # codes only: whether each column is numeric
     aids: Any = None  # what `Learner.prepare` returned
+    weights: Any = 1.0  # of each subset's rows, by `decompose.reweight`
 
 
 class Batch(NamedTuple):
@@ -102,7 +103,9 @@ class Learner(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     """
 
     takes_sparse: ClassVar[bool] = False
-    overlap: ClassVar[float] = 0.0  # of subsets, where the job leaves their making to m3mpi
+    # Defaults for these keys of `decompose`, where the job leaves the method to m3mpi.
+    overlap: ClassVar[float] = 0.0
+    reweight: ClassVar[float] = 0.0
     speed_options: ClassVar[tuple[str, ...]] = ()  # those that never change the result
 
     @property

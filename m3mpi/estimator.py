@@ -30,7 +30,7 @@ from m3mpi.parallel.crew import Crew
 from m3mpi.reporting import Reporter
 
 _LEARNER_KEYS = ("C", "kernel", "gamma", "class_weight", "hidden")
-_DECOMPOSE_KEYS = ("method", "subset_size", "subsets", "overlap", "group")
+_DECOMPOSE_KEYS = ("method", "subset_size", "subsets", "overlap", "reweight", "group")
 _DATA_KEYS = ("categorical", "numeric", "ignore", "missing", "scale")
 
 
@@ -55,6 +55,7 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
         subset_size: int | None = None,
         subsets: Any = None,
         overlap: float | None = None,
+        reweight: float | None = None,
         group: int | str | None = None,
         categorical: Any = "auto",
         numeric: Any = None,
@@ -73,7 +74,7 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
         self.C, self.kernel, self.gamma = C, kernel, gamma
         self.class_weight, self.hidden = class_weight, hidden
         self.method, self.subset_size, self.subsets = method, subset_size, subsets
-        self.overlap, self.group = overlap, group
+        self.overlap, self.reweight, self.group = overlap, reweight, group
         self.categorical, self.numeric, self.ignore = categorical, numeric, ignore
         self.missing, self.scale, self.keep_rows = missing, scale, keep_rows
         self.reject, self.probability, self.random_state = reject, probability, random_state

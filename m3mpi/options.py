@@ -50,6 +50,7 @@ class Decompose(Section, frozen=True, kw_only=True):
     subset_size: Count | None = None
     subsets: Count | dict[str, Count] | None = None
     overlap: Annotated[float, Meta(ge=0, le=4)] | None = None
+    reweight: Annotated[float, Meta(ge=0, le=1)] | None = None
     group: Column | None = None
     module_mb: Count = 2048
 

@@ -13,6 +13,7 @@ from m3mpi.design import Design, Material
 from m3mpi.model import answers, budget
 from m3mpi.model.modules import Modules
 from m3mpi.model.network import Network, anchor_places, fingerprint
+from m3mpi.model.partition import setting
 from m3mpi.model.registry import section_of
 from m3mpi.options import Job
 from m3mpi.parallel import fitting
@@ -111,14 +112,24 @@ def fit(material: Material, job: Job, run: Run) -> Outcome:
 
 def _assignment(material: Material) -> fitting.Assignment:
     plan, encoding = material.plan, material.encoding
-    class_rows = np.bincount(plan.subset_class, plan.sizes)[plan.subset_class]
+    class_rows, source_rows = _distinct_rows(material)
+    reweight = setting("reweight", material.recipe.decompose, material.learner)
     labels = [plan.classes[own] for own in plan.subset_class]
     problem = Problem(
         material.rows, plan.starts, labels, class_rows, encoding.levels, encoding.is_numeric
-    )
+    )._replace(weights=(source_rows / plan.sizes) ** reweight)
     learner = material.learner.settle(problem)
     problem = problem._replace(aids=learner.prepare(problem))
     return fitting.Assignment(learner, problem, plan, plan.subset_seeds(material.recipe.seed))
+
+
+def _distinct_rows(material: Material) -> tuple[np.ndarray, np.ndarray]:
+    """For each subset, the rows of its class: in all, and in its own source."""
+    plan, sources = material.plan, material.subset_sources
+    rows = np.zeros((len(plan.classes), sources.max() + 1), np.int64)
+    last_origins = np.maximum.reduceat(material.origins, plan.starts[:-1])
+    np.maximum.at(rows, (plan.subset_class, sources), last_origins + 1)
+    return rows.sum(axis=1)[plan.subset_class], rows[plan.subset_class, sources]
 
 
 def _key(material: Material, learner: Learner) -> str:
@@ -126,6 +137,7 @@ def _key(material: Material, learner: Learner) -> str:
     plan, encoding, recipe = material.plan, material.encoding, material.recipe
     facts = [
         [__version__, section_of(learner), plan.classes, plan.whole, recipe.seed],
+        setting("reweight", recipe.decompose, learner),
         [encoding.form, encoding.width, *(source.fingerprints for source in recipe.sources)],
     ]
     layout = plan.subset_class, plan.sizes, material.subset_sources, material.origins

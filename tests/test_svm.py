@@ -44,6 +44,16 @@ def test_decisions_are_libsvms(options):
     np.testing.assert_allclose(model.decision_function(rows), expected, atol=5e-3)
 
 
+def test_a_subset_weighs_as_the_root_of_the_rows_that_it_stands_for():
+    rows, labels = blobs(500, 3, 5, spread=3)
+    labels, shared = np.minimum(labels, 1), {"subsets": {1: 8}, "overlap": 1, "C": 1}
+    weighted = M3Classifier(method="random", class_weight={1: 2.0}, **shared).fit(rows, labels)
+    found = M3Classifier(**shared).fit(rows, labels).decision_function(rows)
+    assert (found == weighted.decision_function(rows)).all()
+    plain = M3Classifier(reweight=0, **shared).fit(rows, labels)
+    assert (found != plain.decision_function(rows)).all()
+
+
 def test_indicators_beside_numbers_give_libsvms_decisions():
     numbers, labels = blobs(600, 2, 2, spread=3)
     flags = np.random.default_rng(0).random((600, 50)) < 0.3 + 0.1 * labels[:, None]

@@ -57,6 +57,7 @@ class Svm(Learner, frozen=True, kw_only=True):
 
     takes_sparse: ClassVar[bool] = True
     overlap: ClassVar[float] = 1.0
+    reweight: ClassVar[float] = 0.5
 
     @property
     def features(self) -> RowForm:
@@ -84,7 +85,7 @@ class Svm(Learner, frozen=True, kw_only=True):
         points = _points(problem.rows)
         packs = self.kernel == "rbf" and points.rows.dense
         packed = with_packed_indicators(problem.rows) if packs else None
-        return points.rows.starts, points.norms, packed, self.C * weights
+        return points.rows.starts, points.norms, packed, self.C * weights * problem.weights
 
     def needs(self, rows: Any, width: float) -> Needs:
         supports = np.minimum(rows, np.maximum(2 * rows**0.6, rows * np.minimum(rows / 4e5, 0.2)))

@@ -1,7 +1,7 @@
 """Dividing each class into subsets (eq. 3). A class's subsets depend on its own rows alone."""
 
 import math
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -32,7 +32,16 @@ def method_of(options: Decompose, learner: Learner) -> str:
         raise InputError("decompose.method: none needs a learner of many classes: aq or id3")
     if method == "none" and sized:
         raise InputError("decompose.method: none makes no subsets, so their size cannot be set")
+    if options.reweight and not learner.reweight:
+        raise InputError("decompose.reweight needs a learner that weighs rows: svm")
     return method
+
+
+def setting(key: Literal["overlap", "reweight"], options: Decompose, learner: Learner) -> float:
+    """As given, or else the learner's choice if the method is left to m3mpi too."""
+    automatic = (options.method, method_of(options, learner)) == ("auto", "random")
+    given = getattr(options, key)
+    return float(getattr(learner, key) * automatic if given is None else given)
 
 
 class Partition:
@@ -47,9 +56,7 @@ class Partition:
         named = options.subsets if isinstance(options.subsets, dict) else {}
         asked = by_label(named, self.classes, "decompose.subsets", first)
         every = options.subsets if isinstance(options.subsets, int) else None
-        overlap = options.overlap
-        if overlap is None:
-            overlap = learner.overlap if (options.method, self.method) == ("auto", "random") else 0
+        overlap = setting("overlap", options, learner)
         most_rows = _rows_that_fit(learner, width, options.module_mb)
 
         def cut(rows: int, label: str) -> np.ndarray:

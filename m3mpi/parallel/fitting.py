@@ -46,6 +46,7 @@ def rehearse(assignment: Assignment) -> None:
             starts=np.arange(3),
             labels=[problem.labels[end] for end in ends],
             class_rows=problem.class_rows[ends],
+            weights=1.0,
         )
         batch = Batch(np.array([[0, 1]]), np.zeros(1, np.int64))
         learner.fit(tiny._replace(aids=learner.prepare(tiny)), batch, alone())
