@@ -3,12 +3,12 @@
 import argparse
 import os
 
-from benchmarks import commands, defaults, networks, parallel, svm, symbolic
+from benchmarks import commands, defaults, learners, networks, parallel, svm, symbolic
 from benchmarks.harness import markdown
 
 CASES = {
     case.__name__: case
-    for file in (svm, networks, symbolic, commands, parallel, defaults)
+    for file in (learners, commands, svm, networks, symbolic, parallel, defaults)
     for case in file.CASES
 }
 

@@ -1,55 +1,86 @@
 """Whole commands, with start-up and reading included."""
 
 import os
-import subprocess
 import tempfile
 
 import numpy as np
 
-from benchmarks.datasets import DATA, load
-from benchmarks.harness import ROOT, SCRATCH, command, isolated, pin, ratio, script, timed
+from benchmarks.datasets import DATA, as_csv
+from benchmarks.harness import (
+    ROOT,
+    SCRATCH,
+    command,
+    isolated,
+    m3mpi_cost,
+    process_cost,
+    ratio,
+    script_cost,
+    timed,
+)
 from m3mpi.parallel.timeline import peak_bytes
 from m3mpi.studies.launcher import M3MPI
 
-PEER_SCRIPT = """
-import pickle, sys
-import numpy as np
-from sklearn.svm import SVC
-train, test = (np.loadtxt(path) for path in sys.argv[1:])
-model = SVC(C=10, cache_size=2000).fit(train[:, 1:], train[:, 0])
-pickle.dump(model, open("svc.pickle", "wb"))
-print(1 - model.score(test[:, 1:], test[:, 0]))
-"""
-PEER_PREDICTION = """
-import pickle
-import numpy as np
-print(pickle.load(open("svc.pickle", "rb")).predict(np.loadtxt("row.txt", ndmin=2)))
-"""
+TRAINING, TEST = (DATA / f"usps/zip.{part}.gz" for part in ("train", "test"))
+PENALTIES, GAMMAS = "1,10,100", "0.005,0.01"
+
+
+def _pairs():
+    """Each command's words, and those of the script that does the same. Later ones need the
+    files of earlier ones."""
+    table, later = np.loadtxt(TRAINING), np.loadtxt(TEST)
+    files = {"old.txt": table[table[:, 0] < 9], "nines.txt": table[table[:, 0] == 9]}
+    files |= {"row.txt": later[:1, 1:], "rows.txt": np.tile(later[:, 1:], (25, 1))}
+    for name, rows in files.items():
+        np.savetxt(SCRATCH / name, rows, "%g")
+    command("train", "old.txt", "--label=0")
+    command("train", as_csv("adult")[0], "--learner=id3", "-o", "tree.h5")
+    script_cost("train_on_table", *as_csv("adult"), "entropy_tree")
+    grid = f"--try=learner.C={PENALTIES}", f"--try=learner.gamma={GAMMAS}"
+    return {
+        "train, with the test error": (
+            ["train", TRAINING, "--label=0", "--test", TEST, "-o", "usps.h5"],
+            ["train", "svc.pickle", TEST, TRAINING],
+        ),
+        "predict one row": (
+            ["predict", "usps.h5", "row.txt", "-o", "row.csv"],
+            ["predict", "svc.pickle", "row.txt"],
+        ),
+        "predict 50,175 rows": (
+            ["predict", "usps.h5", "rows.txt", "-o", "rows.csv"],
+            ["predict", "svc.pickle", "rows.txt"],
+        ),
+        "evaluate": (["evaluate", "usps.h5", TEST], ["evaluate", "svc.pickle", TEST]),
+        "tune, 30 fits": (
+            ["tune", TRAINING, "--label=0", *grid],
+            ["tune", TRAINING, PENALTIES, GAMMAS],
+        ),
+        "extend by the 9s, or retrain": (
+            ["extend", "old.h5", "nines.txt", "--test", TEST, "-o", "more.h5"],
+            ["train", "more.pickle", TEST, "old.txt", "nines.txt"],
+        ),
+        "forget the 9s, or retrain": (
+            ["forget", "usps.h5", "--class=9", "-o", "less.h5"],
+            ["train", "less.pickle", "", "old.txt"],
+        ),
+        "inspect a tree's rules": (
+            ["inspect", "tree.h5", "--rules"],
+            ["rules", "entropy_tree.pickle"],
+        ),
+    }
 
 
 def commands():
-    """Seconds on one core, beside a scikit-learn script that does the same."""
-    train, test = (DATA / f"usps/zip.{part}.gz" for part in ("train", "test"))
-    np.savetxt(SCRATCH / "row.txt", load("usps")[2][:1])
-    job = ["train", train, "--label=0", "--test", test, "-o", "usps.h5"]
-    pairs = {
-        "train on USPS, with its test error": (
-            lambda: command(*job),
-            lambda: script(PEER_SCRIPT, train, test),
-        ),
-        "predict one row": (
-            lambda: command("predict", "usps.h5", "row.txt", "-o", "row.csv"),
-            lambda: script(PEER_PREDICTION),
-        ),
-    }
-    for title, sides in pairs.items():
-        sides[0]()
-        own, peer = (timed(side, budget=15)[0] for side in sides)
-        yield {"command": title, "m3mpi": own, "scikit-learn": peer, "gain": ratio(peer, own)}
-    helping = timed(
-        lambda: subprocess.run([*M3MPI, "--help"], preexec_fn=pin, capture_output=True)
-    )[0]
-    yield {"command": "--help", "m3mpi": helping}
+    """On USPS, beside a scikit-learn script that does the same: s / error % / peak MB."""
+    for title, (words, script) in _pairs().items():
+        own, peer = m3mpi_cost(*words), script_cost(*script)
+        gain = ratio(peer.seconds, own.seconds)
+        yield {"command": title, "m3mpi": own, "scikit-learn": peer, "gain": gain}
+    yield {"command": "plan", "m3mpi": m3mpi_cost("plan", TRAINING, "--label=0")}
+    yield {"command": "--help", "m3mpi": process_cost(*M3MPI, "--help")}
+
+
+def starting():
+    """Seconds for each learner's first run, which compiles it, and for the paper's whole job."""
     for learner in ("svm", "mlp", "perceptron", "aq", "id3", "gzc"):
         with tempfile.TemporaryDirectory() as os.environ["NUMBA_CACHE_DIR"]:
             seconds = command(
@@ -93,9 +124,8 @@ def _read_table(path, peer):
         return encoding.encode(examples.features, examples.by_class).shape
 
     pa.set_cpu_count(1)
-    return timed((lambda: csv.read_csv(path).shape) if peer else own, most=3, budget=20)[
-        0
-    ], peak_bytes() >> 20
+    seconds, _ = timed((lambda: csv.read_csv(path).shape) if peer else own, most=3, budget=20)
+    return seconds, peak_bytes() >> 20
 
 
 def reading():
@@ -113,4 +143,4 @@ def reading():
         }
 
 
-CASES = [commands, reading]
+CASES = [commands, starting, reading]

@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from m3mpi.data.synthetic import generate, spec_of
 
 DATA = Path(os.environ.get("M3MPI_DATA", ROOT.parent / "shared" / "data"))
 FASHION = Path("/usr/share/datasets/fashion-mnist")  # Debian's dataset-fashion-mnist
+WITH_WORDS = ("adult", "mushroom", "nursery")
 LIBSVM = {
     "dna": ("dna.scale", "dna.scale.t"),
     "ijcnn1": ("ijcnn1.trn.bz2", "ijcnn1.tst.bz2"),
@@ -35,6 +37,18 @@ def _standardised(rows, labels, later, truth):
 def _text(path, label, **options):
     cells = np.loadtxt(DATA / path, str, **options)
     return np.delete(cells, label, axis=1), cells[:, label]
+
+
+def _of_scikit_learn(name):
+    from sklearn import datasets
+
+    if name == "hastie":
+        return datasets.make_hastie_10_2(60_000, random_state=0)
+    if name == "madelon":  # Guyon's generator, with most columns noise
+        return datasets.make_classification(
+            20_000, 100, n_informative=12, n_classes=4, random_state=0
+        )
+    return getattr(datasets, f"load_{name}")(return_X_y=True)
 
 
 def _read(name):
@@ -63,10 +77,20 @@ def _read(name):
         return _standardised(*_split(rows.astype(float), labels, 43_500))
     if name == "connect-4":
         cells, labels = _text("categorical/connect_4.tsv.gz", -1, skiprows=1)
-        cells, labels = cells[::3], labels[::3]  # LIBSVM takes many minutes on the whole
         return _shuffled(np.hstack([cells == value for value in "012"]).astype(float), labels)
     if name == "mushroom":
         return _shuffled(*_text("categorical/agaricus-lepiota.data", 0, delimiter=","))
+    if name == "nursery":
+        return _shuffled(*_text("categorical/nursery.data", -1, delimiter=","))
+    if name in ("digits", "breast_cancer", "hastie", "madelon"):
+        return _shuffled(*_of_scikit_learn(name))
+    if name == "adult":
+        parts = [
+            _text(f"categorical/adult.{part}", -1, delimiter=",", comments="|")
+            for part in ("data", "test")
+        ]
+        rows, labels = (np.char.strip(np.concatenate(p), " .") for p in zip(*parts, strict=True))
+        return _split(rows, labels, len(parts[0][1]))
     if name == "leaves":
         with np.load(DATA / "numeric/leaves100.npz") as archive:
             return _standardised(*_shuffled(archive["X"].astype(float), archive["y"]))
@@ -86,11 +110,16 @@ def _read(name):
     ]
 
 
+def _cached(name, suffix):
+    """Named by this file's text too, so that an edit here outdates it."""
+    return SCRATCH / f"{zlib.crc32(name.encode() + Path(__file__).read_bytes()):08x}.{suffix}"
+
+
 def load(name):
     """Through a cache, so that parsing adds nothing to a side's peak memory."""
     if name == "reuters":
         return _read(name)
-    cached = SCRATCH / f"{name}.npz"
+    cached = _cached(name, "npz")
     if not cached.exists():
         rows, labels, later, truth = _read(name)
         codes = np.unique(np.concatenate([labels, truth]), return_inverse=True)[1]
@@ -100,3 +129,37 @@ def load(name):
         )
     with np.load(cached) as archive:
         return list(archive.values())
+
+
+def as_csv(name):
+    """A training file and a test file, each with a header and the label last."""
+    import pandas as pd
+
+    paths = _cached(name, "train.csv"), _cached(name, "test.csv")
+    if not paths[1].exists():
+        rows, labels, later, truth = load(name)
+        for path, own, answers in zip(paths, (rows, later), (labels, truth), strict=True):
+            frame = pd.DataFrame(own).add_prefix("x").assign(label=answers)
+            frame.to_csv(path, index=False, float_format="%.5g")
+    return paths
+
+
+def load_frames(name):
+    import pandas as pd
+
+    rows, later = map(pd.read_csv, as_csv(name))
+    labels, truth = rows.pop("label").to_numpy(), later.pop("label").to_numpy()
+    return rows, labels, later, truth
+
+
+def load_numbers(name):
+    """With words as indicators, and any numbers beside them standardised."""
+    if name not in WITH_WORDS:
+        return load(name)
+    import pandas as pd
+
+    rows, labels, later, truth = load_frames(name)
+    both, numeric = pd.concat([rows, later]), rows.select_dtypes("number").columns
+    both[numeric] = (both[numeric] - rows[numeric].mean()) / rows[numeric].std()
+    values = np.ascontiguousarray(pd.get_dummies(both).to_numpy(float))
+    return values[: len(labels)], labels, values[len(labels) :], truth

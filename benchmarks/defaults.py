@@ -3,7 +3,7 @@
 import numpy as np
 
 from benchmarks.datasets import load
-from benchmarks.svm import ours
+from benchmarks.harness import ours
 from m3mpi.data.synthetic import BUNDLED
 
 SUBSET_SIZES = {
@@ -13,6 +13,7 @@ SUBSET_SIZES = {
     "shuttle": 1000,
     "ijcnn1": 1400,
     "connect-4": 2000,
+    "synthetic:blobs,rows=20000,columns=10,noise=0.15": 1400,
 }
 
 
@@ -41,14 +42,15 @@ def default_scaling():
 
 
 def default_splitting():
-    """Validation error % of svm, by `decompose.method` and `decompose.overlap`."""
+    """Validation error % of svm, by `method`, `overlap` and `reweight`."""
+    keys = ("method", "overlap", "reweight")
+    ways = [("random", 0, 0), ("random", 0, 0.5), *(("random", 1, power) for power in (0, 0.5, 1))]
+    ways += [(method, overlap, 0) for method in ("hyperplane", "cluster") for overlap in (0, 1)]
     for name, size in SUBSET_SIZES.items():
-        ways = [
-            (method, overlap)
-            for method in ("random", "hyperplane", "cluster")
-            for overlap in (0, 1)
-        ]
-        variants = {f"{m}, {o}": {"method": m, "overlap": o, "subset_size": size} for m, o in ways}
+        variants = {
+            ", ".join(map(str, way)): dict(zip(keys, way, strict=True), subset_size=size)
+            for way in ways
+        }
         yield _errors(name, {"unsplit": {}, **variants})
         if name == "ijcnn1":  # a time series, whose later rows have drifted
             yield _errors(name, {"unsplit": {}, **variants}, shuffle=False)

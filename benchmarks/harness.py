@@ -14,12 +14,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+import m3mpi
 from m3mpi.parallel.timeline import peak_bytes
 from m3mpi.studies import launcher
 
 ROOT = Path(__file__).parent.parent
 SCRATCH = Path(tempfile.gettempdir(), f"m3mpi-benchmarks-{os.getuid()}")
 SCRATCH.mkdir(exist_ok=True)
+
+
+def ours(**options):
+    return m3mpi.M3Classifier(**options)
 
 
 def pin():
@@ -102,11 +107,54 @@ def command(*words, ranks=None):
     return json.loads(done.stdout)
 
 
-def script(text, *arguments):
-    words = [sys.executable, "-c", text, *map(str, arguments)]
-    return subprocess.run(
-        words, preexec_fn=pin, cwd=SCRATCH, check=True, capture_output=True, text=True
-    ).stdout
+class Cost(NamedTuple):
+    seconds: float
+    error: float | None
+    megabytes: float
+
+    def __str__(self):
+        error = "-" if self.error is None else f"{self.error:.2f}"
+        return f"{self.seconds:.3g} / {error} / {self.megabytes:.0f}"
+
+
+# A process inherits its parent's peak memory, so a small parent goes between.
+_WATCHER = """
+import os, sys, time
+began = time.perf_counter()
+_, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)
+print(f"\\n{time.perf_counter() - began} {usage.ru_maxrss / 1024}")
+sys.exit(bool(status))
+"""
+
+
+def process_cost(*words, most=5, budget=8.0):
+    """Of a whole process on one core: the best of several runs, which leaves out compiling."""
+    costs = []
+    while len(costs) < most and sum(cost.seconds for cost in costs[1:]) < budget:
+        done = subprocess.run(
+            [sys.executable, "-S", "-c", _WATCHER, *map(str, words)],
+            env=os.environ | {"OMP_NUM_THREADS": "1", "PYTHONPATH": str(ROOT)},
+            preexec_fn=pin,
+            cwd=SCRATCH,
+            capture_output=True,
+            text=True,
+        )
+        if done.returncode:
+            raise RuntimeError(done.stderr)
+        printed, _, measured = done.stdout.rstrip().rpartition("\n")
+        facts = json.loads(printed) if printed.startswith("{") else {}
+        error = facts.get("test_error", facts.get("error"))
+        seconds, megabytes = map(float, measured.split())
+        costs.append(Cost(seconds, None if error is None else 100 * error, megabytes))
+    return min(costs, key=lambda cost: cost.seconds)
+
+
+def m3mpi_cost(*words):
+    return process_cost(*launcher.M3MPI, *words, "--json")
+
+
+def script_cost(*words):
+    return process_cost(sys.executable, "-m", "benchmarks.scripts", *words)
 
 
 def ratio(theirs, ours):

@@ -7,8 +7,8 @@ import numpy as np
 
 import m3mpi
 from benchmarks.datasets import load
-from benchmarks.harness import SCRATCH, command, contest, isolated, ratio, timed
-from benchmarks.svm import ours
+from benchmarks.harness import SCRATCH, command, contest, isolated, ours, ratio, timed
+from benchmarks.peers import one_against_one
 from m3mpi.model import units
 
 MANY_CLASSES = "synthetic:blobs,rows=6000,columns=20,classes=300,spread=0.3"
@@ -97,13 +97,6 @@ def answering():
     yield isolated(_answering)
 
 
-def one_against_one():
-    from sklearn.linear_model import Perceptron
-    from sklearn.multiclass import OneVsOneClassifier
-
-    return OneVsOneClassifier(Perceptron())
-
-
 def _with_few_test_rows(name):
     rows, labels, later, truth = load(name)
     return rows, labels, later[:2000], truth[:2000]
@@ -182,22 +175,4 @@ def extending():
     }
 
 
-def nearest_neighbour():
-    from sklearn.neighbors import KNeighborsClassifier
-
-    return KNeighborsClassifier(1)
-
-
-def gzc():
-    """USPS: fit s / predict s / test error % / peak MB."""
-    own, peer = (
-        contest(make, load, "usps") for make in (partial(ours, learner="gzc"), nearest_neighbour)
-    )
-    yield {
-        "m3mpi": own,
-        "KNeighborsClassifier(1)": peer,
-        "predict": ratio(peer.predict, own.predict),
-    }
-
-
-CASES = [paper_modules, answering, many_classes, million_modules, extending, gzc]
+CASES = [paper_modules, answering, many_classes, million_modules, extending]

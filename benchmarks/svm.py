@@ -4,35 +4,22 @@ import statistics
 from functools import partial
 
 import m3mpi
-from benchmarks.datasets import load
-from benchmarks.harness import SCRATCH, command, contest, isolated, ratio, timed
+from benchmarks.datasets import load, load_numbers
+from benchmarks.harness import SCRATCH, command, contest, isolated, ours, ratio, timed
+from benchmarks.peers import libsvm, onedal
 
-TUNED_ON = ("usps", "dna", "letter", "shuttle", "ijcnn1", "fashion")
-UNSEEN = ("connect-4", "leaves", "reuters", "synthetic:blobs,rows=500,classes=3")
+CLASSIC = ("usps", "dna", "letter", "shuttle", "ijcnn1", "fashion")
+AWKWARD = ("connect-4", "leaves", "reuters", "synthetic:blobs,rows=500,classes=3")
+UNSEEN = ("adult", "nursery", "mushroom", "digits", "hastie", "madelon")
 MILLION = "synthetic:blobs,rows=1000000,columns=50,classes=10"
-
-
-def ours(**options):
-    return m3mpi.M3Classifier(**options)
-
-
-def libsvm():
-    from sklearn.svm import SVC
-
-    return SVC(C=10, cache_size=2000)
-
-
-def onedal():
-    from sklearnex.svm import SVC
-
-    return SVC(C=10, cache_size=2000, n_jobs=1)
 
 
 def _compare(names):
     gains = []
     for name in names:
         own, *peers = (
-            contest(make, load, name) for make in (partial(ours, scale="none"), libsvm, onedal)
+            contest(make, load_numbers, name)
+            for make in (partial(ours, scale="none"), libsvm, onedal)
         )
         gains.append(
             [min(p.fit for p in peers) / own.fit, min(p.predict for p in peers) / own.predict]
@@ -50,7 +37,12 @@ def _compare(names):
 
 def svm():
     """Fit s / predict s / test error % / peak MB. Ratios are against the faster peer."""
-    return _compare(TUNED_ON)
+    return _compare(CLASSIC)
+
+
+def svm_awkward():
+    """The same, with very many support vectors or classes, sparse rows, or few rows."""
+    return _compare(AWKWARD)
 
 
 def svm_unseen():
@@ -62,8 +54,9 @@ def splitting():
     """Subsets of about 2000: fit s / predict s / test error % / peak MB."""
     ways = {
         "unsplit": {},
-        "no overlap": {"subset_size": 2000, "overlap": 0},
-        "default": {"subset_size": 2000},
+        "the paper's way": {"subset_size": 2000, "method": "random"},
+        "1000 + overlap": {"subset_size": 1000},
+        "2000 + overlap": {"subset_size": 2000},
     }
     for name in ("ijcnn1", "fashion"):
         yield {"data": name} | {
@@ -98,4 +91,4 @@ def million_rows():
         yield (peer := isolated(_libsvm_on, 2 * peer["rows"]))
 
 
-CASES = [svm, svm_unseen, splitting, million_rows]
+CASES = [svm, svm_awkward, svm_unseen, splitting, million_rows]

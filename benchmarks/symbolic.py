@@ -2,10 +2,10 @@
 
 from functools import partial
 
-from benchmarks.datasets import load
-from benchmarks.harness import command, contest, isolated, ratio, timed
-from benchmarks.svm import ours
-from m3mpi.model import rules
+from benchmarks.datasets import load, load_frames
+from benchmarks.harness import command, contest, isolated, ours, ratio, timed
+from benchmarks.learners import leaves_of
+from benchmarks.peers import entropy_tree, lightgbm, ripper
 
 TREES = {
     "1,000,000 x 40, 10 rules": "synthetic:rules,rows=1000000,columns=40,rules=10,noise=0.05",
@@ -15,35 +15,10 @@ TREES = {
 BITS = "synthetic:bits,rows=20000,columns=5000,noise=0.05"
 
 
-def lightgbm(leaves):
-    from lightgbm import LGBMClassifier
-
-    return LGBMClassifier(
-        n_estimators=1,
-        learning_rate=1,
-        num_leaves=leaves,
-        min_child_samples=2,
-        n_jobs=1,
-        force_row_wise=True,
-        verbose=-1,
-    )
-
-
-def entropy_tree():
-    from sklearn.tree import DecisionTreeClassifier
-
-    return DecisionTreeClassifier(criterion="entropy")
-
-
-def _leaves(name):
-    network = ours(learner="id3").fit(*load(name)[:2]).network_
-    return rules.count(network, network.learner)
-
-
 def id3():
     """Fit s / predict s / test error % / peak MB. LightGBM gets as many leaves as ID3 kept."""
     for title, name in TREES.items():
-        leaves = isolated(_leaves, name)
+        leaves = isolated(leaves_of, load, name)
         own, boosted, plain = (
             contest(m, load, name)
             for m in (partial(ours, learner="id3"), partial(lightgbm, leaves), entropy_tree)
@@ -95,24 +70,10 @@ def perceptron():
         }
 
 
-def ripper():
-    from wittgenstein import RIPPER
-
-    return RIPPER(random_state=0)
-
-
-def _frames(name):
-    import pandas as pd
-
-    rows, labels, later, truth = load(name)
-    names = [f"x{column}" for column in range(rows.shape[1])]
-    return pd.DataFrame(rows, columns=names), labels, pd.DataFrame(later, columns=names), truth
-
-
 def aq():
     """Mushroom, 70% to train: fit s / predict s / test error % / peak MB."""
     own, peer = (
-        contest(make, _frames, "mushroom") for make in (partial(ours, learner="aq"), ripper)
+        contest(make, load_frames, "mushroom") for make in (partial(ours, learner="aq"), ripper)
     )
     yield {"m3mpi": own, "wittgenstein": peer, "fit": ratio(peer.fit, own.fit)}
 
