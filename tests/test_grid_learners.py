@@ -44,6 +44,16 @@ def test_the_perceptron_follows_the_one_by_one_rule(seed, count, width, values, 
     assert not converged or model.score(rows, labels) == 1
 
 
+def test_the_perceptron_stops_by_itself_only_when_its_mistakes_stop_falling():
+    def weights(rows, labels, **options):
+        return M3Classifier("perceptron", options=options).fit(rows, labels).network_.modules.words
+
+    rows, noise = table(0, 2000, 30, 5, 2)
+    assert (weights(rows, noise) == weights(rows, noise, epochs=8)).all()
+    labels = rows[:, :5].sum(axis=1) > 10
+    assert (weights(rows, labels) == weights(rows, labels, epochs=100)).all()
+
+
 def nested(nodes, node=0):
     first, branches = nodes[node, tree.FIRST_CHILD], nodes[node, tree.BRANCHES]
     if not branches:

@@ -29,7 +29,6 @@ RESTING_EPOCHS = 4  # a row far beyond the margin is looked at once in so many e
 
 class Settings(NamedTuple):
     hidden: int
-    epochs: int
     rate: float
     margin: float
     decay: float
@@ -47,7 +46,12 @@ class Net(NamedTuple):
 
 @kernel
 def fit_batch(
-    rows: np.ndarray, spans: np.ndarray, seeds: np.ndarray, settings: Settings, fitted: Fitted
+    rows: np.ndarray,
+    spans: np.ndarray,
+    seeds: np.ndarray,
+    most_epochs: np.ndarray,
+    settings: Settings,
+    fitted: Fitted,
 ) -> None:
     width, hidden, most = rows.shape[1], settings.hidden, 0
     for span in spans:
@@ -62,7 +66,9 @@ def fit_batch(
         spread = _centre(rows, chosen, positives, inputs, means)
         _initialise(net, means[1], width, spread, seed)
         order, wake = permutation(seed, len(chosen)), np.zeros(len(chosen), np.int64)
-        epochs, converged = _train(net, inputs, order, wake, positives, spread, settings, seed)
+        epochs, converged = _train(
+            net, inputs, order, wake, positives, spread, most_epochs[module], settings, seed
+        )
         _write(net, means[0], width, fitted.words[module * length :].view(np.float32))
         record(fitted, module, length, epochs, converged, began)
 
@@ -145,13 +151,14 @@ def _train(
     wake: np.ndarray,
     positives: int,
     spread: float,
+    epochs: int,
     settings: Settings,
     seed: int,
 ) -> tuple[int, bool]:
     """Descends the squared hinge loss until one epoch finds every row beyond half the margin."""
     count, hidden, checking = len(order), len(net.weights), False
-    for epoch in range(settings.epochs):
-        rate = settings.rate * min(1.0, 2 * (1 - epoch / settings.epochs))
+    for epoch in range(epochs):
+        rate = settings.rate * min(1.0, 2 * (1 - epoch / epochs))
         rate /= 1 + count * epoch / 20_000  # the steps of a large module are noisy, and many
         shift, worst = int(uniform(seed, count + epoch) * count), np.inf
         for step in range(count):
@@ -175,7 +182,7 @@ def _train(
         if worst >= 0.5 and (checking or epoch == 0):
             return epoch + 1, True
         checking = worst >= 0.5
-    return settings.epochs, False
+    return epochs, False
 
 
 @leaf

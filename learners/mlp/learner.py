@@ -1,6 +1,6 @@
 """The `mlp` learner: the paper's three-layer back-propagation net."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 import numpy as np
@@ -14,7 +14,7 @@ from learners.protocol import Batch, Count, Fitted, Learner, Needs, Problem, Sco
 
 class Mlp(Learner, frozen=True, kw_only=True):
     hidden: Annotated[int, msgspec.Meta(ge=1, le=4096)] = 5
-    epochs: Count = 500
+    epochs: Count | Literal["auto"] = "auto"
     rate: Annotated[float, msgspec.Meta(gt=0, le=1)] = 0.2
     margin: Annotated[float, msgspec.Meta(gt=0, le=100)] = 1.0
     decay: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.0
@@ -22,16 +22,24 @@ class Mlp(Learner, frozen=True, kw_only=True):
     def _words(self, width: float) -> int:
         return int(self.hidden * (width + 2) + 1)
 
+    def _epochs(self, rows: Any) -> Any:
+        """A large module has seen enough examples after few epochs."""
+        if self.epochs == "auto":
+            return np.clip(60_000 // rows, 40, 500)
+        return np.full_like(rows, self.epochs)
+
     def needs(self, rows: Any, width: float) -> Needs:
-        passes = np.minimum(self.epochs, 4 + rows / 40)
+        passes = np.minimum(self._epochs(rows), 4 + rows / 40)
         seconds = rows * passes * (40 + self.hidden * width / 25) * 1e-9
         return Needs(seconds, self._words(width), 4 * rows * (width + 20))
 
     def fit(self, problem: Problem, batch: Batch, grid: Grid) -> Fitted:
         count = len(batch.seeds)
         fitted = blank(count, count * self._words(problem.rows.shape[1]))
-        settings = backprop.Settings(self.hidden, self.epochs, self.rate, self.margin, self.decay)
-        backprop.fit_batch(problem.rows, spans(problem, batch), batch.seeds, settings, fitted)
+        settings = backprop.Settings(self.hidden, self.rate, self.margin, self.decay)
+        ranges = spans(problem, batch)
+        epochs = self._epochs(ranges[:, 1] + ranges[:, 3])
+        backprop.fit_batch(problem.rows, ranges, batch.seeds, epochs, settings, fitted)
         return fitted
 
     def scorer(self, trained: Trained) -> Scorer:

@@ -1,7 +1,7 @@
 """The `perceptron` learner, with its attribute-value nodes laid over the grid."""
 
 import math
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import msgspec
 import numpy as np
@@ -25,6 +25,7 @@ from learners.protocol import (
 )
 
 PRECISION_BITS = 15
+_MOST_AUTO_EPOCHS, _USUAL_AUTO_EPOCHS = 100, 16
 _BLOCK = 1 << 16
 
 
@@ -43,7 +44,7 @@ def _unit(values: np.ndarray) -> float:
 
 
 class Perceptron(Learner, frozen=True, kw_only=True):
-    epochs: Annotated[int, msgspec.Meta(ge=1, le=1_000_000)] = 100
+    epochs: Annotated[int, msgspec.Meta(ge=1, le=1_000_000)] | Literal["auto"] = "auto"
     threshold: Annotated[float, msgspec.Meta(ge=-1e6, le=1e6)] = 0.0
     delta: Annotated[float, msgspec.Meta(ge=1e-6, le=1e6)] = 1.0
     unit: Positive | None = None
@@ -68,7 +69,8 @@ class Perceptron(Learner, frozen=True, kw_only=True):
         return matrix(problem.rows).starts, bits
 
     def needs(self, rows: Any, width: float) -> Needs:
-        seconds = rows * np.minimum(self.epochs, 2 + rows / 10) * (20 + width / 10) * 1e-9
+        epochs = _USUAL_AUTO_EPOCHS if self.epochs == "auto" else self.epochs
+        seconds = rows * np.minimum(epochs, 2 + rows / 10) * (20 + width / 10) * 1e-9
         return Needs(
             seconds,
             width + EXTRA_WORDS,
@@ -81,7 +83,8 @@ class Perceptron(Learner, frozen=True, kw_only=True):
         nodes = Nodes(matrix(problem.rows, starts), bits, unit)
         # Weights start at zero, so delta only sets the scale on which the threshold starts.
         threshold = min(max(self.threshold / self.delta * unit**2, -(2**61)), 2**61)
-        settings = rule.Settings(self.epochs, math.floor(threshold))
+        epochs = _MOST_AUTO_EPOCHS if self.epochs == "auto" else self.epochs
+        settings = rule.Settings(epochs, self.epochs == "auto", math.floor(threshold))
         fitted = blank(count, count * (nodes.rows.width + EXTRA_WORDS))
         rule.fit_batch(nodes, spans(problem, batch), batch.seeds, settings, grid, fitted)
         return fitted

@@ -69,7 +69,7 @@ def _count_below(ascending: np.ndarray, limit: int) -> int:
     return low
 
 
-@leaf
+@inlined
 def weighted_sum(nodes: Nodes, row: int, weights: Weights, narrow_run: int) -> int:
     """This rank's part of y. `narrow_run` groups can be summed in 32 bits without overflow."""
     result, unit = 0, np.float32(nodes.unit)
@@ -95,12 +95,14 @@ def weighted_sum(nodes: Nodes, row: int, weights: Weights, narrow_run: int) -> i
 
 @inlined
 def fetch_ahead(nodes: Nodes, row: int, weights: Weights) -> None:
-    """A row of bits is over before the CPU would notice that it is being read."""
-    first = weights.low // GROUP
-    for group in range(
-        first, min(weights.high // GROUP, first + 1024) if len(nodes.bits) else 0, 16
-    ):
-        prefetch(nodes.bits, row * nodes.bits.shape[1] + group)
+    """A short row is over before the CPU would notice that it is being read."""
+    if len(nodes.bits):
+        first = weights.low // GROUP
+        for group in range(first, min(weights.high // GROUP, first + 1024), 16):
+            prefetch(nodes.bits, row * nodes.bits.shape[1] + group)
+    elif nodes.rows.dense:
+        for column in range(weights.low, min(weights.high, weights.low + 256), 16):
+            prefetch(nodes.rows.values, row * nodes.rows.width + column)
 
 
 @leaf

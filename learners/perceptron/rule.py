@@ -11,7 +11,7 @@ import numpy as np
 
 from learners.core.batches import module_rows, record
 from learners.core.grid import SHORT_SUM, Grid, checkpoint_due, keep, share, star_sum
-from learners.core.jit import kernel, leaf
+from learners.core.jit import inlined, kernel, leaf
 from learners.core.linear import EXTRA_WORDS
 from learners.core.system import borrowed, nanoseconds, permutation
 from learners.perceptron.nodes import (
@@ -26,13 +26,16 @@ from learners.perceptron.nodes import (
 from learners.protocol import Fitted
 
 # Places in the counters that follow the weights in a module's state.
-THRESHOLD, LAGGED_THRESHOLD, MOMENT, MISTAKES, EPOCH, COUNTERS = range(6)
+THRESHOLD, LAGGED_THRESHOLD, MOMENT, MISTAKES, EARLY_MISTAKES, EPOCH, COUNTERS = range(7)
 SUM_COST = 30_000  # of one `*sum`, in values multiplied
 MOST_OVERLAPS = 1 << 24
+FIRST_REVIEW = 8  # epochs
+STALLED = 0.8  # mistakes in the later half of the epochs, for each one in the earlier half
 
 
 class Settings(NamedTuple):
     epochs: int
+    stops_early: bool
     threshold: int  # at the start, in the units of y
 
 
@@ -63,7 +66,7 @@ def fit_batch(
             order[at], signs[at] = rows[order[at]], 1 if order[at] < spans[module, 1] else -1
         _start(weights, counters, settings.threshold, grid.progress)
         converged = False
-        while counters[EPOCH] < settings.epochs and not converged:
+        while not converged and _goes_on(counters, settings):
             block = _block_size(nodes, len(rows), counters[EPOCH], settings.epochs, grid)
             if block > overlaps.shape[1]:
                 overlaps = _overlaps(nodes, order, block, weights, grid)
@@ -74,6 +77,17 @@ def fit_batch(
         words = fitted.words[module * length : (module + 1) * length]
         _write(whole, converged, nodes.unit, words.view(np.float32))
         record(fitted, module, length, counters[EPOCH], converged, began)
+
+
+@inlined
+def _goes_on(counters: np.ndarray, settings: Settings) -> bool:
+    """Progress is reviewed whenever the epochs have doubled."""
+    epoch, mistakes, early = counters[EPOCH], counters[MISTAKES], counters[EARLY_MISTAKES]
+    if settings.stops_early and epoch & (epoch - 1) == 0:
+        if epoch >= FIRST_REVIEW and mistakes - early > STALLED * early:
+            return False
+        counters[EARLY_MISTAKES] = mistakes
+    return epoch < settings.epochs
 
 
 @leaf
@@ -142,11 +156,12 @@ def _epoch(
 ) -> bool:
     """Presents every example once, and tells whether all were right."""
     before, step = counters[MISTAKES], np.int64(nodes.unit * nodes.unit)
+    weights, sums = borrowed((weights, sums))
+    narrow_run = max(1, 2**31 // GROUP // (before + len(rows)))  # no weight exceeds the mistakes
     for first in range(0, len(rows), overlaps.shape[1]):
         block = min(overlaps.shape[1], len(rows) - first)
-        narrow_run = max(1, 2**31 // GROUP // (counters[MISTAKES] + 1))
         for at in range(block):
-            fetch_ahead(nodes, rows[min(first + at + 2, len(rows) - 1)], weights)
+            fetch_ahead(nodes, rows[min(first + at + 4, len(rows) - 1)], weights)
             sums[at] = weighted_sum(nodes, rows[first + at], weights, narrow_run)
         if grid.size > 1:
             star_sum(grid, sums[:block])

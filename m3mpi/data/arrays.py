@@ -44,7 +44,7 @@ def _from_frame(frame: Any, source: str) -> Table:
     names = list(frame.columns)
     return Table(
         source,
-        frame.iloc[:, numeric].to_numpy(np.float64, na_value=np.nan),
+        (frame.iloc[:, numeric] if texts else frame).to_numpy(np.float64, na_value=np.nan),
         texts,
         names if all(isinstance(name, str) for name in names) else None,
         declared=frozenset(i for i, kind in enumerate(kinds) if kind.name == "category"),

@@ -103,6 +103,6 @@ def bin_edges(numbers: Any, bins: int) -> list[np.ndarray]:
         steps = np.flatnonzero(values[1:] > values[:-1])
         if len(steps) >= bins:
             quantiles = np.arange(1, bins) * (steps[-1] + 1) / bins
-            steps = np.unique(steps[np.searchsorted(steps, quantiles - 1)])
+            steps = steps[np.bincount(np.searchsorted(steps, quantiles - 1)).nonzero()]
         edges.append(values[steps] + (values[steps + 1] - values[steps]) / 2)
     return edges
