@@ -1,6 +1,7 @@
 """The failures that users see as one message, and the limits that inputs must keep to."""
 
 import difflib
+import socket
 from collections.abc import Iterable
 
 MAX_CLASSES = 10_000
@@ -21,6 +22,10 @@ class RankError(RuntimeError):
 
 class Stopped(BaseException):
     """A signal asked the run to end early."""
+
+
+def failed_here(rank: int, error: BaseException) -> str:
+    return f"rank {rank} on {socket.gethostname()} failed: {error!r}"
 
 
 def nearest(word: str, known: Iterable[str]) -> str:

@@ -6,7 +6,6 @@ import importlib
 import json
 import os
 import signal
-import socket
 import sys
 import time
 import traceback
@@ -14,7 +13,7 @@ from argparse import Namespace
 from typing import NoReturn
 
 from m3mpi.cli import parser
-from m3mpi.errors import InputError, RankError, Stopped
+from m3mpi.errors import InputError, RankError, Stopped, failed_here
 from m3mpi.parallel import launch
 from m3mpi.parallel.crew import Crew
 from m3mpi.reporting import Console
@@ -56,13 +55,13 @@ def main() -> NoReturn:
         status = _fail(speaks, 1, f"error: {error}")
     except Exception as error:
         alone = crew is None or crew.stuck
-        where = f"rank {crew.rank if crew else launch.launched_rank()} on {socket.gethostname()}"
+        failure = failed_here(crew.rank if crew else launch.launched_rank(), error)
         detail = (
             "; m3mpi plan shows what a job needs"
             if isinstance(error, MemoryError)
             else f"\n{traceback.format_exc()}"
         )
-        status = _fail(speaks or alone, 1, f"error: {where} failed: {error!r}{detail}")
+        status = _fail(speaks or alone, 1, f"error: {failure}{detail}")
     _leave(crew, status, speaks)
 
 

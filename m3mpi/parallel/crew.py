@@ -11,7 +11,7 @@ import traceback
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from m3mpi.errors import InputError, RankError, Stopped
+from m3mpi.errors import InputError, RankError, Stopped, failed_here
 from m3mpi.parallel import launch
 from m3mpi.parallel.timeline import Timeline, ping_pong
 from m3mpi.parallel.waiting import announce
@@ -229,4 +229,4 @@ def _portable(error: BaseException) -> BaseException:
     try:
         return pickle.loads(pickle.dumps(error))
     except Exception:
-        return RankError(f"rank 0 failed: {error!r}\n{traceback.format_exc()}")
+        return RankError(f"{failed_here(0, error)}\n{traceback.format_exc()}")

@@ -9,7 +9,6 @@ import collections
 import enum
 import functools
 import queue
-import socket
 import threading
 import time
 import traceback
@@ -19,7 +18,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from learners.core.grid import Grid, TeamFailedError
-from m3mpi.errors import InputError, RankError, Stopped
+from m3mpi.errors import InputError, RankError, Stopped, failed_here
 from m3mpi.parallel.team import Team
 from m3mpi.parallel.waiting import POLL_SECONDS, announce
 
@@ -121,8 +120,7 @@ class Hands:
     def _described(self, error: BaseException) -> Exception:
         if isinstance(error, InputError):
             return error
-        where = f"rank {self.crew.rank} on {socket.gethostname()}"
-        return RankError(f"{where} failed: {error!r}\n{traceback.format_exc()}")
+        return RankError(f"{failed_here(self.crew.rank, error)}\n{traceback.format_exc()}")
 
 
 def assist(crew: "Crew", hands: Hands) -> None:
