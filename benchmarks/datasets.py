@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import warnings
 import zlib
 from pathlib import Path
 
@@ -35,7 +36,8 @@ def _standardised(rows, labels, later, truth):
 
 
 def _text(path, label, **options):
-    cells = np.loadtxt(DATA / path, str, **options)
+    with warnings.catch_warnings(action="ignore"):  # of blank lines
+        cells = np.loadtxt(DATA / path, str, **options)
     return np.delete(cells, label, axis=1), cells[:, label]
 
 

@@ -156,6 +156,13 @@ def test_words_among_a_few_numbers_are_categories_and_iso_dates_are_numbers():
     assert examples.features.numbers[:, 0].tolist() == list(range(12))
 
 
+def test_a_spreadsheets_day_numbers_are_not_taken_for_dates():
+    trained = read("day,y\n2024-03-01,a\n2024-03-09,b\n")
+    Path("later.csv").write_text("day,y\n,a\n45352,a\n")
+    with pytest.raises(InputError, match=r"row 2 .*training had dates"):
+        read_labelled("later.csv", trained.schema, Data(), trained.classes.keys)
+
+
 def test_a_column_that_was_empty_in_training_may_hold_anything_later():
     trained = read(text([["x", "note", "y"], *([i, "", i % 2] for i in range(9))]))
     Path("later.csv").write_text("x,note,y\n3,call back,1\n")

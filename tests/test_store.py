@@ -43,6 +43,19 @@ def test_files_of_format_version_1_still_open_and_answer(learner):
     assert model.decision_function(rows)[0] == pytest.approx(RELEASED_SCORES[learner], rel=1e-3)
 
 
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("learner", LEARNERS)
+def test_released_files_keep_their_digest_and_can_grow(learner, version):
+    path = ROOT / "tests" / "released" / f"{version}-{learner}.h5"
+    model, (rows, labels) = load(path), blobs(60, spread=0.3)
+    with h5py.File(path) as file:
+        assert (file.attrs["version"], file.attrs["digest"].decode()) == (version, model.digest_)
+    if not model.network_.plan.whole:
+        model.extend(rows[:5] + 9, [7] * 5, old=(rows, labels))
+        assert 7 in model.classes_
+    assert model.score(rows, labels) == 1
+
+
 def test_damage_anywhere_is_refused_or_harmless():
     rows, labels = blobs(40)
     model = M3Classifier().fit(rows, labels)

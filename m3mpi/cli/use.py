@@ -154,7 +154,7 @@ def inspect(arguments: Namespace, crew: Crew, reporter: Reporter) -> Output:
         "sources": [source.options.train or "(arrays)" for source in recipe.sources],
         "reject": recipe.reject,
         "probability": recipe.temperature is not None,
-        "version": store.VERSION,
+        "version": store.version_of(Path(arguments.network)),
         "digest": network.digest,
     }
     if isinstance(network.learner, Symbolic):

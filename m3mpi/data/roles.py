@@ -67,7 +67,7 @@ def infer(table: Table, options: Data, group: Column | None) -> Schema:
         find(list(filter(None, table.names[:1])), "the header")  # which refuses repeated names
         for column in set(range(table.width)) - ignored - numeric - declared - {label}:
             _refuse_row_numbers(table, column)
-    categories = {}
+    categories, dates = {}, []
     for column in sorted((declared | set(table.texts)) - ignored - numeric - {label}):
         text, what = table.text(column), f"{table.source}: column {table.column_name(column)}"
         if column in declared or not _is_numeric(text, options, what):
@@ -76,6 +76,8 @@ def infer(table: Table, options: Data, group: Column | None) -> Schema:
                 keys, len(table), what, column in declared and options.categorical != "all"
             )
             categories[column] = keys
+        elif _holds_dates(text):
+            dates.append(column)
     return Schema(
         columns=table.width,
         names=table.names,
@@ -84,6 +86,7 @@ def infer(table: Table, options: Data, group: Column | None) -> Schema:
         categories=categories,
         first_index=first_index,
         decimal=table.decimal,
+        dates=dates,
     )
 
 
@@ -113,6 +116,12 @@ def _is_numeric(text: Text, options: Data, what: str) -> bool:
             "YYYY-MM-DD dates, or list the column in data.categorical or data.ignore"
         )
     return False
+
+
+def _holds_dates(text: Text) -> bool:
+    """Of a numeric column."""
+    values = [cell for cell in map(cells.tidy, text.cells) if cells.number(cell) is not None]
+    return bool(values) and not any(map(cells.NUMBER.fullmatch, values))
 
 
 def _unit(cell: str) -> str:

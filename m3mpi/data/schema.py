@@ -28,6 +28,7 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True):
     categories: dict[int, list[str]]
     first_index: int  # of LIBSVM files: 0 or 1
     decimal: str
+    dates: list[int] = []  # the numeric columns that were written as dates
 
     @property
     def used(self) -> np.ndarray:
@@ -98,6 +99,8 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True):
         labelled = table.labels is not None or table.open_ended
         found, label = self._locate(table.source, table.names, table.width, labelled, options)
         is_numeric = self.is_numeric
+        for column in found[_among(self.used, self.dates)] if self.dates else ():
+            _refuse_numbers_for_dates(table, column)
         codes = [
             vocabulary.look_up(table.text(column), keys, options)
             for column, keys in zip(found[~is_numeric], self.categories.values(), strict=True)
@@ -191,6 +194,15 @@ def _numbers(table: Table, columns: np.ndarray, options: Data) -> Any:
         numbers[:, place] = values[text.codes]
     _refuse_infinity(numbers, table, columns)
     return np.ascontiguousarray(numbers) if isinstance(numbers, np.ndarray) else numbers
+
+
+def _refuse_numbers_for_dates(table: Table, column: int) -> None:
+    """A spreadsheet may save dates as its own count of days, which starts in another year."""
+    text = table.text(column)
+    plain = np.array([bool(cells.NUMBER.fullmatch(cell.strip())) for cell in text.cells])
+    if plain[text.codes].any():
+        where = table.where(text.first_row(plain), column)
+        raise InputError(f"{where} is a number, but training had dates there; write YYYY-MM-DD")
 
 
 def _refuse_infinity(numbers: Any, table: Table, columns: np.ndarray) -> None:

@@ -22,7 +22,7 @@ from m3mpi.model.network import Network, Recipe, arrays_of, hashed
 from m3mpi.model.plan import Plan
 from m3mpi.model.registry import make_learner, section_of
 
-FORMAT, VERSION = "m3mpi-network", 1
+FORMAT, VERSION = "m3mpi-network", 2
 
 
 class Description(msgspec.Struct, frozen=True):
@@ -135,9 +135,10 @@ def load(path: Path, plugin: str | None = None) -> Network:
             labels = dict(file.attrs)
             if labels.get("format") != FORMAT.encode():
                 raise InputError(f"{path} is not an m3mpi network")
-            if labels["version"] != VERSION:
+            if not 1 <= labels["version"] <= VERSION:
                 raise InputError(
-                    f"{path} has format version {labels['version']}, and this m3mpi reads {VERSION}"
+                    f"{path} has format version {labels['version']}, "
+                    f"and this m3mpi reads up to {VERSION}"
                 )
             names: list[str] = []
             file.visit(names.append)
@@ -156,6 +157,12 @@ def load(path: Path, plugin: str | None = None) -> Network:
             raise InputError(f"cannot read {path}: {os.strerror(code)}") from None
         raise InputError(f"{path} is damaged, or is not an m3mpi network: {error}") from None
     return network
+
+
+def version_of(path: Path) -> int:
+    """Of a file that `load` accepts."""
+    with h5py.File(path, locking=False) as file:
+        return int(file.attrs["version"])
 
 
 def _assemble(arrays: dict[str, np.ndarray], path: Path, plugin: str | None) -> Network:
