@@ -93,9 +93,6 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
         finally:
             self.comm = comm
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(type(self)().__dict__ | state)  # defaults for what a pickle lacks
-
     def __getstate__(self) -> dict[str, Any]:
         return dict(super().__getstate__()) | {"comm": None, "_rows": None}
 

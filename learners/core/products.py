@@ -193,12 +193,8 @@ def _sparse_tile(
     panel: Panel, rows: Matrix, row0: int, row1: int, out: np.ndarray, place: int
 ) -> None:
     """Two rows in step, because each sum must wait for its last term."""
-    at0, at1, end0, end1 = (
-        rows.starts[row0],
-        rows.starts[row1],
-        rows.starts[row0 + 1],
-        rows.starts[row1 + 1],
-    )
+    at0, end0 = rows.starts[row0], rows.starts[row0 + 1]
+    at1, end1 = rows.starts[row1], rows.starts[row1 + 1]
     sum0 = sum1 = splat(0.0, LANES)
     both = min(end0 - at0, end1 - at1)
     for step in range(both):
