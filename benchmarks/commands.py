@@ -88,10 +88,11 @@ def starting():
             )["seconds"]
         del os.environ["NUMBA_CACHE_DIR"]
         yield {"command": f"first run of {learner}, compiling", "m3mpi": seconds["total"]}
+    paper = [ROOT / "jobs/usps.yaml", f"--set=data.folder={DATA / 'usps'}"]
+    command("train", *paper)  # which may compile
     for ranks in (1, 2):
-        paper = [ROOT / "jobs/usps.yaml", f"--set=data.folder={DATA / 'usps'}"]
         seconds, found = timed(
-            lambda ranks=ranks, paper=paper: command("train", *paper, ranks=ranks)
+            lambda ranks=ranks: command("train", *paper, ranks=ranks)
         )
         peak = max(rank["peak_bytes"] for rank in found["by_rank"]) >> 20
         yield {

@@ -14,7 +14,7 @@ from m3mpi.data.table import dense
 from m3mpi.data.vocabulary import MISSING, UNSEEN
 
 SPARSE_BELOW = 0.08  # the share of non-zero values under which sparse products are faster
-_CELLS_AT_ONCE = 1 << 22
+_CELLS_AT_ONCE, _CELLS_IN_CACHE = 1 << 22, 1 << 17
 
 
 @dataclass(frozen=True)
@@ -65,8 +65,10 @@ class Encoding:
             return self.dtype
         if self.arrays["shift"].any() or (self.arrays["factor"] != 1).any():
             return self.dtype
-        summary = scaling.summarise(features.numbers)
-        binary = scaling.is_indicator(summary).all() and not summary.missing.any()
+        numbers = features.numbers
+        values = numbers.reshape(-1) if isinstance(numbers, np.ndarray) else numbers.data
+        blocks = np.array_split(values, 1 + len(values) // _CELLS_IN_CACHE)
+        binary = all(((block == 0) | (block == 1)).all() for block in blocks)
         return np.dtype(np.uint8) if binary else self.dtype
 
     def encode(self, features: Features, order: np.ndarray | None = None, dtype: Any = None) -> Any:
