@@ -91,9 +91,7 @@ def starting():
     paper = [ROOT / "jobs/usps.yaml", f"--set=data.folder={DATA / 'usps'}"]
     command("train", *paper)  # which may compile
     for ranks in (1, 2):
-        seconds, found = timed(
-            lambda ranks=ranks: command("train", *paper, ranks=ranks)
-        )
+        seconds, found = timed(lambda ranks=ranks: command("train", *paper, ranks=ranks))
         peak = max(rank["peak_bytes"] for rank in found["by_rank"]) >> 20
         yield {
             "command": f"jobs/usps.yaml under mpiexec -n {ranks} ({peak} MB a rank at most)",
