@@ -47,7 +47,8 @@ def _best_cut(chooser: Chooser, first: int, end: int, tie: float) -> tuple[np.in
     """The first filled line after which a cut leaves least entropy, that entropy, and the cuts
     that leave enough rows on either side."""
     (sizes, filled, _, of_sizes, of_classes), least = chooser.ledger, chooser.policy.min_rows
-    below, above, last = sizes[filled[first]] if first < end else 0, 0, end
+    below = sizes[filled[first]] if first < end else 0
+    above, last = 0, end
     while below < least and first + 1 < end:
         first += 1
         below += sizes[filled[first]]

@@ -120,8 +120,9 @@ def _is_numeric(text: Text, options: Data, what: str) -> bool:
 
 def _holds_dates(text: Text) -> bool:
     """Of a numeric column."""
-    values = [cell for cell in map(cells.tidy, text.cells) if cells.number(cell) is not None]
-    return bool(values) and not any(map(cells.NUMBER.fullmatch, values))
+    if any(map(cells.NUMBER.fullmatch, map(cells.tidy, text.cells))):
+        return False
+    return any(cells.number(cell) is not None for cell in map(cells.tidy, text.cells))
 
 
 def _unit(cell: str) -> str:

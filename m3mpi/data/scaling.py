@@ -41,7 +41,7 @@ def summarise(numbers: Any) -> Summary:
     return Summary(lowest, highest, origin + mean, np.sqrt(variance), rows - known)
 
 
-def is_indicator(summary: Summary) -> np.ndarray:
+def _is_indicator(summary: Summary) -> np.ndarray:
     """Only values of 0 and 1 give so large a variance between those limits."""
     limits = np.isin(summary.lowest, (0, 1)) & np.isin(summary.highest, (0, 1))
     return limits & (summary.deviation**2 >= summary.mean * (1 - summary.mean) * (1 - 1e-9))
@@ -78,7 +78,7 @@ def shifts_and_factors(
         spread[:] = 1 if form == "distances" else span.max(initial=0)
         shift *= form == "plain"
     else:
-        spread = np.where(is_indicator(summary), 1, summary.deviation * (2 if mixed else 1))
+        spread = np.where(_is_indicator(summary), 1, summary.deviation * (2 if mixed else 1))
     spread[spread < 1e-300] = 1
     widest = (span / spread).max(initial=0)
     if method == "auto" and widest and not 1e-6 < widest < 1e6:
@@ -88,7 +88,7 @@ def shifts_and_factors(
         typical = np.sqrt(np.mean((summary.deviation / spread) ** 2))
         shift = np.where(abs(summary.mean - shift) > 4 * typical * spread, summary.mean, shift)
     if form != "centred" and method in ("auto", "none"):
-        shift[is_indicator(summary)] = 0  # learners multiply 0 and 1 as bits
+        shift[_is_indicator(summary)] = 0  # learners multiply 0 and 1 as bits
     return shift * (not sparse), 1 / spread
 
 
