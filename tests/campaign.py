@@ -33,7 +33,7 @@ JOBS = {
         "--set=decompose={method: random, subset_size: 50}",
     ],
     "perceptron": [
-        "synthetic:bits,rows=6000,columns=4000,noise=0.1",
+        "synthetic:bits,rows=12000,columns=4000,noise=0.1",
         "--learner=perceptron",
         "--set=learner.epochs=300",
     ],

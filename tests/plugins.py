@@ -1,6 +1,7 @@
 """Learners that misbehave on purpose."""
 
 import os
+import signal
 import time
 from pathlib import Path
 
@@ -44,6 +45,16 @@ class Slow(Seeded, frozen=True, kw_only=True):
     def fit_one(self, problem, chosen, sides, seed, grid):
         if Path("slow").exists() and "SLURM_RESTART_COUNT" not in os.environ:
             time.sleep(0.3)
+        return super().fit_one(problem, chosen, sides, seed, grid)
+
+
+class Signalling(Seeded, frozen=True, kw_only=True):
+    """Quick modules, during which rank 1 alone is signalled."""
+
+    def fit_one(self, problem, chosen, sides, seed, grid):
+        if _world_rank() == 1:
+            os.kill(os.getpid(), signal.SIGUSR1)
+        time.sleep(0.005)
         return super().fit_one(problem, chosen, sides, seed, grid)
 
 

@@ -1,13 +1,18 @@
 import os
 import signal
 import subprocess
+import sys
+import threading
+import time
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from m3mpi import InputError, load
+from m3mpi.parallel.crew import Crew
 from m3mpi.parallel.journal import Entry, Journal
+from m3mpi.parallel.shift import Hands, Say
 from tests import campaign
 from tests.campaign import JOBS, OFTEN, wait_for
 from tests.support import facts, finish, rank_processes, refusal, run, start, succeed, unavailable
@@ -22,6 +27,7 @@ SLOW = [
 
 
 def journals():
+    """Those that hold two records or more."""
     return [path for path in Path().glob("n.h5.checkpoint/*.modules") if path.stat().st_size > 150]
 
 
@@ -45,22 +51,37 @@ def test_a_signal_saves_the_work_and_says_how_to_resume(number, ranks):
     assert os.listdir() == ["n.h5"] and resumed["digest"] == facts(*SLOW)["digest"]
 
 
+def test_a_signal_to_one_rank_is_heard_between_quick_modules():
+    job = ["train", "synthetic:blobs,rows=600,classes=30", "--learner=tests.plugins:Signalling"]
+    assert run(*job, "-o", "n.h5", ranks=2).returncode == 75
+
+
+def test_a_wait_for_results_ends_though_a_signal_handler_outlasts_it():
+    hands = Hands(Crew(), None, None, None, 1)
+    rescue = threading.Timer(20, hands.posts.put, [(Say.RESULT, "it hung")])
+    before = signal.signal(signal.SIGALRM, lambda *_: time.sleep(0.2))
+    rescue.start()
+    signal.setitimer(signal.ITIMER_REAL, 0.05)
+    post = hands.next_post(0.2)
+    rescue.cancel()
+    signal.signal(signal.SIGALRM, before)
+    assert post is None
+
+
 @pytest.mark.parametrize("name", ["one svm", "perceptron", "aq", "id3"])
 def test_a_long_module_resumes_from_its_middle_on_another_grid(name):
     job = ["train", *JOBS[name], *OFTEN, "-o", "n.h5"]
     digest = campaign.unbroken(name)[0]
-    process = start(*job, "--set=grid=2", ranks=2)
-    wait_for(lambda: any(Path().glob("*/*.progress")), process)
-    process.send_signal(signal.SIGUSR1)
-    assert finish(process).returncode == 75
+    stopped = run(*job, "--set=grid=2", ranks=2, program=[sys.executable, "-m", "tests.midway"])
+    assert stopped.returncode == 75, stopped.stderr
     assert "resuming 1 unfinished" in run(*job).stderr and load("n.h5").digest_ == digest
 
 
 def test_torn_and_damaged_records_are_redone():
     interrupted()
-    (journal,) = journals()
+    records = sum(path.read_bytes().count(b"m3record") for path in Path().glob("*/*.modules"))
+    journal = journals()[0]
     content = bytearray(journal.read_bytes())
-    records = content.count(b"m3record")
     content[75] ^= 1
     journal.write_bytes(content[:-3])
     resumed = facts(*SLOW)

@@ -49,7 +49,8 @@ class Hands:
     def __init__(self, crew: "Crew", work: Work, context: Any, comm: Any, threads: int) -> None:
         self.crew, self.work, self.context, self.comm = crew, work, context, comm
         self.items: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        self.posts: queue.SimpleQueue[tuple[Say, Any]] = queue.SimpleQueue()
+        # Not a SimpleQueue, whose timed wait never ends if a signal handler outlasts it.
+        self.posts: queue.Queue[tuple[Say, Any]] = queue.Queue()
         self.teams: list[Team] = []
         self.threads: list[threading.Thread] = []
         self.most_threads, self.busy = threads, 0
@@ -132,13 +133,13 @@ def assist(crew: "Crew", hands: Hands) -> None:
             if say == Say.END:
                 break
             hands.hear(say, item)
+        elif crew.stop_within is not None and not signalled and hands.busy:
+            signalled = True  # only while busy, when rank 0 is sure to listen
+            crew.comm.send((Say.SIGNAL, crew.stop_within), 0)
         elif post := hands.next_post(
             0.05 if hands.busy >= hands.most_threads else POLL_SECONDS / 10
         ):
             crew.comm.send(post, 0)
-        elif crew.stop_within is not None and not signalled and hands.busy:
-            signalled = True
-            crew.comm.send((Say.SIGNAL, crew.stop_within), 0)
     hands.finish()
 
 

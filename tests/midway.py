@@ -1,0 +1,39 @@
+"""The command line, signalled in the middle of its one module however fast the machine is."""
+
+import itertools
+import os
+import signal
+import time
+
+from m3mpi.cli.main import main
+from m3mpi.parallel import shift
+from m3mpi.parallel.team import Team
+
+SAVES_BEFORE_THE_SIGNAL = 3
+
+
+def wait_until(condition):
+    while not condition():
+        time.sleep(0.001)
+
+
+class Pausing(Team):
+    """Its leader goes on only when a periodic save is due, so every safe point saves."""
+
+    def run(self, work, on_progress):
+        saves = itertools.count(1)
+
+        def save_and_pause(state):
+            on_progress(state)
+            if next(saves) == SAVES_BEFORE_THE_SIGNAL:
+                os.kill(os.getpid(), signal.SIGUSR1)
+                wait_until(lambda: self.cancelled)
+            wait_until(lambda: self.saving[0])
+
+        wait_until(lambda: self.comm.rank or self.saving[0])
+        return super().run(work, save_and_pause)
+
+
+if __name__ == "__main__":
+    shift.Team = Pausing
+    main()
