@@ -78,6 +78,14 @@ def test_id3_counts_wide_tables_and_many_codes_alike(width, values):
     assert nested(id3.unpack(model.network_.modules.words)[1]) == expected
 
 
+def test_id3_grows_the_same_tree_from_many_copies_of_a_table():
+    rows, labels = table(5, 100, 4, 4, 3)
+    model = M3Classifier("id3", options=TEXTBOOK, categorical=[0, 2])
+    model.fit(np.repeat(rows, 4000, axis=0), np.repeat(labels, 4000))
+    expected = naive.id3(rows.tolist(), labels.tolist(), [1, 3])
+    assert nested(id3.unpack(model.network_.modules.words)[1]) == expected
+
+
 @given(seeds, st.integers(4, 90), st.integers(2, 6), st.integers(1, 4))
 def test_the_papers_aq_finds_the_naive_cover(seed, count, width, at_once):
     rows, labels = table(seed, count, width, 3, 2)

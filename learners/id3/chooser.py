@@ -17,6 +17,7 @@ GAIN, SPLIT_INFORMATION, CUT = range(3)
 TIE = 1e-9  # bits per row within which gains count as equal
 COLUMNS_AT_ONCE = 64
 _FEW_CODES = 16
+_TABLED_COUNTS = 1 << 16
 
 
 class Policy(NamedTuple):
@@ -51,7 +52,7 @@ class Chooser(NamedTuple):
     offsets: np.ndarray
     ordered: np.ndarray  # of each column
     kinds: np.ndarray  # of each line
-    xlogx: np.ndarray  # of every possible count
+    xlogx: np.ndarray  # of the counts in all but the largest nodes
     tallies: Tallies
     ledger: Ledger
     ratings: np.ndarray  # (GAIN, SPLIT_INFORMATION, CUT), column
@@ -65,7 +66,7 @@ def new_chooser(
     columns = np.repeat(np.arange(low, high), levels[low:high])
     codes, lines = np.arange(len(columns)) - offsets[columns], len(columns)
     kinds = np.where(codes == 0, MISSING, np.where(ordered[columns], BIN, CATEGORY))
-    xlogx = np.arange(rows + 1.0)
+    xlogx = np.arange(min(rows, _TABLED_COUNTS) + 1.0)
     xlogx[1:] *= np.log2(xlogx[1:])
     tallies = Tallies(
         codes=int(levels.max()) if levels.max() <= _FEW_CODES else 0,

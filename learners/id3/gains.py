@@ -10,6 +10,12 @@ from learners.core.jit import inlined, leaf
 from learners.id3.chooser import CUT, GAIN, MISSING, SPLIT_INFORMATION, TIE, Chooser, rows_of_class
 
 
+@inlined
+def _xlogx(table: np.ndarray, count: int, rows: int) -> float:
+    """The count is at most `rows`, which is fixed in a loop, so the compiler hoists the test."""
+    return table[np.uint64(count)] if rows < len(table) else count * np.log2(max(count, 1))
+
+
 @leaf
 def _list_filled(chooser: Chooser, counts: np.ndarray) -> np.int64:
     """Each column's line of missing values is listed even if it is empty."""
@@ -39,7 +45,7 @@ def _add_xlogx(chooser: Chooser, counts: np.ndarray, rows: int, out: np.ndarray)
         opens, goes_on = -(kind & MISSING), -(kind >> 1)  # masks
         left = (left & goes_on) + (count & ~opens)
         right = ((right & goes_on) | (rows & opens)) - (count & (opens | goes_on))
-        out[at] += xlogx[np.uint64(left)] + xlogx[np.uint64(right)]
+        out[at] += _xlogx(xlogx, left, rows) + _xlogx(xlogx, right, rows)
 
 
 @inlined
@@ -84,7 +90,7 @@ def rate_columns(chooser: Chooser, counts: np.ndarray, rows: int) -> None:
             cut = (np.int64(filled[best]) + filled[best + 1] - 1) // 2 - chooser.offsets[column]
             branches = of_sizes[best]
             if chooser.policy.by_ratio:  # naming one threshold of many costs bits (Quinlan, 1996)
-                after += xlogx[cuts] / cuts
+                after += _xlogx(xlogx, cuts, rows) / cuts
         else:
             after, branches, large = 0.0, 0.0, 0
             for at in range(np.uint64(first + 1), np.uint64(end)):
@@ -92,7 +98,8 @@ def rate_columns(chooser: Chooser, counts: np.ndarray, rows: int) -> None:
                 large += sizes[filled[at]] >= chooser.policy.min_rows
             if large < 2:
                 continue
+        split = _xlogx(xlogx, rows, rows) - branches - _xlogx(xlogx, missing, rows)
         rating = chooser.ratings[:, column]
         rating[GAIN] = (of_sizes[first] - of_classes[first] - after) * per_row
-        rating[SPLIT_INFORMATION] = (xlogx[rows] - branches - xlogx[missing]) * per_row
+        rating[SPLIT_INFORMATION] = split * per_row
         rating[CUT] = cut

@@ -19,11 +19,12 @@ _DEAL = 256  # examples are dealt in runs, so that data sorted by label spreads 
 
 class Growth:
     def __init__(
-        self, codes: np.ndarray, chooser: Chooser, classes: int, table_bytes: int, grid: Grid
+        self, codes: np.ndarray, chooser: Chooser, totals: np.ndarray, table_bytes: int, grid: Grid
     ) -> None:
-        self.codes, self.chooser, self.grid = codes, chooser, grid
-        self.shape = classes, len(chooser.kinds)
-        self.cells = max(1, classes * len(chooser.kinds))
+        """`totals` are the rows of each class."""
+        self.codes, self.chooser, self.totals, self.grid = codes, chooser, totals, grid
+        self.shape = len(totals), len(chooser.kinds)
+        self.cells = max(1, len(totals) * len(chooser.kinds))
         self.most_slots = table_bytes // (4 * self.cells)
         self.shared = grid.size > 1 and chooser.columns_grid.size == 1
         self.above = self._no_counts(1)
@@ -32,14 +33,13 @@ class Growth:
         """The nodes, and the number of levels."""
         turn = (self.grid.rank, self.grid.size) if self.shared else (0, 1)
         firsts = np.arange(turn[0] * _DEAL, len(chosen), turn[1] * _DEAL)
-        packed = pack(chosen, sides, firsts, _DEAL)
-        examples, totals = Examples(packed, np.array([0, len(packed)])), np.bincount(sides)
+        home, spare = np.empty((2, len(chosen)), np.int64)  # examples go to and fro between these
+        examples = pack(chosen, sides, firsts, _DEAL, home)
         nodes = np.zeros((1, FIELDS), np.int32)
-        nodes[0, [ROWS, MAJORITY, RIGHT]] = len(sides), totals.argmax(), totals.max()
+        nodes[0, [ROWS, MAJORITY, RIGHT]] = len(sides), self.totals.argmax(), self.totals.max()
         if len(self.grid.progress):
             nodes = self.grid.progress.reshape(-1, FIELDS).astype(np.int32)
         room, first, end, families, depth = nodes, 0, 1, np.array([0, 1]), 0
-        spares = np.empty((2, len(chosen)), np.int64)
         while first < end and depth < max_depth:
             if end == len(nodes):
                 level = nodes[first:end]
@@ -48,7 +48,7 @@ class Growth:
                 mixed = level[:, ROWS] - level[:, RIGHT] > strays
                 unsettled = mixed & (level[:, ROWS] >= 2 * self.chooser.policy.min_rows)
                 if self.shared and self._small(level[unsettled, ROWS]):
-                    examples = self._hand_over(examples, level[:, ROWS] * unsettled)
+                    examples = self._hand_over(examples, level[:, ROWS] * unsettled, home, spare)
                 children = self._decide(examples, families, level, unsettled, end)
                 if end + len(children) > len(room):
                     room = np.empty((2 * (end + len(children)), FIELDS), np.int32)
@@ -60,7 +60,8 @@ class Growth:
             else:
                 self.above = self._no_counts(end - first)  # a saved level is only replayed
             families = offsets_of(nodes[first:end, BRANCHES])
-            examples = descend(self.codes, examples, nodes, first, families[-1], spares[depth % 2])
+            examples = descend(self.codes, examples, nodes, first, families[-1], spare)
+            home, spare = spare, home
             first, end, depth = end, end + families[-1], depth + 1
         return nodes, depth
 
@@ -73,13 +74,16 @@ class Growth:
         table_outweighs_rows = len(sizes) * self.cells > sizes.sum() * self.codes.shape[1]
         return bool(table_outweighs_rows or 8 * self.grid.size * int(sizes.max()) < sizes.sum())
 
-    def _hand_over(self, examples: Examples, sizes: np.ndarray) -> Examples:
+    def _hand_over(
+        self, examples: Examples, sizes: np.ndarray, home: np.ndarray, spare: np.ndarray
+    ) -> Examples:
         """Gives each node of some size, with all its examples, to the least loaded rank."""
         rank, ranks = self.grid.rank, self.grid.size
         held = np.zeros((ranks, len(sizes)), np.int64)
         held[rank] = np.diff(examples.bounds) * (sizes > 0)
         star_sum(self.grid, held)
-        starts, everyone = offsets_of(sizes)[:-1], np.zeros(sizes.sum(), np.int64)
+        starts, everyone = offsets_of(sizes)[:-1], spare[: sizes.sum()]
+        everyone[:] = 0
         targets, loads = starts + held[:rank].sum(axis=0), np.zeros(ranks, np.int64)
         for node in np.flatnonzero(held[rank]):
             source = examples.packed[examples.bounds[node] : examples.bounds[node + 1]]
@@ -92,7 +96,7 @@ class Growth:
             mine[node] = sizes[node] * (owner == rank)
         self.shared, self.above = False, self._no_counts(len(self.above.slots))
         runs = [everyone[starts[node] : starts[node] + mine[node]] for node in np.flatnonzero(mine)]
-        return Examples(np.concatenate([everyone[:0], *runs]), offsets_of(mine))
+        return Examples(np.concatenate([home[:0], *runs], out=home[: mine.sum()]), offsets_of(mine))
 
     def _decide(
         self,

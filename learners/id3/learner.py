@@ -39,18 +39,16 @@ class Id3(Symbolic, frozen=True, kw_only=True):
         self, problem: Problem, chosen: np.ndarray, sides: np.ndarray, seed: int, grid: Grid
     ) -> tuple[np.ndarray, int, bool]:
         width, classes = len(problem.levels), int(sides[-1]) + 1
-        smallest = int(
-            np.diff(np.searchsorted(sides, np.arange(classes + 1, dtype=sides.dtype))).min()
-        )
+        totals = np.diff(np.searchsorted(sides, np.arange(classes + 1, dtype=sides.dtype)))
         wide = width >= 64 * grid.size and problem.levels.sum() * classes * 20 > len(chosen) * width
         by_features = self.layout == "features" or (self.layout == "auto" and wide)
-        min_rows = min(self.min_rows, smallest)  # or a tiny class could get no leaf
+        min_rows = min(self.min_rows, int(totals.min()))  # or a tiny class could get no leaf
         policy = Policy(self.criterion == "gain_ratio", self.prune, min_rows)
         columns_grid = grid if by_features else alone()
         chooser = new_chooser(len(chosen), problem.levels, problem.ordered, policy, columns_grid)
-        growth = Growth(problem.rows, chooser, classes, self.table_mb * 2**20, grid)
+        growth = Growth(problem.rows, chooser, totals, self.table_mb * 2**20, grid)
         nodes, depth = growth.grow(chosen, sides, self.max_depth)
-        if self.prune:
+        if self.prune and grid.rank == 0:  # whose result alone counts
             nodes = tree.pruned(nodes, self.confidence)
         return np.append(np.int32(classes), nodes), depth, True
 

@@ -27,14 +27,16 @@ class Counts(NamedTuple):
 
 
 @kernel
-def pack(chosen: np.ndarray, sides: np.ndarray, firsts: np.ndarray, run: int) -> np.ndarray:
-    """The examples in the runs that begin at `firsts`."""
-    packed, count = np.empty(len(firsts) * run, np.int64), 0
+def pack(
+    chosen: np.ndarray, sides: np.ndarray, firsts: np.ndarray, run: int, packed: np.ndarray
+) -> Examples:
+    """The root's examples in the runs that begin at `firsts`."""
+    count = 0
     for first in firsts:
         for at in range(first, min(first + run, len(chosen))):
             packed[count] = chosen[at] << CLASS_BITS | sides[at]
             count += 1
-    return packed[:count]
+    return Examples(packed[:count], np.array([0, count]))
 
 
 @leaf
@@ -126,19 +128,20 @@ def descend(
 ) -> Examples:
     """Sorts the examples, into `spare`, by their node among the `count` of the next level."""
     bounds, child = np.zeros(count + 1, np.int64), 0
-    taken = np.empty(len(examples.packed), np.uint16)
+    room = np.empty(len(examples.packed), np.uint16)
     for place in range(len(examples.bounds) - 1):
         node, start, end = nodes[first + place], examples.bounds[place], examples.bounds[place + 1]
         if node[BRANCHES] == 0:
             continue
-        _fetch_codes(codes, node[COLUMN], examples.packed[start:], taken[start:end])
+        packed, taken = examples.packed[start:end], room[: end - start]
+        _fetch_codes(codes, node[COLUMN], examples.packed[start:], taken)
         own = bounds[child : child + node[BRANCHES] + 1]
         if node[THRESHOLD]:
-            _sort_in_two(examples.packed[start:end], taken[start:end], node, own, spare)
+            _sort_in_two(packed, taken, node, own, spare)
         else:
-            for at in range(start, end):
+            for at in range(len(taken)):
                 taken[at] = branch(nodes, first + place, taken[at])
-            _sort_by_branch(examples.packed[start:end], taken[start:end], own, spare)
+            _sort_by_branch(packed, taken, own, spare)
         child += node[BRANCHES]
     return Examples(spare[: bounds[count]], bounds)
 

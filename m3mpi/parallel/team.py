@@ -11,7 +11,7 @@ from learners.core.grid import KEEP_BYTES, SHORT_SUM, SUM_INT64, Grid, TeamFaile
 
 _HOOK = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 4)
 _TYPES = np.dtype(np.int32), np.dtype(np.int64), np.dtype(np.float64)
-_PIECE = 1 << 27
+_PIECE = 1 << 18  # values of one Allreduce; longer ones outgrow the cache and take thrice the time
 
 
 class Team:
