@@ -91,20 +91,24 @@ def contest(make, load, name, warm=True):
     return isolated(_fit_and_predict, make, load, name)
 
 
-def command(*words, ranks=None):
-    """The --json output of a command: on one core, or on so many ranks of one core each."""
-    start = launcher.command(ranks) if ranks else []
+def _output(words, pinned=True):
     done = subprocess.run(
-        [*start, *launcher.M3MPI, *map(str, words), "--json"],
-        env=os.environ | {"OMP_NUM_THREADS": "1"},
-        preexec_fn=None if ranks else pin,
+        list(map(str, words)),
+        env=os.environ | {"OMP_NUM_THREADS": "1", "PYTHONPATH": str(ROOT)},
+        preexec_fn=pin if pinned else None,
         cwd=SCRATCH,
         capture_output=True,
         text=True,
     )
     if done.returncode:
         raise RuntimeError(done.stderr)
-    return json.loads(done.stdout)
+    return done.stdout
+
+
+def command(*words, ranks=None):
+    """The --json output of a command: on one core, or on so many ranks of one core each."""
+    start = launcher.command(ranks) if ranks else []
+    return json.loads(_output([*start, *launcher.M3MPI, *words, "--json"], pinned=not ranks))
 
 
 class Cost(NamedTuple):
@@ -131,17 +135,8 @@ def process_cost(*words, most=5, budget=8.0):
     """Of a whole process on one core: the best of several runs, which leaves out compiling."""
     costs = []
     while len(costs) < most and sum(cost.seconds for cost in costs[1:]) < budget:
-        done = subprocess.run(
-            [sys.executable, "-S", "-c", _WATCHER, *map(str, words)],
-            env=os.environ | {"OMP_NUM_THREADS": "1", "PYTHONPATH": str(ROOT)},
-            preexec_fn=pin,
-            cwd=SCRATCH,
-            capture_output=True,
-            text=True,
-        )
-        if done.returncode:
-            raise RuntimeError(done.stderr)
-        printed, _, measured = done.stdout.rstrip().rpartition("\n")
+        output = _output([sys.executable, "-S", "-c", _WATCHER, *words])
+        printed, _, measured = output.rstrip().rpartition("\n")
         facts = json.loads(printed) if printed.startswith("{") else {}
         error = facts.get("test_error", facts.get("error"))
         seconds, megabytes = map(float, measured.split())

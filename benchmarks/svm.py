@@ -76,7 +76,7 @@ def _libsvm_on(count):
 
 
 def million_rows():
-    """Default settings on two ranks, beside SVC on doubling samples that fit in the same time."""
+    """Default settings on two ranks, beside SVC on samples that grow until it takes as long."""
     found = command("train", MILLION, "-o", "million.h5", ranks=2)
     allowed = found["seconds"]["total"]
     yield {
@@ -86,9 +86,11 @@ def million_rows():
         "error %": _error(m3mpi.load(SCRATCH / "million.h5")),
         "MB, summed": sum(rank["peak_bytes"] for rank in found["by_rank"]) >> 20,
     }
-    peer = {"rows": 25_000, "seconds": 0}
-    while 4 * peer["seconds"] < allowed:  # twice the rows take at least four times as long
-        yield (peer := isolated(_libsvm_on, 2 * peer["rows"]))
+    count, growth = 25_000, 2
+    while growth > 1.03:
+        count = round(int(count * growth), -3)
+        yield (peer := isolated(_libsvm_on, count))
+        growth = min(2, (allowed / peer["seconds"]) ** (1 / 3))  # its time grows about as the cube
 
 
 CASES = [svm, svm_awkward, svm_unseen, splitting, million_rows]
