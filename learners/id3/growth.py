@@ -136,6 +136,7 @@ class Growth:
             counts,
             self.above,
             chooser,
+            np.zeros(self.shape, np.int32),
             written,
             starts,
         )

@@ -56,6 +56,7 @@ def count_level(
     counts: Counts,
     above: Counts,
     chooser: Chooser,
+    scratch: np.ndarray,
     children: np.ndarray,
     child_starts: np.ndarray,
 ) -> int:
@@ -65,7 +66,8 @@ def count_level(
     node gets its parent's counts less those of its siblings.
     """
     codes, examples, level, counts, chooser = borrowed((codes, examples, level, counts, chooser))
-    scratch, used = np.zeros(counts.table.shape[1:], np.int32), 0
+    above, scratch, children = borrowed((above, scratch, children))
+    used = 0
     for parent in range(len(families) - 1):
         first, end = families[parent], families[parent + 1]
         heir, rows = first, 0
@@ -112,6 +114,7 @@ def decide_slots(
     child_starts: np.ndarray,
     used: int,
 ) -> None:
+    level, counts, chooser, children = borrowed((level, counts, chooser, children))
     for node in nodes:
         child_starts[node] = used
         used += choose(chooser, counts.table[counts.slots[node]], level[node], children[used:])
@@ -127,6 +130,7 @@ def descend(
     spare: np.ndarray,
 ) -> Examples:
     """Sorts the examples, into `spare`, by their node among the `count` of the next level."""
+    codes, examples, nodes = borrowed((codes, examples, nodes))
     bounds, child = np.zeros(count + 1, np.int64), 0
     room = np.empty(len(examples.packed), np.uint16)
     for place in range(len(examples.bounds) - 1):
