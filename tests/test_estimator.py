@@ -1,3 +1,4 @@
+import gc
 import pickle
 import tracemalloc
 
@@ -160,3 +161,18 @@ def test_the_unit_of_measurement_does_not_matter(learner, unit):
     rows, labels = blobs(spread=0.5)
     rows = unit * (rows - rows.min(axis=0)) / np.ptp(rows, axis=0)
     assert M3Classifier(learner).fit(rows, labels).score(rows, labels) > 0.95
+
+
+@pytest.mark.parametrize("learner", LEARNERS)
+def test_a_dropped_model_frees_its_rows_without_the_garbage_collector(learner):
+    rows, labels = blobs(rows=4000, columns=100)
+    M3Classifier(learner).fit(rows, labels).predict(rows)  # which loads the kernels
+    gc.disable()
+    tracemalloc.start()
+    try:
+        M3Classifier(learner).fit(rows, labels).predict(rows)
+        held = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+    assert held < rows.size / 4

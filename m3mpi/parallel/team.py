@@ -1,6 +1,7 @@
 """A team of ranks as a learner's grid: the hook through which compiled code reaches MPI."""
 
 import ctypes
+import functools
 import time
 from collections.abc import Callable
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 
 from learners.core.grid import KEEP_BYTES, SHORT_SUM, SUM_INT64, Grid, TeamFailedError
 
+OnProgress = Callable[[np.ndarray], None]
 _HOOK = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 4)
 _TYPES = np.dtype(np.int32), np.dtype(np.int64), np.dtype(np.float64)
 _PIECE = 1 << 18  # values of one Allreduce; longer ones outgrow the cache and take thrice the time
@@ -28,17 +30,17 @@ class Team:
         self._opening = np.zeros(SHORT_SUM + 1, np.int64)
         self._opening_address = self._opening.ctypes.data
         self._alarmed = False
-        self._hook = _HOOK(self._serve)
         if comm:
             from mpi4py import MPI
 
             self._in_place = MPI.IN_PLACE
 
-    def run(self, work: Callable[[Grid], Any], on_progress: Callable[[np.ndarray], None]) -> Any:
+    def run(self, work: Callable[[Grid], Any], on_progress: OnProgress) -> Any:
         """What the work returns, or TeamFailedError on the ranks that were not at fault."""
         rank, size = (self.comm.rank, self.comm.size) if self.comm else (0, 1)
-        address = ctypes.cast(self._hook, ctypes.c_void_p).value or 0
-        self._alarmed, self.on_progress = False, on_progress
+        # Keeping the hook, or ctypes.cast, would make a cycle that holds the job's rows.
+        hook = _HOOK(functools.partial(self._serve, on_progress))
+        address, self._alarmed = ctypes.c_size_t.from_buffer(hook).value, False
         try:
             result = work(Grid(rank, size, address, self.saving, np.empty(0, np.int64)))
         except BaseException:
@@ -55,11 +57,11 @@ class Team:
         self._alarmed = bool(self._opening[-1])
         return self._alarmed
 
-    def _serve(self, request: int, address: int, count: int) -> int:
+    def _serve(self, on_progress: OnProgress, request: int, address: int, count: int) -> int:
         if request == KEEP_BYTES:
             self.saving[0] = 0
             if not self.comm or self.comm.rank == 0:
-                self.on_progress(_at(address, count // 8, _TYPES[SUM_INT64]).copy())
+                on_progress(_at(address, count // 8, _TYPES[SUM_INT64]).copy())
             return self.cancelled
         began, short = time.perf_counter(), request == SUM_INT64 and count <= SHORT_SUM
         if short:
