@@ -19,7 +19,7 @@ import time
 from pathlib import Path
 
 from m3mpi.model import store
-from tests.support import ROOT, TIMEOUT, facts, finish, rank_processes, run, settings, start
+from tests.support import ROOT, facts, finish, rank_processes, run, settings, start, until
 
 JOBS = {
     "svm modules": [
@@ -62,10 +62,7 @@ def unbroken(name):
 
 
 def wait_for(condition, process):
-    deadline = time.monotonic() + TIMEOUT
-    while process.poll() is None and not condition():
-        assert time.monotonic() < deadline, "it hung"
-        time.sleep(0.001)
+    until(lambda: process.poll() is not None or condition())
 
 
 def kill_and_resume(seed, folder):

@@ -5,9 +5,9 @@ import os
 import shutil
 import subprocess
 import tempfile
-import time
 from pathlib import Path
 
+from tests import support
 from tests.support import TIMEOUT, descendants, launcher, unavailable
 
 NODES = ("alpha", "beta")
@@ -83,10 +83,7 @@ class Cluster:
 
 
 def until(condition, fault):
-    deadline = time.monotonic() + TIMEOUT
-    while not condition():
-        assert time.monotonic() < deadline, fault
-        time.sleep(0.2)
+    support.until(condition, fault, nap=0.2)  # each question to Slurm starts a process
 
 
 @contextlib.contextmanager

@@ -3,18 +3,13 @@
 import itertools
 import os
 import signal
-import time
 
 from m3mpi.cli.main import main
 from m3mpi.parallel import shift
 from m3mpi.parallel.team import Team
+from tests.support import until
 
 SAVES_BEFORE_THE_SIGNAL = 3
-
-
-def wait_until(condition):
-    while not condition():
-        time.sleep(0.001)
 
 
 class Pausing(Team):
@@ -27,10 +22,10 @@ class Pausing(Team):
             on_progress(state)
             if next(saves) == SAVES_BEFORE_THE_SIGNAL:
                 os.kill(os.getpid(), signal.SIGUSR1)
-                wait_until(lambda: self.cancelled)
-            wait_until(lambda: self.saving[0])
+                until(lambda: self.cancelled)
+            until(lambda: self.saving[0])
 
-        wait_until(lambda: self.comm.rank or self.saving[0])
+        until(lambda: self.comm.rank or self.saving[0])
         return super().run(work, save_and_pause)
 
 

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,13 @@ TIMEOUT = 180  # generous, because the first run of a learner compiles it
 def unavailable(reason):
     """Skips, except in CI, which installs everything and must run everything."""
     (pytest.fail if os.environ.get("M3MPI_REQUIRE_ALL") else pytest.skip)(reason)
+
+
+def until(condition, fault="it hung", nap=0.001):
+    deadline = time.monotonic() + TIMEOUT
+    while not condition():
+        assert time.monotonic() < deadline, fault
+        time.sleep(nap)
 
 
 def public(name):
