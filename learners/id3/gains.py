@@ -12,7 +12,7 @@ from learners.id3.chooser import CUT, GAIN, MISSING, SPLIT_INFORMATION, TIE, Cho
 
 @inlined
 def _xlogx(table: np.ndarray, count: int, rows: int) -> float:
-    """The count is at most `rows`, which is fixed in a loop, so the compiler hoists the test."""
+    """The count is at most `rows`, which is fixed in a loop, so the test can leave the loop."""
     return table[np.uint64(count)] if rows < len(table) else count * np.log2(max(count, 1))
 
 

@@ -63,7 +63,8 @@ def count_level(
     """Counts the wanted nodes, a family at a time, and returns the children written.
 
     A node with no slot is decided at once, while its counts are in cache. A family's largest
-    node gets its parent's counts less those of its siblings.
+    node gets its parent's counts less those of its siblings. `scratch` is one node's counts, all
+    zero, for those with no slot.
     """
     codes, examples, level, counts, chooser = borrowed((codes, examples, level, counts, chooser))
     above, scratch, children = borrowed((above, scratch, children))
