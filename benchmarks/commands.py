@@ -17,8 +17,8 @@ from benchmarks.harness import (
     script_cost,
     timed,
 )
-from m3mpi.parallel.timeline import peak_bytes
-from m3mpi.studies.launcher import M3MPI
+from m3mpi.cluster.launcher import M3MPI
+from m3mpi.runtime.timeline import peak_bytes
 
 TRAINING, TEST = (DATA / f"usps/zip.{part}.gz" for part in ("train", "test"))
 PENALTIES, GAMMAS = "1,10,100", "0.005,0.01"
@@ -112,10 +112,10 @@ def _read_table(path, peer):
     import pyarrow as pa
     from pyarrow import csv
 
+    from m3mpi.config.options import Data
     from m3mpi.data.encoding import fit_encoding
     from m3mpi.data.examples import read_examples
-    from m3mpi.model.registry import make_learner
-    from m3mpi.options import Data
+    from m3mpi.network.registry import make_learner
 
     def own():
         examples = read_examples(path, Data())

@@ -10,16 +10,18 @@ import sys
 import numpy as np
 
 from benchmarks.harness import ROOT, markdown
-from m3mpi import figures, jobfile, training
-from m3mpi.data.arrays import from_memory
+from m3mpi.checkpoint.folder import Sink
+from m3mpi.cluster import launcher
+from m3mpi.config import jobfile
 from m3mpi.data.examples import training_examples
-from m3mpi.design import Design
-from m3mpi.model.registry import make_learner
-from m3mpi.parallel import launch
-from m3mpi.parallel.checkpoint import Sink
-from m3mpi.parallel.crew import Crew
+from m3mpi.io.arrays import from_memory
+from m3mpi.network.registry import make_learner
+from m3mpi.plots import figures
 from m3mpi.reporting import Reporter
-from m3mpi.studies import launcher
+from m3mpi.runtime import launch
+from m3mpi.runtime.executor import Executor
+from m3mpi.workflows import train as training
+from m3mpi.workflows.decompose import Design
 
 PERCEPTRON = {"name": "perceptron", "epochs": 100_000}
 AQ = {"name": "aq", "maxstar": "full", "noise": 0, "internal_disjunction": False}
@@ -35,28 +37,28 @@ def problem(attributes, examples, seed):
     return rows, heights > np.median(heights)
 
 
-def fit(crew, learner, rows, labels):
+def fit(executor, learner, rows, labels):
     """Milliseconds on one rank and on two, at best of five, and the epochs or rules it took."""
     spent = []
     for grid in [1, 2] * 5:
         job = jobfile.to_job({"data": {"categorical": "all"}, "learner": learner, "grid": grid})
         examples = training_examples(from_memory(rows, labels), job.data)
         design = Design(examples, job, make_learner(learner))
-        journal = training.train(design, training.Run(crew, Sink(), Reporter())).journal
+        journal = training.train(design, training.Run(executor, Sink(), Reporter())).journal
         spent.append(1000 * float(journal.seconds[0]))
     return min(spent[::2]), min(spent[1::2]), float(journal.iterations[0])
 
 
-def figure_1(crew):
+def figure_1(executor):
     for pairs in range(10, 201, 10):
-        one, two, trials = fit(crew, PERCEPTRON, *problem(pairs // 2, pairs // 2, pairs))
+        one, two, trials = fit(executor, PERCEPTRON, *problem(pairs // 2, pairs // 2, pairs))
         yield pairs, one, two, trials * pairs // 2 * pairs, trials * pairs // 2
 
 
-def figure_2(crew):
+def figure_2(executor):
     for attributes in range(10, 101, 5):
         runs = np.array(
-            [fit(crew, PERCEPTRON, *problem(attributes, 50, seed)) for seed in range(3)]
+            [fit(executor, PERCEPTRON, *problem(attributes, 50, seed)) for seed in range(3)]
         )
         yield (
             attributes,
@@ -66,9 +68,9 @@ def figure_2(crew):
         )
 
 
-def figure_3(crew):
+def figure_3(executor):
     for features in range(4, 14):
-        one, two, rules = fit(crew, AQ, *problem(features, 2 * features, features))
+        one, two, rules = fit(executor, AQ, *problem(features, 2 * features, features))
         yield (
             features,
             one,
@@ -85,13 +87,13 @@ FIGURES = {
 }
 
 
-def reproduce(crew):
+def reproduce(executor):
     figure, panels = figures.new(11, 6, (2, 3))
     table = []
     for (measure, (title, across, unit)), (top, bottom) in zip(
         FIGURES.items(), panels.T, strict=True
     ):
-        sizes, one, two, in_all, each = zip(*measure(crew), strict=True)
+        sizes, one, two, in_all, each = zip(*measure(executor), strict=True)
         top.plot(sizes, one, "o-", c=figures.BLUE, ms=3, label="one rank")
         top.plot(sizes, two, "o-", c=figures.ORANGE, ms=3, label="grid of two ranks")
         top.set(title=title, ylabel="milliseconds, measured", ylim=0)
@@ -121,5 +123,5 @@ if __name__ == "__main__":
         sys.exit(
             subprocess.call([*launcher.command(2), sys.executable, "-m", "benchmarks.cook_holder"])
         )
-    crew = Crew(world, threads=1)
-    crew.lead(lambda: reproduce(crew))
+    executor = Executor(world, threads=1)
+    executor.lead(lambda: reproduce(executor))

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.harness import ROOT, SCRATCH
-from m3mpi.data.synthetic import generate, spec_of
+from m3mpi.io.synthetic import generate, spec_of
 
 DATA = Path(os.environ.get("M3MPI_DATA", ROOT.parent / "shared" / "data"))
 FASHION = Path("/usr/share/datasets/fashion-mnist")  # Debian's dataset-fashion-mnist

@@ -4,7 +4,7 @@ import numpy as np
 
 from benchmarks.datasets import load
 from benchmarks.harness import ours
-from m3mpi.data.synthetic import BUNDLED
+from m3mpi.io.synthetic import BUNDLED
 
 SUBSET_SIZES = {
     "usps": 100,

@@ -15,8 +15,8 @@ from typing import NamedTuple
 import numpy as np
 
 import m3mpi
-from m3mpi.parallel.timeline import peak_bytes
-from m3mpi.studies import launcher
+from m3mpi.cluster import launcher
+from m3mpi.runtime.timeline import peak_bytes
 
 ROOT = Path(__file__).parent.parent
 SCRATCH = Path(tempfile.gettempdir(), f"m3mpi-benchmarks-{os.getuid()}")

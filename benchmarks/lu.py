@@ -6,7 +6,7 @@ import numpy as np
 
 from benchmarks.datasets import DATA
 from benchmarks.harness import ROOT, SCRATCH, command, markdown
-from m3mpi import figures
+from m3mpi.plots import figures
 
 TITLES = ("network", "training error %", "test error %", "slowest module s", "all modules s")
 

@@ -8,7 +8,8 @@ import timeit
 from pathlib import Path
 
 from benchmarks.harness import SCRATCH, command
-from m3mpi.studies import launcher, projection
+from m3mpi.cluster import launcher
+from m3mpi.studies import projection
 
 MODULAR = {
     "svm, 6480 modules": [

@@ -1,10 +1,10 @@
 """The learning algorithms. Arrays in, arrays out: nothing here knows of files or of MPI."""
 
 BUILT_IN = {
-    "svm": "learners.svm.learner:Svm",
-    "mlp": "learners.mlp.learner:Mlp",
-    "perceptron": "learners.perceptron.learner:Perceptron",
-    "aq": "learners.aq.learner:Aq",
-    "id3": "learners.id3.learner:Id3",
-    "gzc": "learners.gzc.learner:Gzc",
+    "svm": "m3mpi.learners.svm.learner:Svm",
+    "mlp": "m3mpi.learners.mlp.learner:Mlp",
+    "perceptron": "m3mpi.learners.perceptron.learner:Perceptron",
+    "aq": "m3mpi.learners.aq.learner:Aq",
+    "id3": "m3mpi.learners.id3.learner:Id3",
+    "gzc": "m3mpi.learners.gzc.learner:Gzc",
 }

@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 if TYPE_CHECKING:
-    from learners.core.grid import Grid
+    from m3mpi.learners.core.grid import Grid
 
 # The upper bounds keep out infinity, and integers that overflow in compiled code.
 Positive = Annotated[float, msgspec.Meta(gt=0, le=1e30)]

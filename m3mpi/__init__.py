@@ -7,15 +7,15 @@ __version__ = "0.2.0"
 
 # Imported on first use: the command line, on every rank, must not pay for scikit-learn.
 _HOMES = {
-    "M3Classifier": "m3mpi.estimator",
-    "load": "m3mpi.estimator",
+    "M3Classifier": "m3mpi.estimator.classifier",
+    "load": "m3mpi.estimator.classifier",
     "InputError": "m3mpi.errors",
     "RankError": "m3mpi.errors",
-    "check_learner": "m3mpi.conformance",
-    "Learner": "learners.protocol",
-    "Needs": "learners.protocol",
-    "share": "learners.core.grid",
-    "star_sum": "learners.core.grid",
+    "check_learner": "m3mpi.estimator.conformance",
+    "Learner": "m3mpi.learners.protocol",
+    "Needs": "m3mpi.learners.protocol",
+    "share": "m3mpi.learners.core.grid",
+    "star_sum": "m3mpi.learners.core.grid",
 }
 __all__ = list(_HOMES)
 

@@ -18,7 +18,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from m3mpi.model import store
+from m3mpi.network import file as network_file
 from tests.support import ROOT, facts, finish, rank_processes, run, settings, start, until
 
 JOBS = {
@@ -79,10 +79,12 @@ def kill_and_resume(seed, folder):
     with contextlib.suppress(IndexError, ProcessLookupError):
         os.kill(chance.choice(rank_processes(process)), signal.SIGKILL)
     killed = finish(process).returncode != 0
-    assert not output.exists() or store.load(output).digest == digest, f"run {seed} left a bad file"
+    assert not output.exists() or network_file.load(output).digest == digest, (
+        f"run {seed} left a bad file"
+    )
     resumed = run(*job, ranks=second)
     assert resumed.returncode == 0, resumed.stderr
-    assert store.load(output).digest == digest, f"run {seed} resumed to another digest"
+    assert network_file.load(output).digest == digest, f"run {seed} resumed to another digest"
     assert [path.name for path in Path(folder).iterdir()] == ["n.h5"]
     reused = "already done" in resumed.stderr or "resuming" in resumed.stderr
     return (

@@ -5,8 +5,8 @@ import os
 import signal
 
 from m3mpi.cli.main import main
-from m3mpi.parallel import shift
-from m3mpi.parallel.team import Team
+from m3mpi.runtime import workers
+from m3mpi.runtime.team import Team
 from tests.support import until
 
 SAVES_BEFORE_THE_SIGNAL = 3
@@ -30,5 +30,5 @@ class Pausing(Team):
 
 
 if __name__ == "__main__":
-    shift.Team = Pausing
+    workers.Team = Pausing
     main()

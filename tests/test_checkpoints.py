@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 from m3mpi import InputError, load
-from m3mpi.parallel.crew import Crew
-from m3mpi.parallel.journal import Entry, Journal
-from m3mpi.parallel.shift import Hands, Say
+from m3mpi.checkpoint.journal import Entry, Journal
+from m3mpi.runtime.executor import Executor
+from m3mpi.runtime.workers import Tag, Worker
 from tests import campaign
 from tests.campaign import JOBS, OFTEN, wait_for
 from tests.support import facts, finish, rank_processes, refusal, run, start, succeed, unavailable
@@ -57,12 +57,12 @@ def test_a_signal_to_one_rank_is_heard_between_quick_modules():
 
 
 def test_a_wait_for_results_ends_though_a_signal_handler_outlasts_it():
-    hands = Hands(Crew(), None, None, None, 1)
-    rescue = threading.Timer(20, hands.posts.put, [(Say.RESULT, "it hung")])
+    worker = Worker(Executor(), None, None, None, 1)
+    rescue = threading.Timer(20, worker.posts.put, [(Tag.RESULT, "it hung")])
     before = signal.signal(signal.SIGALRM, lambda *_: time.sleep(0.2))
     rescue.start()
     signal.setitimer(signal.ITIMER_REAL, 0.05)
-    post = hands.next_post(0.2)
+    post = worker.next_post(0.2)
     rescue.cancel()
     signal.signal(signal.SIGALRM, before)
     assert post is None

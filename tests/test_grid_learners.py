@@ -5,13 +5,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from learners.aq import learner as aq
-from learners.core.system import permutation
-from learners.id3 import learner as id3
-from learners.id3 import tree
 from m3mpi import M3Classifier
-from m3mpi.model import rules
-from m3mpi.model.plan import module_seeds
+from m3mpi.learners.aq import learner as aq
+from m3mpi.learners.core.system import permutation
+from m3mpi.learners.id3 import learner as id3
+from m3mpi.learners.id3 import tree
+from m3mpi.network import rules
+from m3mpi.network.plan import module_seeds
 from tests import naive
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

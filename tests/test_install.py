@@ -40,14 +40,14 @@ def test_an_installed_copy_runs_the_job_that_init_wrote(origin, tmp_path):
         "program": [str(tmp_path / "site/bin/m3mpi")],
         "env": {"PYTHONPATH": str(tmp_path / "site")},
     }
-    where = "from m3mpi.files import shipped; print(shipped('jobs'))"
+    where = "from m3mpi.io.files import shipped; print(shipped('jobs'))"
     assert str(tmp_path) in succeed("-c", where, program=[sys.executable], env=installed["env"])
     succeed("init", **installed)
     assert facts("train", "digits.yaml", ranks=2, **installed)["test_error"] < 0.03
     assert (tmp_path / "site/m3mpi/studies/report.html").exists()
 
 
-DRAW = "from learners.aq.stars import _name; print(_name(1, 2, 3))"
+DRAW = "from m3mpi.learners.aq.stars import _name; print(_name(1, 2, 3))"
 
 
 def test_an_upgrade_never_runs_a_stale_kernel(tmp_path):

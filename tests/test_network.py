@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from m3mpi import InputError, M3Classifier
-from m3mpi.model import answers, search, units
-from m3mpi.model.plan import Plan
+from m3mpi.network import answers, search, units
+from m3mpi.network.plan import Plan
 from tests import naive
 from tests.support import blobs, facts
 

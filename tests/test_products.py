@@ -4,10 +4,10 @@ from hypothesis import strategies as st
 from scipy import sparse
 from scipy.spatial.distance import cdist
 
-from learners.core import products
-from learners.core.simd import padded
-from learners.svm import kernels
-from learners.svm.indicators import with_packed_indicators
+from m3mpi.learners.core import products
+from m3mpi.learners.core.simd import padded
+from m3mpi.learners.svm import kernels
+from m3mpi.learners.svm.indicators import with_packed_indicators
 
 
 def multiplied(rows, lanes, streamed):

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from learners.protocol import Needs
-from m3mpi.parallel import launch, schedule
+from m3mpi.learners.protocol import Needs
+from m3mpi.runtime import launch, schedule
 from tests.support import LEARNERS, blobs, facts, refusal, run, settings, succeed, write_csv
 
 SOURCE = "synthetic:blobs,rows=300,classes=4"

@@ -13,11 +13,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.datasets import dump_svmlight_file
 
-from m3mpi import InputError, M3Classifier, jobfile
-from m3mpi.data import cells, textfile
+from m3mpi import InputError, M3Classifier
+from m3mpi.config import jobfile
+from m3mpi.config.options import Data
 from m3mpi.data.examples import read_examples, read_labelled
-from m3mpi.data.sources import read_table
-from m3mpi.options import Data
+from m3mpi.io import cells, textfile
+from m3mpi.io.sources import read_table
 from tests.support import blobs, facts, write_csv
 
 HEADER = ["size", "weight", "colour", "species"]

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from m3mpi import load
-from m3mpi.studies import batch
+from m3mpi.cluster import batch
 from tests import cluster
 from tests.support import M3MPI, blobs, facts, launcher, refusal, succeed, write_csv
 

@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from learners.protocol import Needs
 from m3mpi import InputError
+from m3mpi.learners.protocol import Needs
 from m3mpi.studies import ACTIVITIES, metrics, projection
 from tests.support import blobs, facts, refusal, run, write_csv
 

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from learners.core.jit import inlined, kernel, leaf
-from learners.core.runs import offsets_of
-from learners.core.simd import popcount
+from m3mpi.learners.core.jit import inlined, kernel, leaf
+from m3mpi.learners.core.runs import offsets_of
+from m3mpi.learners.core.simd import popcount
 
 
 class Index(NamedTuple):

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from learners.aq.bitsets import Index, covered_by, holds, size
-from learners.aq.stars import Goal, best_complexes
-from learners.aq.widening import widen
-from learners.core.grid import Grid, checkpoint_due, keep, star_sum
-from learners.core.jit import leaf
+from m3mpi.learners.aq.bitsets import Index, covered_by, holds, size
+from m3mpi.learners.aq.stars import Goal, best_complexes
+from m3mpi.learners.aq.widening import widen
+from m3mpi.learners.core.grid import Grid, checkpoint_due, keep, star_sum
+from m3mpi.learners.core.jit import leaf
 
 PATIENCE = 4  # rounds in a row that may fail to shorten the description
 

@@ -12,12 +12,12 @@ from typing import Annotated, Any, Literal, NamedTuple
 import msgspec
 import numpy as np
 
-from learners.aq.bitsets import as_bits, index_of, size
-from learners.aq.covering import Coverer, union
-from learners.core.grid import Grid
-from learners.core.jit import leaf
-from learners.core.system import draw, permutation
-from learners.protocol import Condition, Count, Needs, Problem, Statement, Symbolic
+from m3mpi.learners.aq.bitsets import as_bits, index_of, size
+from m3mpi.learners.aq.covering import Coverer, union
+from m3mpi.learners.core.grid import Grid
+from m3mpi.learners.core.jit import leaf
+from m3mpi.learners.core.system import draw, permutation
+from m3mpi.learners.protocol import Condition, Count, Needs, Problem, Statement, Symbolic
 
 NOISES = [0.3, 0.1, 0.0]
 FULL_STAR_COLUMNS = 10

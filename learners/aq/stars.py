@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from learners.aq.bitsets import Index, lowest, narrow
-from learners.core.grid import Grid, star_sum
-from learners.core.jit import inlined, kernel, leaf
-from learners.core.simd import popcount
-from learners.core.system import draw
+from m3mpi.learners.aq.bitsets import Index, lowest, narrow
+from m3mpi.learners.core.grid import Grid, star_sum
+from m3mpi.learners.core.jit import inlined, kernel, leaf
+from m3mpi.learners.core.simd import popcount
+from m3mpi.learners.core.system import draw
 
 # What is known of a specialisation: the examples it covers, and its column's new range.
 POSITIVES, NEGATIVES, LOW, HIGH = range(4)

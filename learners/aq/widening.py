@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from learners.aq.bitsets import Index, covered_by, holds, lowest
-from learners.aq.stars import Goal, acceptable
-from learners.core.jit import kernel, leaf
+from m3mpi.learners.aq.bitsets import Index, covered_by, holds, lowest
+from m3mpi.learners.aq.stars import Goal, acceptable
+from m3mpi.learners.core.jit import kernel, leaf
 
 NEW, OLD, NEGATIVE = range(3)
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from learners.core.jit import inlined, kernel
-from learners.core.system import nanoseconds
-from learners.protocol import Batch, Fitted, Problem
+from m3mpi.learners.core.jit import inlined, kernel
+from m3mpi.learners.core.system import nanoseconds
+from m3mpi.learners.protocol import Batch, Fitted, Problem
 
 
 def spans(problem: Problem, batch: Batch) -> np.ndarray:

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from learners.core.jit import inlined, kernel
-from learners.core.system import call_back
+from m3mpi.learners.core.jit import inlined, kernel
+from m3mpi.learners.core.system import call_back
 
 # What the hook is asked to do with the memory at an address.
 SUM_INT32, SUM_INT64, SUM_FLOAT64, KEEP_BYTES = range(4)

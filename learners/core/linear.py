@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from learners.core.jit import kernel
-from learners.core.products import (
+from m3mpi.learners.core.jit import kernel
+from m3mpi.learners.core.products import (
     LANES,
     STRIP,
     Matrix,
@@ -16,7 +16,7 @@ from learners.core.products import (
     new_panel,
     strided,
 )
-from learners.protocol import Scorer, Trained
+from m3mpi.learners.protocol import Scorer, Trained
 
 EXTRA_WORDS = 2
 

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from learners.core.jit import Kernel, inlined, kernel, leaf
-from learners.core.simd import (
+from m3mpi.learners.core.jit import Kernel, inlined, kernel, leaf
+from m3mpi.learners.core.simd import (
     WIDE,
     WIDTH,
     common_bits,

@@ -15,7 +15,7 @@ from numba.core import cgutils
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic, models, overload, register_model
 
-from learners.core.jit import inlined
+from m3mpi.learners.core.jit import inlined
 
 WIDTH = 16
 # The widest vector of which the registers hold six, with room to spare for operands.

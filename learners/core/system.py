@@ -9,7 +9,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from learners.core.jit import inlined, kernel
+from m3mpi.learners.core.jit import inlined, kernel
 
 _LONG = ir.IntType(64)
 

@@ -11,11 +11,11 @@ from typing import Any, Literal, Self
 import msgspec
 import numpy as np
 
-from learners.core.batches import blank
-from learners.core.grid import Grid
-from learners.core.jit import kernel
-from learners.core.moments import total_variance
-from learners.core.products import (
+from m3mpi.learners.core.batches import blank
+from m3mpi.learners.core.grid import Grid
+from m3mpi.learners.core.jit import kernel
+from m3mpi.learners.core.moments import total_variance
+from m3mpi.learners.core.products import (
     LANES,
     STRIP,
     Matrix,
@@ -26,8 +26,8 @@ from learners.core.products import (
     new_panel,
     squared_norms,
 )
-from learners.core.simd import fma, load, splat, store, where_greater
-from learners.protocol import (
+from m3mpi.learners.core.simd import fma, load, splat, store, where_greater
+from m3mpi.learners.protocol import (
     Batch,
     Fitted,
     Learner,

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from learners.core.grid import Grid, share
-from learners.core.jit import inlined
-from learners.core.runs import offsets_of
+from m3mpi.learners.core.grid import Grid, share
+from m3mpi.learners.core.jit import inlined
+from m3mpi.learners.core.runs import offsets_of
 
 # Kinds of line. MISSING opens every column, and the values are bit masks.
 CATEGORY, MISSING, BIN = 0, 1, 2

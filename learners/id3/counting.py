@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from learners.core.jit import inlined, leaf
-from learners.core.simd import count_equal, load, prefetch, splat, store
-from learners.id3.chooser import COLUMNS_AT_ONCE, Chooser
+from m3mpi.learners.core.jit import inlined, leaf
+from m3mpi.learners.core.simd import count_equal, load, prefetch, splat, store
+from m3mpi.learners.id3.chooser import COLUMNS_AT_ONCE, Chooser
 
 CLASS_BITS = 16  # an example is its row number, shifted, and its class: one read fetches both
 CLASS_MASK = (1 << CLASS_BITS) - 1

@@ -6,8 +6,16 @@ that do not branch on the data.
 
 import numpy as np
 
-from learners.core.jit import inlined, leaf
-from learners.id3.chooser import CUT, GAIN, MISSING, SPLIT_INFORMATION, TIE, Chooser, rows_of_class
+from m3mpi.learners.core.jit import inlined, leaf
+from m3mpi.learners.id3.chooser import (
+    CUT,
+    GAIN,
+    MISSING,
+    SPLIT_INFORMATION,
+    TIE,
+    Chooser,
+    rows_of_class,
+)
 
 
 @inlined

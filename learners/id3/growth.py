@@ -8,11 +8,11 @@ decisions are summed, so every rank holds the same tree.
 
 import numpy as np
 
-from learners.core.grid import Grid, checkpoint_due, keep, star_sum
-from learners.core.runs import offsets_of, places_of
-from learners.id3.chooser import Chooser
-from learners.id3.levels import Counts, Examples, count_level, decide_slots, descend, pack
-from learners.id3.tree import BRANCHES, FIELDS, FIRST_CHILD, MAJORITY, RIGHT, ROWS, VALUE
+from m3mpi.learners.core.grid import Grid, checkpoint_due, keep, star_sum
+from m3mpi.learners.core.runs import offsets_of, places_of
+from m3mpi.learners.id3.chooser import Chooser
+from m3mpi.learners.id3.levels import Counts, Examples, count_level, decide_slots, descend, pack
+from m3mpi.learners.id3.tree import BRANCHES, FIELDS, FIRST_CHILD, MAJORITY, RIGHT, ROWS, VALUE
 
 _DEAL = 256  # examples are dealt in runs, so that data sorted by label spreads evenly
 

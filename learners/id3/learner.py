@@ -6,11 +6,11 @@ from typing import Annotated, Any, Literal
 import msgspec
 import numpy as np
 
-from learners.core.grid import Grid, alone
-from learners.id3 import tree
-from learners.id3.chooser import Policy, new_chooser
-from learners.id3.growth import Growth
-from learners.protocol import Condition, Count, Needs, Problem, Statement, Symbolic
+from m3mpi.learners.core.grid import Grid, alone
+from m3mpi.learners.id3 import tree
+from m3mpi.learners.id3.chooser import Policy, new_chooser
+from m3mpi.learners.id3.growth import Growth
+from m3mpi.learners.protocol import Condition, Count, Needs, Problem, Statement, Symbolic
 
 _LAST_CODE = 2**16
 

@@ -4,14 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from learners.core.jit import inlined, kernel, leaf
-from learners.core.simd import prefetch
-from learners.core.system import borrowed
-from learners.id3 import counting
-from learners.id3.chooser import Chooser, rows_of_class
-from learners.id3.counting import AHEAD, CLASS_BITS
-from learners.id3.splits import choose
-from learners.id3.tree import BRANCHES, COLUMN, FALLBACK, ROWS, THRESHOLD, branch
+from m3mpi.learners.core.jit import inlined, kernel, leaf
+from m3mpi.learners.core.simd import prefetch
+from m3mpi.learners.core.system import borrowed
+from m3mpi.learners.id3 import counting
+from m3mpi.learners.id3.chooser import Chooser, rows_of_class
+from m3mpi.learners.id3.counting import AHEAD, CLASS_BITS
+from m3mpi.learners.id3.splits import choose
+from m3mpi.learners.id3.tree import BRANCHES, COLUMN, FALLBACK, ROWS, THRESHOLD, branch
 
 
 class Examples(NamedTuple):

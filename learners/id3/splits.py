@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from learners.core.grid import star_sum
-from learners.core.jit import kernel, leaf
-from learners.id3.chooser import CUT, GAIN, SPLIT_INFORMATION, TIE, Chooser
-from learners.id3.gains import rate_columns
-from learners.id3.tree import (
+from m3mpi.learners.core.grid import star_sum
+from m3mpi.learners.core.jit import kernel, leaf
+from m3mpi.learners.id3.chooser import CUT, GAIN, SPLIT_INFORMATION, TIE, Chooser
+from m3mpi.learners.id3.gains import rate_columns
+from m3mpi.learners.id3.tree import (
     BRANCHES,
     COLUMN,
     FALLBACK,

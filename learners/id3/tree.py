@@ -4,7 +4,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from learners.core.jit import inlined, kernel
+from m3mpi.learners.core.jit import inlined, kernel
 
 # A node with BRANCHES > 0 tests COLUMN: code <= THRESHOLD, or by value where that is 0. Its
 # children start at FIRST_CHILD, and missing values take the branch FALLBACK.

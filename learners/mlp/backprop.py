@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from learners.core.batches import module_rows, record
-from learners.core.jit import inlined, kernel, leaf
-from learners.core.products import (
+from m3mpi.learners.core.batches import module_rows, record
+from m3mpi.learners.core.jit import inlined, kernel, leaf
+from m3mpi.learners.core.products import (
     LANES,
     Matrix,
     aligned,
@@ -20,9 +20,9 @@ from learners.core.products import (
     multiply,
     new_panel,
 )
-from learners.core.simd import WIDTH, fma, load, padded, splat, store, tanh, total
-from learners.core.system import nanoseconds, permutation, uniform
-from learners.protocol import Fitted
+from m3mpi.learners.core.simd import WIDTH, fma, load, padded, splat, store, tanh, total
+from m3mpi.learners.core.system import nanoseconds, permutation, uniform
+from m3mpi.learners.protocol import Fitted
 
 RESTING_EPOCHS = 4  # a row far beyond the margin is looked at once in so many epochs
 

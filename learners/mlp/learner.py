@@ -5,11 +5,11 @@ from typing import Annotated, Any, Literal
 import msgspec
 import numpy as np
 
-from learners.core.batches import blank, spans
-from learners.core.grid import Grid
-from learners.core.products import matrix
-from learners.mlp import backprop
-from learners.protocol import Batch, Count, Fitted, Learner, Needs, Problem, Scorer, Trained
+from m3mpi.learners.core.batches import blank, spans
+from m3mpi.learners.core.grid import Grid
+from m3mpi.learners.core.products import matrix
+from m3mpi.learners.mlp import backprop
+from m3mpi.learners.protocol import Batch, Count, Fitted, Learner, Needs, Problem, Scorer, Trained
 
 
 class Mlp(Learner, frozen=True, kw_only=True):

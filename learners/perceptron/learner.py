@@ -6,13 +6,13 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 import msgspec
 import numpy as np
 
-from learners.core.batches import blank, spans
-from learners.core.grid import Grid
-from learners.core.linear import EXTRA_WORDS, linear_scorer
-from learners.core.products import matrix
-from learners.perceptron import rule
-from learners.perceptron.nodes import GROUP, Nodes, pack_bits
-from learners.protocol import (
+from m3mpi.learners.core.batches import blank, spans
+from m3mpi.learners.core.grid import Grid
+from m3mpi.learners.core.linear import EXTRA_WORDS, linear_scorer
+from m3mpi.learners.core.products import matrix
+from m3mpi.learners.perceptron import rule
+from m3mpi.learners.perceptron.nodes import GROUP, Nodes, pack_bits
+from m3mpi.learners.protocol import (
     Batch,
     Fitted,
     Learner,

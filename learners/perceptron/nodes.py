@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from learners.core.jit import inlined, leaf
-from learners.core.products import Matrix, row_span
-from learners.core.simd import add_where, load, popcount, prefetch, store, total
+from m3mpi.learners.core.jit import inlined, leaf
+from m3mpi.learners.core.products import Matrix, row_span
+from m3mpi.learners.core.simd import add_where, load, popcount, prefetch, store, total
 
 GROUP = 32
 

@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from learners.core.batches import module_rows, record
-from learners.core.grid import SHORT_SUM, Grid, checkpoint_due, keep, share, star_sum
-from learners.core.jit import inlined, kernel, leaf
-from learners.core.linear import EXTRA_WORDS
-from learners.core.system import borrowed, nanoseconds, permutation
-from learners.perceptron.nodes import (
+from m3mpi.learners.core.batches import module_rows, record
+from m3mpi.learners.core.grid import SHORT_SUM, Grid, checkpoint_due, keep, share, star_sum
+from m3mpi.learners.core.jit import inlined, kernel, leaf
+from m3mpi.learners.core.linear import EXTRA_WORDS
+from m3mpi.learners.core.system import borrowed, nanoseconds, permutation
+from m3mpi.learners.perceptron.nodes import (
     GROUP,
     Nodes,
     Weights,
@@ -23,7 +23,7 @@ from learners.perceptron.nodes import (
     overlap,
     weighted_sum,
 )
-from learners.protocol import Fitted
+from m3mpi.learners.protocol import Fitted
 
 # Places in the counters that follow the weights in a module's state.
 THRESHOLD, LAGGED_THRESHOLD, MOMENT, MISTAKES, EARLY_MISTAKES, EPOCH, COUNTERS = range(7)

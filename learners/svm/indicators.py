@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from learners.core.products import Matrix, matrix
+from m3mpi.learners.core.products import Matrix, matrix
 
 _CELLS_AT_ONCE = 1 << 17
 

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from learners.core.jit import kernel, leaf
-from learners.core.products import (
+from m3mpi.learners.core.jit import kernel, leaf
+from m3mpi.learners.core.products import (
     LANES,
     STRIP,
     Matrix,
@@ -16,7 +16,16 @@ from learners.core.products import (
     multiply,
     new_panel,
 )
-from learners.core.simd import WIDTH, exp2_negative, fma, load, padded, store, transpose, widen
+from m3mpi.learners.core.simd import (
+    WIDTH,
+    exp2_negative,
+    fma,
+    load,
+    padded,
+    store,
+    transpose,
+    widen,
+)
 
 
 class Points(NamedTuple):

@@ -6,13 +6,13 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 import msgspec
 import numpy as np
 
-from learners.core.batches import blank, spans
-from learners.core.grid import Grid
-from learners.core.linear import EXTRA_WORDS, linear_scorer
-from learners.core.moments import total_variance
-from learners.core.products import Matrix, aligned, matrix, squared_norms
-from learners.core.simd import WIDTH
-from learners.protocol import (
+from m3mpi.learners.core.batches import blank, spans
+from m3mpi.learners.core.grid import Grid
+from m3mpi.learners.core.linear import EXTRA_WORDS, linear_scorer
+from m3mpi.learners.core.moments import total_variance
+from m3mpi.learners.core.products import Matrix, aligned, matrix, squared_norms
+from m3mpi.learners.core.simd import WIDTH
+from m3mpi.learners.protocol import (
     Batch,
     Count,
     Fitted,
@@ -24,10 +24,10 @@ from learners.protocol import (
     Scorer,
     Trained,
 )
-from learners.svm import modules
-from learners.svm.indicators import with_packed_indicators
-from learners.svm.kernels import Points, Terms, new_workspace
-from learners.svm.solver import Settings
+from m3mpi.learners.svm import modules
+from m3mpi.learners.svm.indicators import with_packed_indicators
+from m3mpi.learners.svm.kernels import Points, Terms, new_workspace
+from m3mpi.learners.svm.solver import Settings
 
 _per_thread = threading.local()
 

@@ -6,15 +6,15 @@ in its subset, and then their signed coefficients. A linear module holds a weigh
 
 import numpy as np
 
-from learners.core.batches import module_rows, record
-from learners.core.grid import Grid
-from learners.core.jit import inlined, kernel, leaf
-from learners.core.linear import EXTRA_WORDS
-from learners.core.products import LANES, Matrix, row_span
-from learners.core.system import borrowed, nanoseconds, permutation
-from learners.protocol import Fitted
-from learners.svm.kernels import Points, Terms, Workspace, add_terms, new_workspace
-from learners.svm.solver import FIRST_SAMPLE, Dual, Settings, solve
+from m3mpi.learners.core.batches import module_rows, record
+from m3mpi.learners.core.grid import Grid
+from m3mpi.learners.core.jit import inlined, kernel, leaf
+from m3mpi.learners.core.linear import EXTRA_WORDS
+from m3mpi.learners.core.products import LANES, Matrix, row_span
+from m3mpi.learners.core.system import borrowed, nanoseconds, permutation
+from m3mpi.learners.protocol import Fitted
+from m3mpi.learners.svm.kernels import Points, Terms, Workspace, add_terms, new_workspace
+from m3mpi.learners.svm.solver import FIRST_SAMPLE, Dual, Settings, solve
 
 HEADER_WORDS = 2
 

@@ -6,9 +6,9 @@ sum. At the optimum no row that can rise has a larger residual than one that can
 
 import numpy as np
 
-from learners.core.jit import inlined, kernel, leaf
-from learners.core.products import aligned
-from learners.core.simd import (
+from m3mpi.learners.core.jit import inlined, kernel, leaf
+from m3mpi.learners.core.products import aligned
+from m3mpi.learners.core.simd import (
     WIDTH,
     fma,
     largest,

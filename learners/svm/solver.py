@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from learners.core.grid import Grid, checkpoint_due, keep, share, star_sum
-from learners.core.jit import inlined, kernel, leaf
-from learners.core.products import LANES
-from learners.core.simd import padded
-from learners.svm.kernels import Points, Terms, Workspace, add_terms, gram
-from learners.svm.smo import BARRED, optimise
+from m3mpi.learners.core.grid import Grid, checkpoint_due, keep, share, star_sum
+from m3mpi.learners.core.jit import inlined, kernel, leaf
+from m3mpi.learners.core.products import LANES
+from m3mpi.learners.core.simd import padded
+from m3mpi.learners.svm.kernels import Points, Terms, Workspace, add_terms, gram
+from m3mpi.learners.svm.smo import BARRED, optimise
 
 FIRST_SAMPLE = 100  # at least
 SAMPLE_GROWTH = 3

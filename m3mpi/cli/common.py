@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from m3mpi import jobfile
+from m3mpi.config import jobfile
+from m3mpi.config.options import Data, Job
 from m3mpi.errors import InputError
-from m3mpi.options import Data, Job
 
 _FLAGS = {"learner": "learner.name", "label": "data.label", "test": "data.test", "output": "output"}
 _FROZEN = (

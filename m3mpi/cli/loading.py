@@ -9,8 +9,8 @@ def load_compiler(_: Any = None) -> None:
     """numba takes a while to start, which other ranks can spend while rank 0 reads."""
     from numba.core.registry import cpu_target
 
-    import m3mpi.parallel.fitting
-    import m3mpi.prediction  # noqa: F401
+    import m3mpi.runtime.fitting
+    import m3mpi.workflows.predict  # noqa: F401
 
     cpu_target.target_context.refresh()
 

@@ -14,9 +14,9 @@ from typing import NoReturn
 
 from m3mpi.cli import parser
 from m3mpi.errors import InputError, RankError, Stopped, failed_here
-from m3mpi.parallel import launch
-from m3mpi.parallel.crew import Crew
 from m3mpi.reporting import Console
+from m3mpi.runtime import launch
+from m3mpi.runtime.executor import Executor
 
 BAD_INPUT, STOPPED = 2, 75
 # The seconds that each signal leaves to save work in: launchers kill soon after the last two.
@@ -31,15 +31,15 @@ def main() -> NoReturn:
     early: list[float] = []
     for number, seconds in _GRACE.items():
         signal.signal(number, lambda *_, seconds=seconds: early.append(seconds))
-    crew, speaks = None, launch.launched_rank() == 0
+    executor, speaks = None, launch.launched_rank() == 0
     try:
         with contextlib.redirect_stdout(sys.stdout if speaks else None):
             arguments = parser.build().parse_args()
-        crew = Crew(launch.world(), born, may_abort=True)
-        speaks = crew.rank == 0
-        if crew.rank:
-            _listen(crew)
-        crew.lead(lambda: _run(arguments, crew, early))
+        executor = Executor(launch.world(), born, may_abort=True)
+        speaks = executor.rank == 0
+        if executor.rank:
+            _listen(executor)
+        executor.lead(lambda: _run(arguments, executor, early))
         status = 0
     except InputError as error:
         status = _fail(speaks, BAD_INPUT, f"error: {error}")
@@ -54,32 +54,32 @@ def main() -> NoReturn:
     except RankError as error:
         status = _fail(speaks, 1, f"error: {error}")
     except Exception as error:
-        alone = crew is None or crew.stuck
-        failure = failed_here(crew.rank if crew else launch.launched_rank(), error)
+        alone = executor is None or executor.stuck
+        failure = failed_here(executor.rank if executor else launch.launched_rank(), error)
         detail = (
             "; m3mpi plan shows what a job needs"
             if isinstance(error, MemoryError)
             else f"\n{traceback.format_exc()}"
         )
         status = _fail(speaks or alone, 1, f"error: {failure}{detail}")
-    _leave(crew, status, speaks)
+    _leave(executor, status, speaks)
 
 
-def _listen(crew: Crew) -> None:
+def _listen(executor: Executor) -> None:
     for number, seconds in _GRACE.items():
-        signal.signal(number, lambda *_, seconds=seconds: crew.interrupt(seconds))
+        signal.signal(number, lambda *_, seconds=seconds: executor.interrupt(seconds))
 
 
-def _run(arguments: Namespace, crew: Crew, early_signals: list[float]) -> None:
-    _listen(crew)
+def _run(arguments: Namespace, executor: Executor, early_signals: list[float]) -> None:
+    _listen(executor)
     if early_signals:
         raise Stopped
-    if crew.size > 1 and arguments.home != "study":
-        crew.start("m3mpi.cli.loading:load_compiler")
-    with crew.timeline.phase("load"):
+    if executor.size > 1 and arguments.home != "study":
+        executor.start("m3mpi.cli.loading:load_compiler")
+    with executor.timeline.phase("load"):
         command = getattr(importlib.import_module(f"m3mpi.cli.{arguments.home}"), arguments.command)
-    output = command(arguments, crew, Console())
-    crew.finish()
+    output = command(arguments, executor, Console())
+    executor.finish()
     if arguments.json or output.text:
         print(json.dumps(output.facts) if arguments.json else output.text, flush=True)
 
@@ -90,14 +90,14 @@ def _fail(speaks: bool, status: int, message: str) -> int:
     return status
 
 
-def _leave(crew: Crew | None, status: int, speaks: bool) -> NoReturn:
+def _leave(executor: Executor | None, status: int, speaks: bool) -> NoReturn:
     with contextlib.suppress(OSError):
         sys.stdout.flush()
     mpi = sys.modules.get("mpi4py.MPI")
-    if crew is None and not speaks:
+    if executor is None and not speaks:
         time.sleep(1)  # a launcher ends all ranks with the first, perhaps before rank 0 has spoken
     if mpi and mpi.Is_initialized():
-        if crew and crew.stuck:
+        if executor and executor.stuck:
             time.sleep(0.1)  # for the launcher to pass on the message
             mpi.COMM_WORLD.Abort(status)
         mpi.COMM_WORLD.Barrier()

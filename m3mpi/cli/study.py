@@ -4,21 +4,22 @@ import shlex
 from argparse import Namespace
 from pathlib import Path
 
-from m3mpi import jobfile
 from m3mpi.cli.common import Output, columns, job_tree
+from m3mpi.cluster import batch
+from m3mpi.cluster.launcher import command as launch_command
+from m3mpi.config import jobfile
+from m3mpi.config.options import Job
 from m3mpi.errors import InputError
-from m3mpi.files import shipped, write_text, writing
-from m3mpi.options import Job
-from m3mpi.parallel.crew import Crew
+from m3mpi.io.files import shipped, write_text, writing
 from m3mpi.reporting import Reporter, plural
-from m3mpi.studies import batch, study
-from m3mpi.studies.launcher import command as launch_command
+from m3mpi.runtime.executor import Executor
+from m3mpi.studies import study
 from m3mpi.studies.queueing import Queueing
 
 WARNING_SECONDS = 120
 
 
-def init(arguments: Namespace, crew: Crew, reporter: Reporter) -> Output:
+def init(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
     folder = Path(arguments.folder)
     sources = [shipped("jobs") / "digits.yaml", shipped("slurm") / "train.sbatch"]
     copies = {folder / source.name: source.read_text() for source in sources}
@@ -36,7 +37,7 @@ def init(arguments: Namespace, crew: Crew, reporter: Reporter) -> Output:
     return Output({"files": list(map(str, copies))}, text)
 
 
-def launcher(arguments: Namespace, crew: Crew, reporter: Reporter) -> Output:
+def launcher(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
     words = launch_command(arguments.ranks)
     return Output({"command": words}, shlex.join(words))
 
@@ -50,12 +51,12 @@ def _site(arguments: Namespace) -> batch.Site:
     return batch.Site(time, options, arguments.module, {})
 
 
-def _check_input(job: Job, ranks_per_node: int, crew: Crew, reporter: Reporter) -> None:
+def _check_input(job: Job, ranks_per_node: int, executor: Executor, reporter: Reporter) -> None:
     """Finds now what would otherwise fail after the wait in the queue."""
     from m3mpi.cli.learn import free_disk, read_job
-    from m3mpi.model import budget
+    from m3mpi.network import budget
 
-    needed = read_job(job, crew, reporter)[0].estimate((ranks_per_node, job.threads or 1))
+    needed = read_job(job, executor, reporter)[0].estimate((ranks_per_node, job.threads or 1))
     # This machine's memory says nothing about that of the nodes.
     budget.check(needed, job.memory_mb or 2**40, free_disk(job))
     reporter.say(
@@ -63,13 +64,13 @@ def _check_input(job: Job, ranks_per_node: int, crew: Crew, reporter: Reporter) 
     )
 
 
-def submit(arguments: Namespace, crew: Crew, reporter: Reporter) -> Output:
-    from m3mpi.model import store
+def submit(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
+    from m3mpi.network import file as network_file
 
     job, site = jobfile.to_job(job_tree(arguments)), _site(arguments)
     output, tasks = Path(str(job.output)), arguments.tasks_per_node or 2
-    store.check_target(output, [arguments.source, job.data.train, job.data.test])
-    _check_input(job, tasks, crew, reporter)
+    network_file.check_target(output, [arguments.source, job.data.train, job.data.test])
+    _check_input(job, tasks, executor, reporter)
     if arguments.launcher:
         site.variables["M3MPI_LAUNCHER"] = arguments.launcher.replace(
             "{ranks}", str(arguments.nodes * tasks)
@@ -96,8 +97,8 @@ def submit(arguments: Namespace, crew: Crew, reporter: Reporter) -> Output:
     )
 
 
-def scale(arguments: Namespace, crew: Crew, reporter: Reporter) -> Output:
-    _refuse_launcher(crew)
+def scale(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
+    _refuse_launcher(executor)
     folder, tree = Path(arguments.output).absolute(), job_tree(arguments, names_output=False)
     del tree["output"]
     asked = study.Study(
@@ -106,7 +107,7 @@ def scale(arguments: Namespace, crew: Crew, reporter: Reporter) -> Output:
     whole, site = asked.continuing(folder), _site(arguments)
     if arguments.slurm:
         smallest = whole.job_for(whole.ranks[0]) | {"output": str(folder / "network.h5")}
-        _check_input(jobfile.to_job(smallest), 1, crew, reporter)
+        _check_input(jobfile.to_job(smallest), 1, executor, reporter)
     whole.write(folder)
     if arguments.slurm or arguments.dry_run:
         return _queue(arguments, Queueing(whole, folder, site))
@@ -127,19 +128,19 @@ def _queue(arguments: Namespace, queueing: Queueing) -> Output:
     return Output(facts | {"job_ids": jobs}, text)
 
 
-def _refuse_launcher(crew: Crew) -> None:
-    if crew.size > 1:
+def _refuse_launcher(executor: Executor) -> None:
+    if executor.size > 1:
         raise InputError("a study launches its own runs; start it without mpirun or srun")
 
 
-def measure(arguments: Namespace, crew: Crew, reporter: Reporter) -> Output:
-    _refuse_launcher(crew)
+def measure(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
+    _refuse_launcher(executor)
     folder = Path(arguments.folder).absolute()
     study.measure(study.Study.read(folder), folder, arguments.ranks, reporter)
     return Output({"ranks": arguments.ranks}, "")
 
 
-def report(arguments: Namespace, crew: Crew, reporter: Reporter) -> Output:
+def report(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
     return _report(Path(arguments.folder))
 
 

@@ -10,32 +10,33 @@ from typing import IO, Any
 
 import numpy as np
 
-from learners.protocol import Symbolic
-from m3mpi import prediction
 from m3mpi.cli.common import Output, columns, job_for_network, listing, percent
 from m3mpi.cli.loading import announce_compiling
-from m3mpi.data.cells import as_spreadsheet_text
+from m3mpi.config.options import Data, Job
 from m3mpi.data.examples import read_labelled
 from m3mpi.data.novelty import Novelty, refuse_false_labels
 from m3mpi.data.schema import Features
-from m3mpi.data.sources import read_blocks
 from m3mpi.errors import InputError, some
-from m3mpi.files import check_output, replacing, writing
-from m3mpi.model import answers, rules, store
-from m3mpi.model.network import UNKNOWN, Network
-from m3mpi.model.registry import section_of
-from m3mpi.options import Data, Job
-from m3mpi.parallel.crew import Crew
+from m3mpi.io.cells import as_spreadsheet_text
+from m3mpi.io.files import check_output, replacing, writing
+from m3mpi.io.sources import read_blocks
+from m3mpi.learners.protocol import Symbolic
+from m3mpi.network import answers, rules
+from m3mpi.network import file as network_file
+from m3mpi.network.network import UNKNOWN, Network
+from m3mpi.network.registry import section_of
 from m3mpi.reporting import Reporter, plural
+from m3mpi.runtime.executor import Executor
+from m3mpi.workflows import predict as prediction
 
 _LARGEST_PRINTED_MATRIX = 40
 
 
-def _open(arguments: Namespace, crew: Crew, reporter: Reporter) -> tuple[Network, Job]:
+def _open(arguments: Namespace, executor: Executor, reporter: Reporter) -> tuple[Network, Job]:
     announce_compiling(reporter)
-    network = store.load(Path(arguments.network), arguments.learner)
+    network = network_file.load(Path(arguments.network), arguments.learner)
     job = job_for_network(arguments, network.reading, network.recipe.reject)
-    crew.use_threads(job.threads)
+    executor.use_threads(job.threads)
     return network, job
 
 
@@ -50,14 +51,14 @@ def _destination(path: str | None) -> Iterator[IO[str]]:
             yield file
 
 
-def predict(arguments: Namespace, crew: Crew, reporter: Reporter) -> Output:
+def predict(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
     if arguments.json and not arguments.output:
         raise InputError("--json needs -o, or it would mix with the predictions")
-    network, job = _open(arguments, crew, reporter)
+    network, job = _open(arguments, executor, reporter)
     recipe = network.recipe
     if arguments.output:
         trained_on = [source.options.train for source in recipe.sources]
-        store.check_other_output(
+        network_file.check_other_output(
             Path(arguments.output), [arguments.network, arguments.data, *trained_on]
         )
     if arguments.probabilities and recipe.temperature is None:
@@ -85,7 +86,7 @@ def predict(arguments: Namespace, crew: Crew, reporter: Reporter) -> Output:
 
         question = prediction.Question(network, job.reject, bool(extras))
         blocks = _new_rows(arguments.data, network, job.data, reporter)
-        prediction.answer_blocks(crew, question, blocks, write)
+        prediction.answer_blocks(executor, question, blocks, write)
     return Output(facts, "")
 
 
@@ -107,19 +108,20 @@ def _new_rows(
         reporter.warn(f"{plural(empty_rows, 'row')} of {source} had no values, and got no answer")
 
 
-def evaluate(arguments: Namespace, crew: Crew, reporter: Reporter) -> Output:
-    network, job = _open(arguments, crew, reporter)
+def evaluate(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
+    network, job = _open(arguments, executor, reporter)
     if arguments.plot:
         check_output(Path(arguments.plot), [arguments.network, arguments.data])
     examples = read_labelled(
         arguments.data, network.encoding.schema, job.data, network.plan.classes
     )
     evaluation = prediction.evaluate(
-        crew, prediction.Question(network, job.reject), examples, job.data, reporter
+        executor, prediction.Question(network, job.reject), examples, job.data, reporter
     )
     facts = evaluation.summary()
     if arguments.plot:
-        from m3mpi import drawing, figures
+        from m3mpi.plots import figures
+        from m3mpi.plots import networks as drawing
 
         figures.save(drawing.confusion(evaluation), Path(arguments.plot))
     counts = f"{facts['right']} right, {facts['wrong']} wrong, {facts['rejected']} rejected"
@@ -141,8 +143,8 @@ def evaluate(arguments: Namespace, crew: Crew, reporter: Reporter) -> Output:
     return Output(facts, "\n\n".join(parts))
 
 
-def inspect(arguments: Namespace, crew: Crew, reporter: Reporter) -> Output:
-    network = store.load(Path(arguments.network), arguments.learner)
+def inspect(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
+    network = network_file.load(Path(arguments.network), arguments.learner)
     learner, recipe, kept = section_of(network.learner), network.recipe, network.kept_rows
     facts: dict[str, Any] = {
         "learner": learner,
@@ -154,7 +156,7 @@ def inspect(arguments: Namespace, crew: Crew, reporter: Reporter) -> Output:
         "sources": [source.options.train or "(arrays)" for source in recipe.sources],
         "reject": recipe.reject,
         "probability": recipe.temperature is not None,
-        "version": store.version_of(Path(arguments.network)),
+        "version": network_file.version_of(Path(arguments.network)),
         "digest": network.digest,
     }
     if isinstance(network.learner, Symbolic):
@@ -174,7 +176,8 @@ def inspect(arguments: Namespace, crew: Crew, reporter: Reporter) -> Output:
         facts["text"] = list(rules.lines(network, network.learner))
         text = "\n".join([text, "", *facts["text"]])
     if arguments.plot:
-        from m3mpi import drawing, figures
+        from m3mpi.plots import figures
+        from m3mpi.plots import networks as drawing
 
         check_output(Path(arguments.plot), [arguments.network])
         figures.save(drawing.structure(network), Path(arguments.plot))

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from learners.core.runs import offsets_of
-from learners.protocol import Learner, Symbolic
-from m3mpi.data import passes, scaling
+from m3mpi.data import kernels, scaling
 from m3mpi.data.schema import Features, Schema
-from m3mpi.data.table import dense
 from m3mpi.data.vocabulary import MISSING, UNSEEN
+from m3mpi.io.table import dense
+from m3mpi.learners.core.runs import offsets_of
+from m3mpi.learners.protocol import Learner, Symbolic
 
 SPARSE_BELOW = 0.08  # the share of non-zero values under which sparse products are faster
 _CELLS_AT_ONCE, _CELLS_IN_CACHE = 1 << 22, 1 << 17
@@ -97,12 +97,12 @@ class Encoding:
         if numbers.itemsize == 1 and len(numbers) > 1024 and not len(categories):
             every_byte = np.repeat(np.arange(256, dtype=np.uint8)[:, None], self.width, axis=1)
             table = np.empty(every_byte.shape, out.dtype)
-            passes.assign_bins(
+            kernels.assign_bins(
                 every_byte.view(numbers.dtype), np.arange(256), columns, *edges, table
             )
-            passes.look_up_bins(numbers.view(np.uint8), targets, table, out)
+            kernels.look_up_bins(numbers.view(np.uint8), targets, table, out)
         elif numbers.size:
-            passes.assign_bins(numbers, targets, columns, *edges, out)
+            kernels.assign_bins(numbers, targets, columns, *edges, out)
         for column, codes in zip(np.flatnonzero(~self.is_numeric), categories, strict=True):
             out[targets, column] = np.where(codes == UNSEEN, self.levels[column] - 1, codes + 1)
 
@@ -112,7 +112,7 @@ class Encoding:
         shift, factor, fill, gaps = (
             self.arrays[key] for key in ("shift", "factor", "fill", "gaps")
         )
-        passes.scale(numbers, targets, shift, factor, fill, out)
+        kernels.scale(numbers, targets, shift, factor, fill, out)
         if len(gaps):
             out[targets, len(shift) : len(shift) + len(gaps)] = np.isnan(numbers[:, gaps])
         if len(categories):
@@ -129,12 +129,12 @@ class Encoding:
         shift, factor, fill = (self.arrays[key] for key in ("shift", "factor", "fill"))
         if shift.any():
             scaled = np.empty(numbers.shape, np.float32)
-            passes.scale(dense(numbers), np.arange(len(scaled)), shift, factor, fill, scaled)
+            kernels.scale(dense(numbers), np.arange(len(scaled)), shift, factor, fill, scaled)
             known = sparse.coo_array(scaled)
         else:
             known = sparse.coo_array(numbers, dtype=np.float64)
             values = np.where(np.isnan(known.data), fill[known.col], known.data)
-            known.data = np.clip(values * factor[known.col], -passes.LARGEST, passes.LARGEST)
+            known.data = np.clip(values * factor[known.col], -kernels.LARGEST, kernels.LARGEST)
         rows, columns = self._indicators(categories)
         values = np.concatenate([known.data, np.ones(len(rows))], dtype=np.float32)
         places = np.append(known.row, rows), np.append(known.col, columns).astype(np.int32)

@@ -6,14 +6,15 @@ from typing import Self
 
 import numpy as np
 
-from learners.core.runs import offsets_of
-from m3mpi.data import cells, roles, vocabulary
+from m3mpi.config.options import Column, Data
+from m3mpi.data import roles, vocabulary
 from m3mpi.data.schema import Features, Schema, find_column
-from m3mpi.data.sources import read_table
-from m3mpi.data.table import Table, Text
 from m3mpi.data.vocabulary import MISSING, Vocabulary
 from m3mpi.errors import MAX_CLASSES, InputError
-from m3mpi.options import Column, Data
+from m3mpi.io import cells
+from m3mpi.io.sources import read_table
+from m3mpi.io.table import Table, Text
+from m3mpi.learners.core.runs import offsets_of
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,12 @@ from typing import Self
 
 import numpy as np
 
-from m3mpi.data import cells, vocabulary
+from m3mpi.config.options import Data
+from m3mpi.data import vocabulary
 from m3mpi.data.schema import Features, Schema
-from m3mpi.data.table import Table, Text
 from m3mpi.errors import InputError, some
-from m3mpi.options import Data
+from m3mpi.io import cells
+from m3mpi.io.table import Table, Text
 from m3mpi.reporting import Reporter
 
 

@@ -4,11 +4,12 @@ import re
 
 import numpy as np
 
-from m3mpi.data import cells, vocabulary
+from m3mpi.config.options import Column, Data
+from m3mpi.data import vocabulary
 from m3mpi.data.schema import Schema, cell_values, find_column, with_first_index
-from m3mpi.data.table import Expectation, Table, Text
 from m3mpi.errors import MAX_CATEGORIES, InputError
-from m3mpi.options import Column, Data
+from m3mpi.io import cells
+from m3mpi.io.table import Expectation, Table, Text
 
 _FEW_ROWS = 20  # below this, values that never repeat prove nothing
 _MANY_VALUES = 20  # more distinct numbers than this are measurements, not codes

@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from learners.protocol import RowForm
-from m3mpi.data import passes
-from m3mpi.data.table import dense
+from m3mpi.data import kernels
+from m3mpi.io.table import dense
+from m3mpi.learners.protocol import RowForm
 
 _BIN_SAMPLE = 50_000
 
@@ -24,16 +24,16 @@ def summarise(numbers: Any) -> Summary:
     out = np.zeros((5, width))
     if isinstance(numbers, np.ndarray):
         origin = np.nan_to_num(numbers[0].astype(np.float64))
-        out[passes.LOWEST], out[passes.HIGHEST] = np.inf, -np.inf
-        passes.summarise(numbers, origin, out)
+        out[kernels.LOWEST], out[kernels.HIGHEST] = np.inf, -np.inf
+        kernels.summarise(numbers, origin, out)
     else:
         origin, absent = np.zeros(width), np.isnan(numbers.data)
         columns, values = numbers.indices, np.where(absent, 0, numbers.data)
-        np.minimum.at(out[passes.LOWEST], columns, values)
-        np.maximum.at(out[passes.HIGHEST], columns, values)
-        out[passes.KNOWN] = rows - np.bincount(columns, absent, width)
-        out[passes.SUMS] = np.bincount(columns, values, width)
-        out[passes.SQUARES] = np.bincount(columns, values**2, width)
+        np.minimum.at(out[kernels.LOWEST], columns, values)
+        np.maximum.at(out[kernels.HIGHEST], columns, values)
+        out[kernels.KNOWN] = rows - np.bincount(columns, absent, width)
+        out[kernels.SUMS] = np.bincount(columns, values, width)
+        out[kernels.SQUARES] = np.bincount(columns, values**2, width)
     lowest, highest, known, sums, squares = out
     lowest[known == 0] = highest[known == 0] = 0
     mean = sums / np.maximum(known, 1)

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from m3mpi.data import cells, vocabulary
-from m3mpi.data.table import Expectation, Table, Text, dense, resized
+from m3mpi.config.options import Column, Data
+from m3mpi.data import vocabulary
 from m3mpi.errors import InputError, nearest, some
-from m3mpi.options import Column, Data
+from m3mpi.io import cells
+from m3mpi.io.table import Expectation, Table, Text, dense, resized
 
 
 class Features(NamedTuple):

@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from m3mpi.data import cells
-from m3mpi.data.table import Text
+from m3mpi.config.options import Data
 from m3mpi.errors import InputError, nearest
-from m3mpi.options import Data
+from m3mpi.io import cells
+from m3mpi.io.table import Text
 
 MISSING, UNSEEN = -1, -2
 

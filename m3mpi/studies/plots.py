@@ -7,8 +7,8 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
 
-from m3mpi import figures
-from m3mpi.figures import BLUE, GREEN, GREY, ORANGE
+from m3mpi.plots import figures
+from m3mpi.plots.figures import BLUE, GREEN, GREY, ORANGE
 from m3mpi.studies import ACTIVITIES, ACTIVITY_OF
 from m3mpi.studies.metrics import EFFICIENT, Point, RunRecord
 

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from learners.protocol import Needs
-from m3mpi.parallel import schedule
-from m3mpi.parallel.waiting import POLL_SECONDS
+from m3mpi.learners.protocol import Needs
+from m3mpi.runtime import schedule
+from m3mpi.runtime.waiting import POLL_SECONDS
 
 # Used only where a study has no run of several ranks to measure them in.
 ASSUMED_MESSAGES = {"seconds": 5e-5, "seconds_per_byte": 5e-10}

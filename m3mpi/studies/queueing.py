@@ -4,8 +4,8 @@ from pathlib import Path
 
 import msgspec
 
-from m3mpi.studies import batch
-from m3mpi.studies.batch import Directives, Site
+from m3mpi.cluster import batch
+from m3mpi.cluster.batch import Directives, Site
 from m3mpi.studies.study import Study
 
 

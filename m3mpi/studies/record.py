@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from m3mpi import __version__
-from m3mpi.model.budget import module_needs
-from m3mpi.parallel.crew import Crew
+from m3mpi.network.budget import module_needs
+from m3mpi.runtime.executor import Executor
 from m3mpi.studies import ACTIVITIES, ACTIVITY_OF
-from m3mpi.training import Outcome
+from m3mpi.workflows.train import Outcome
 
 _PROBE_BYTES = 1 << 22
 
@@ -54,25 +54,25 @@ def _machine() -> dict[str, Any]:
     }
 
 
-def run_record(facts: dict[str, Any], outcome: Outcome, crew: Crew) -> dict[str, Any]:
+def run_record(facts: dict[str, Any], outcome: Outcome, executor: Executor) -> dict[str, Any]:
     """The facts of `--json`, and all that a report or a projection needs besides."""
-    network, journal, records = outcome.network, outcome.journal, crew.records()
+    network, journal, records = outcome.network, outcome.journal, executor.records()
     needs = module_needs(
         network.plan, network.learner, outcome.width, np.arange(network.plan.modules)
     )
-    born = crew.timeline.born
+    born = executor.timeline.born
     for record in records:
         record["spans"] = [
             (name, began - born, ended - born) for name, began, ended in record["spans"]
         ]
     return facts | {
         "machine": _machine(),
-        "cores": crew.cores,
+        "cores": executor.cores,
         "rows": int(network.plan.starts[-1]),
         "columns": len(network.encoding.is_numeric),
         "data_bytes": outcome.data_bytes,
         "timelines": records,
-        "messages": crew.message_costs(_PROBE_BYTES),
+        "messages": executor.message_costs(_PROBE_BYTES),
         "module_times": {
             "seconds": journal.seconds.tolist(),
             "iterations": journal.iterations.astype(np.int64).tolist(),

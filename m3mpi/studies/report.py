@@ -10,8 +10,9 @@ from typing import Any
 
 import jinja2
 
-from m3mpi import figures, jobfile
-from m3mpi.files import write_text
+from m3mpi.config import jobfile
+from m3mpi.io.files import write_text
+from m3mpi.plots import figures
 from m3mpi.reporting import duration, plural
 from m3mpi.studies import metrics, plots, projection
 from m3mpi.studies.metrics import Point, RunRecord

@@ -11,13 +11,13 @@ from typing import Any, Self
 
 import msgspec
 
-from m3mpi import jobfile
-from m3mpi.data import synthetic
+from m3mpi.cluster import launcher
+from m3mpi.config import jobfile
+from m3mpi.config.options import Job
 from m3mpi.errors import InputError, RankError, Stopped
-from m3mpi.files import write_text, writing
-from m3mpi.options import Job
+from m3mpi.io import synthetic
+from m3mpi.io.files import write_text, writing
 from m3mpi.reporting import Reporter, duration, plural
-from m3mpi.studies import launcher
 
 # Settings under which each rank is one core, and each run starts afresh and only trains.
 _FIXED = {"threads": 1, "checkpoint": False, "probability": False, "data.test": None}

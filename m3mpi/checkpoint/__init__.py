@@ -1,0 +1,1 @@
+"""Saving finished work, so that a run can resume."""

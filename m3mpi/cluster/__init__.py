@@ -1,0 +1,1 @@
+"""Slurm scripts, and the commands that start ranks."""

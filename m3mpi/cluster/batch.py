@@ -1,0 +1,118 @@
+"""Filling in the batch scripts of slurm/, and submitting them."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+from typing import NamedTuple
+
+from m3mpi.cluster.launcher import M3MPI
+from m3mpi.errors import InputError
+from m3mpi.io.files import shipped
+
+Directives = dict[str, str | None]  # sbatch's long options; None for one without a value
+
+DEFAULT_TIME = "1:00:00"
+_TIME = re.compile(r"(?:(\d+)-)?(\d+)(?::(\d+))?(?::(\d+))?")
+_SETTINGS = re.compile(r"^# Settings:.*\nm3mpi=\(m3mpi\)$", re.MULTILINE)
+
+
+class Site(NamedTuple):
+    """What the user said about the cluster."""
+
+    time: str
+    options: Directives
+    modules: list[str]
+    variables: dict[str, str]
+
+
+def seconds_of(time: str) -> int:
+    """Slurm reads M, M:S, H:M:S, D-H, D-H:M and D-H:M:S."""
+    match = _TIME.fullmatch(time)
+    if not match:
+        raise InputError(f"--time takes minutes, H:MM:SS or D-H:MM:SS, not {time!r}")
+    days, *clock = match.groups()
+    units = (3600, 60, 1) if days or clock[2] else (60, 1, 0)
+    return 86_400 * int(days or 0) + sum(int(n or 0) * u for n, u in zip(clock, units, strict=True))
+
+
+def sbatch_option(text: str) -> tuple[str, str | None]:
+    match = re.fullmatch(r"(?:--)?([a-z][a-z-]+)(?:[= ](.*))?", text, re.DOTALL)
+    if not match:
+        raise InputError(f"--sbatch takes a long option, as in --sbatch=--mem=8G, not {text!r}")
+    return match[1], match[2]
+
+
+def _directive(name: str, value: str | None) -> str:
+    if value is None:
+        return f"#SBATCH --{name}"
+    if not value.isprintable():
+        raise InputError(
+            f"Slurm's --{name} cannot hold a line break or control character: {value!r}"
+        )
+    if not re.fullmatch(r"[\w%@:,./=+-]+", value):
+        value = '"' + re.sub(r'(["\\])', r"\\\1", value) + '"'
+    return f"#SBATCH --{name}={value}"
+
+
+def _word(text: str) -> str:
+    """Quoted for bash on one line, so that no part of it can pass for a directive either."""
+    if text.isprintable():
+        return shlex.quote(text)
+    return (
+        "$'"
+        + "".join(
+            chr(b) if 32 <= b < 127 and chr(b) not in "'\\" else f"\\x{b:02x}"
+            for b in os.fsencode(text)
+        )
+        + "'"
+    )
+
+
+def job_name(text: str) -> str:
+    """Slurm puts the name into a path, so it keeps only plain characters."""
+    return re.sub(r"[^\w.-]+", "_", text)[:60] or "m3mpi"
+
+
+def fill(name: str, site: Site, options: Directives, arguments: list[str]) -> str:
+    """The shipped script, with these directives and settings in place of its own."""
+    options = {"time": site.time, **options, **site.options}
+    lines = (shipped("slurm") / name).read_text().splitlines()
+    last = max(place for place, line in enumerate(lines) if line.startswith("#SBATCH"))
+    kept = [
+        line
+        for line in lines[: last + 1]
+        if line.startswith("#SBATCH") and sbatch_option(line.split()[1])[0] not in options
+    ]
+    settings = [
+        *(f"module load {_word(module)} || exit" for module in site.modules),
+        *(f"export {key}={_word(value)}" for key, value in site.variables.items()),
+        f"cd {_word(os.getcwd())} || exit",
+        f"m3mpi=({' '.join(map(_word, M3MPI))})",
+        f"set -- {' '.join(map(_word, arguments))}",
+    ]
+    body = _SETTINGS.sub(lambda _: "\n".join(settings), "\n".join(lines[last + 1 :]))
+    return "\n".join(
+        [lines[0], *(_directive(*option) for option in options.items()), *kept, body, ""]
+    )
+
+
+def submit(script: str) -> str:
+    """Returns the job's id."""
+    if not shutil.which("sbatch"):
+        raise InputError("sbatch was not found; submit from a login node, or use --dry-run")
+    done = subprocess.run(
+        ["sbatch", "--parsable"], input=script, capture_output=True, text=True, check=False
+    )
+    if done.returncode:
+        raise InputError(f"Slurm refused the job: {' '.join(done.stderr.split())}")
+    return done.stdout.split()[-1].partition(";")[0]
+
+
+def queued() -> set[str]:
+    """The ids of this user's jobs that wait or run."""
+    if not shutil.which("squeue"):
+        return set()
+    asked = ["squeue", "--noheader", "--format=%i", f"--user={os.getuid()}"]
+    return set(subprocess.run(asked, capture_output=True, text=True, check=False).stdout.split())

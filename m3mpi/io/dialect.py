@@ -1,0 +1,145 @@
+"""Working out, from its first lines, how a delimited file is laid out."""
+
+import csv
+import re
+from collections import Counter
+from typing import NamedTuple
+
+from m3mpi.config.options import Data
+from m3mpi.errors import InputError
+from m3mpi.io import cells
+from m3mpi.io.header import Row, has_header, is_title, omits_row_names
+from m3mpi.io.table import Expectation
+
+BLANK = " "
+_SEPARATORS = ("\t", ";", "|", ",", BLANK)
+_NAMED = {"tab": "\t", "\\t": "\t", "blank": BLANK, "space": BLANK}
+_SAMPLE_CELLS = 10_000
+_COMMA_DECIMAL = re.compile(r"[-+]?[\d.]*,\d+([eE][-+]?\d+)?")
+_MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+
+
+class Dialect(NamedTuple):
+    separator: str
+    decimal: str
+    skipped_lines: int  # titles and the header
+    fields: int
+    used: range  # the fields, less empty ones at either side
+    names: list[str] | None
+    numeric: list[bool]  # for each used field, as far as the first lines show
+
+
+def sniff(lines: list[str], source: str, options: Data, expected: Expectation) -> Dialect:
+    lines = lines[options.skip :]
+    separator = _NAMED.get(options.separator or "", options.separator) or _separator(lines)
+    if len(separator) != 1 or not separator.isascii() or separator in '\r\n"':
+        raise InputError(f"data.separator must be one character, tab or blank, not {separator!r}")
+    ends, rows = _split(lines, separator, _SAMPLE_CELLS)
+    if not rows:
+        raise InputError(f"{source} has no rows")
+    fields = _usual_length(rows)
+    first = 0
+    while options.skip is None and first + 1 < len(rows):
+        if omits_row_names(rows[first:], fields):
+            rows[first].insert(0, "")
+        if not is_title(rows[first:], fields, expected):
+            break
+        first += 1
+    rows = rows[first:]
+    used = _used_fields(rows, fields, expected)
+    table = [row[used.start : used.stop] for row in rows if len(row) == fields]
+    decimal = options.decimal or _decimal(
+        table, source, expected.decimal if separator != "," else "."
+    )
+    missing = cells.markers(options.missing)
+
+    def kind(cell: str) -> bool | None:
+        """True for a number, False for a word, None for a missing value."""
+        if cell.casefold() in missing:
+            return None
+        return (
+            cells.number(cells.with_decimal_point(cell, decimal) if "," in cell else cell)
+            is not None
+        )
+
+    kinds = [[kind(cell) for cell in row] for row in table]
+    header = options.header
+    if header is None:
+        header = len(rows[0]) == fields and has_header(table, kinds, source, expected)
+    if header and len(rows[0]) != fields:
+        raise InputError(f"{source}: the header has {len(rows[0])} fields, but rows have {fields}")
+    numeric = [False not in column for column in zip(*kinds[header:], strict=True)]
+    names = table[0] if header else None
+    skipped = (options.skip or 0) + [0, *ends][first + header]
+    return Dialect(separator, decimal, skipped, fields, used, names, numeric or [True] * len(used))
+
+
+def _split(lines: list[str], separator: str, most_cells: int) -> tuple[list[int], list[Row]]:
+    """Rows that are not empty, and the count of lines up to the end of each."""
+    if separator == BLANK:
+        reader = csv.reader((" ".join(line.split()) for line in lines), delimiter=BLANK)
+    else:
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    ends, rows, count = [], [], 0
+    for row in reader:
+        if any(tidied := [cells.tidy(cell) for cell in row]):
+            ends.append(reader.line_num)
+            rows.append(tidied)
+            count += len(row)
+        if count > most_cells and len(rows) >= 20:
+            break
+    return ends, rows
+
+
+def _usual_length(rows: list[Row]) -> int:
+    lengths = Counter(map(len, rows))
+    return max(lengths, key=lambda length: (lengths[length], length))
+
+
+def _separator(lines: list[str]) -> str:
+    """The first that cuts most lines into the same number of fields."""
+    merits = {}
+    for separator in _SEPARATORS:
+        try:
+            rows = _split([line for line in lines[:40] if separator in line], separator, 0)[1]
+        except csv.Error:
+            continue
+        if rows and (length := _usual_length(rows)) > 1:
+            share = sum(len(row) == length for row in rows) / sum(
+                map(bool, map(str.strip, lines[:40]))
+            )
+            merits[separator] = min(share, 0.45), share if separator != BLANK else 0
+    best = max(merits, key=merits.__getitem__, default=",")
+    if best == "," and BLANK in merits:  # such as "1,5 2,5", where the commas are decimal marks
+        row = _split(lines, BLANK, 0)[1][-1]
+        if sum(bool(_COMMA_DECIMAL.fullmatch(cell)) for cell in row) > 1:
+            return BLANK
+    return best
+
+
+def _used_fields(rows: list[Row], fields: int, expected: Expectation) -> range:
+    """Empty fields at either side are spare separators, unless the network has columns there."""
+    filled = [i for i in range(fields) if any(row[i] for row in rows if i < len(row))]
+    used = range(min(filled, default=0), max(filled, default=0) + 1)
+    if fields not in expected.widths or len(used) == fields:
+        return used
+    if len(used) not in expected.widths:
+        return range(fields)
+    labels = {cells.key(row[expected.label]).casefold() for row in rows if len(row) == fields}
+    return range(fields) if labels <= {"", *expected.values} else used
+
+
+def _decimal(rows: list[Row], source: str, in_training: str) -> str:
+    marked = [cell for row in rows for cell in row if "," in cell or "." in cell]
+    commas = {cell for cell in marked if _COMMA_DECIMAL.fullmatch(cell)}
+    points = {cell for cell in marked if cells.NUMBER.fullmatch(cell.replace(",", ""))} - commas
+    if not all(map(_MAYBE_THOUSANDS.fullmatch, points)):
+        return "."
+    if not all(map(_MAYBE_THOUSANDS.fullmatch, commas)) or in_training == ",":
+        return ","
+    if commas:
+        raise InputError(
+            f"{source}: the comma in {min(commas)!r} could mark decimals or thousands; "
+            "set data.decimal to ',' or '.'"
+        )
+    return "."

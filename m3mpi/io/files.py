@@ -1,0 +1,77 @@
+"""Writing a file so that a kill or a full disk never leaves half of it in place."""
+
+import contextlib
+import os
+import uuid
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from m3mpi.errors import InputError
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror or error}") from None
+
+
+@contextlib.contextmanager
+def replacing(path: Path, folder: Path | None = None) -> Iterator[Path]:
+    """Yields a new file, on the same disk, that takes the path's place if all goes well."""
+    target = path.resolve()
+    draft = (folder or target.parent) / f".{target.name[:100]}.{uuid.uuid4().hex[:8]}.part"
+    with writing(path):
+        if path.exists() and not path.is_file():  # a device or a pipe cannot be replaced
+            yield path
+            return
+        try:
+            yield draft
+            _sync(draft)
+            if target.exists():
+                draft.chmod(target.stat().st_mode)
+            draft.replace(target)
+            _sync(target.parent)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as draft:
+        draft.write_text(text, encoding="utf-8")
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def check_output(path: Path, inputs: Iterable[str | Path | None] = ()) -> None:
+    """Refuses, before any work is done, an output that is an input or cannot be made."""
+    with writing(path):
+        _check_output(path, inputs)
+
+
+def _check_output(path: Path, inputs: Iterable[str | Path | None]) -> None:
+    for source in inputs:
+        if source and path.exists() and Path(source).exists() and path.samefile(source):
+            raise InputError(f"the output {path} is also an input; choose another with -o")
+    folder = path.resolve().parent
+    if path.is_dir():
+        raise InputError(f"cannot write {path}: it is a folder")
+    if not folder.is_dir():
+        raise InputError(f"cannot write {path}: the folder {folder} does not exist")
+    if (path.is_file() or not path.exists()) and not os.access(folder, os.W_OK):
+        raise InputError(f"cannot write {path}: the folder {folder} is not writable")
+
+
+def shipped(folder: str) -> Path:
+    """jobs/ or slurm/: inside the installed package, or beside it in a checkout."""
+    package = Path(__file__).parents[1]
+    return package / folder if (package / folder).is_dir() else package.parent / folder

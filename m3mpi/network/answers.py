@@ -1,0 +1,91 @@
+"""A network's answers for encoded rows, in bounded memory.
+
+The label is the class with the largest discriminant. Of equals, the first in sorted order wins.
+"""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from m3mpi.learners.protocol import Symbolic
+from m3mpi.network import search, units
+from m3mpi.network.network import Network
+
+REJECTED = -1
+_BYTES_AT_ONCE = 1 << 25
+_MODULES_AT_ONCE = 1 << 16
+_WORTH_SEARCHING = 1 << 15  # words of modules: below this, evaluating all of them is quicker
+
+
+def _outputs(network: Network, rows: Any, chosen: np.ndarray, modules: np.ndarray) -> np.ndarray:
+    parts = [modules[at : at + _MODULES_AT_ONCE] for at in range(0, len(modules), _MODULES_AT_ONCE)]
+    found = [network.scorer(rows, chosen, part, network.plan.subsets_of(part)) for part in parts]
+    return np.ascontiguousarray(found[0]) if len(found) == 1 else np.concatenate(found)
+
+
+def _chunks(rows: Any, bytes_per_row: int) -> Iterator[Any]:
+    step = max(16, _BYTES_AT_ONCE // bytes_per_row // 64 * 64)
+    for first in range(0, rows.shape[0], step):
+        yield rows if step >= rows.shape[0] else rows[first : first + step]
+
+
+def _score_chunks(network: Network, rows: Any) -> Iterator[np.ndarray]:
+    plan, learner = network.plan, network.learner
+    for part in _chunks(rows, 4 * plan.modules + 16 * len(plan.sizes)):
+        if plan.whole and isinstance(learner, Symbolic):
+            yield learner.class_scores(network.modules.packed().words, part)
+        else:
+            found = _outputs(network, part, np.arange(part.shape[0]), np.arange(plan.modules))
+            yield units.discriminants(found, plan.class_starts).T
+
+
+def scores(network: Network, rows: Any) -> np.ndarray:
+    """g[row, class], from every module."""
+    return np.concatenate(list(_score_chunks(network, rows)))
+
+
+def best_of(scores: np.ndarray, reject: float | None) -> np.ndarray:
+    best = scores.argmax(axis=1)
+    return (
+        best
+        if reject is None
+        else np.where(scores.max(axis=1) >= np.float64(reject), best, REJECTED)
+    )
+
+
+def classify(network: Network, rows: Any, reject: float | None) -> np.ndarray:
+    """Each row's class, or REJECTED: the same as `best_of(scores(...))`, with less work."""
+    plan = network.plan
+    small = len(plan.sizes) < 6 or len(network.modules.words) < _WORTH_SEARCHING
+    if small or plan.whole or network.learner.scores_together:
+        return np.concatenate([best_of(found, reject) for found in _score_chunks(network, rows)])
+    answers = []
+    for part in _chunks(rows, search.bytes_per_row(plan)):
+        best, accepted = search.winners(
+            plan,
+            part.shape[0],
+            functools.partial(_outputs, network, part),
+            -np.inf if reject is None else float(reject),
+        )
+        answers.append(np.where(accepted, best, REJECTED))
+    return np.concatenate(answers)
+
+
+def probabilities(scores: np.ndarray, temperature: float) -> np.ndarray:
+    odds = np.exp((scores - scores.max(axis=1, keepdims=True)).astype(np.float64) / temperature)
+    return np.asarray(odds / odds.sum(axis=1, keepdims=True))
+
+
+def fit_temperature(scores: np.ndarray, labels: np.ndarray) -> float:
+    """The temperature at which the labels are likeliest. It keeps the order of the classes."""
+    scores, rows = scores.astype(np.float64), len(labels)
+    # As in Platt's method, one row's worth of doubt keeps perfect scores from claiming certainty.
+    truth = (rows * scores[np.arange(rows), labels].mean() + scores.mean()) / (rows + 1)
+    low, high = -30.0, 30.0
+    for _ in range(30):  # the expected score falls as the temperature rises
+        middle = (low + high) / 2
+        expected = (probabilities(scores, 2**middle) * scores).sum() / rows
+        low, high = (middle, high) if expected > truth else (low, middle)
+    return float(2**low)

@@ -1,0 +1,129 @@
+"""What a job will need, from its counts alone."""
+
+import math
+import os
+import resource
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from m3mpi.data.encoding import Encoding
+from m3mpi.errors import MAX_MODULES, InputError
+from m3mpi.learners.protocol import Learner, Needs
+from m3mpi.network.network import count_modules
+from m3mpi.network.plan import Plan
+
+MB = 2**20
+_PROCESS_BYTES = 140 * MB  # Python, numba and MPI
+_READER_BYTES = 55 * MB  # on rank 0: Arrow and HDF5
+_BYTES_PER_MODULE = 85  # on rank 0: where each lies, and how its fit went
+_BYTES_PER_ROW = 30
+
+
+class Budget(NamedTuple):
+    modules: int
+    subsets: int
+    fewest_rows: int
+    most_rows: int
+    data_bytes: int
+    memory_bytes: int
+    file_bytes: int
+    useful_ranks: int
+
+
+def module_needs(plan: Plan, learner: Learner, width: float, modules: np.ndarray) -> Needs:
+    rows = plan.sizes[plan.subsets_of(modules)].sum(axis=1).astype(np.float64)
+    return Needs(*(np.broadcast_to(need, len(rows)) for need in learner.needs(rows, width)))
+
+
+def row_bytes(encoding: Encoding, stored: float, itemsize: int) -> float:
+    return 8 * stored + 8 if encoding.form == "sparse" else encoding.width * itemsize
+
+
+def work_width(encoding: Encoding, stored: float) -> float:
+    return stored if encoding.form == "sparse" else encoding.width
+
+
+def estimate(
+    plan: Plan,
+    learner: Learner,
+    encoding: Encoding,
+    stored: float,
+    itemsize: int,
+    table_bytes: int,
+    keep_rows: bool,
+    node: tuple[int, int],
+) -> Budget:
+    """`stored` is the values in a row, and `node` the ranks on a node and the threads of each."""
+    if plan.modules > MAX_MODULES:
+        raise InputError(
+            f"the job has {plan.modules} modules, and the limit is {MAX_MODULES}; "
+            "raise decompose.subset_size, or use the gzc learner, whose modules are implicit"
+        )
+    sample = np.linspace(0, plan.modules - 1, min(plan.modules, 20_000)).astype(np.int64)
+    each = plan.modules / len(sample)
+    needs = module_needs(plan, learner, work_width(encoding, stored), sample)
+    words = module_needs(plan, learner, encoding.width, sample).words.sum() * each
+    largest = np.maximum.reduceat(plan.sizes, plan.class_starts[:-1])
+    smallest = np.minimum.reduceat(plan.sizes, plan.class_starts[:-1])
+    sides = len(largest) if plan.whole else 2
+    rows, (ranks, threads) = int(plan.starts[-1]), node
+    data = rows * row_bytes(encoding, stored, itemsize)
+    anchors = data * min(1.0, needs.anchor_share.mean() * len(plan.sizes) ** 0.4)
+    copies = 2 if ranks > 1 or len(plan.sizes) > len(plan.classes) else 1
+    working = min(ranks * threads, plan.modules * ranks) * needs.work_bytes.max()
+    peak = max(table_bytes + data, copies * data, data + max(working, anchors))
+    memory = ranks * _PROCESS_BYTES + _READER_BYTES + _BYTES_PER_ROW * rows + peak
+    teams = np.maximum(needs.useful_ranks, 1)
+    useful = min(needs.seconds.sum() / (needs.seconds / teams).max(), teams.sum()) * each
+    return Budget(
+        modules=count_modules(plan, learner),
+        subsets=len(plan.sizes),
+        fewest_rows=int(np.sort(smallest)[:sides].sum()),
+        most_rows=int(np.sort(largest)[-sides:].sum()),
+        data_bytes=int(data),
+        memory_bytes=int(memory + _BYTES_PER_MODULE * plan.modules),
+        file_bytes=int(
+            4 * words + 8 * plan.modules + 4 * rows + anchors + keep_rows * data + 12_000
+        ),
+        useful_ranks=max(1, round(useful)),
+    )
+
+
+def available_memory() -> int:
+    """The machine's memory, or less where Slurm, a container or ulimit allows less."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    limits.append(resource.getrlimit(resource.RLIMIT_AS)[0])
+    for names in (["MEM_PER_NODE"], ["MEM_PER_CPU", "CPUS_ON_NODE"]):
+        factors = [os.environ.get(f"SLURM_{name}", "") for name in names]
+        if all(map(str.isdigit, factors)):
+            limits.append(math.prod(map(int, factors)) * MB)
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+        path = Path("/sys/fs/cgroup", name)
+        if os.access(path, os.R_OK) and (allowed := path.read_text().strip()).isdigit():
+            limits.append(int(allowed))
+    return min(limit for limit in limits if limit > 0)
+
+
+def check(budget: Budget, memory_mb: int | None, disk_bytes: int | None) -> None:
+    """`disk_bytes` is the room beside the output, or None if the network stays in memory."""
+    memory = memory_mb * MB if memory_mb else available_memory()
+    needed = budget.memory_bytes + (2 * budget.file_bytes if disk_bytes is None else 0)
+    fewer_modules = "raise decompose.subset_size, or use id3, which needs one model for all classes"
+    if needed > memory:
+        advice = "run fewer ranks or threads on a node, or lower decompose.module_mb"
+        if budget.data_bytes > needed / 4:
+            advice = "list columns in data.ignore, or lower decompose.overlap"
+        elif budget.modules > 100_000 or budget.file_bytes > needed / 4:
+            advice = fewer_modules
+        raise InputError(
+            f"the job needs about {needed // MB} MB of memory on a node, "
+            f"and memory_mb is {memory // MB}; {advice}"
+        )
+    # The checkpoint and the network stand side by side for a moment. Small sizes are left to try.
+    if disk_bytes is not None and 2 * budget.file_bytes > max(disk_bytes, 64 * MB):
+        raise InputError(
+            f"the network of {budget.modules} modules needs about {2 * budget.file_bytes // MB} MB "
+            f"of disk while it is written, and {disk_bytes // MB} MB are free; {fewer_modules}"
+        )

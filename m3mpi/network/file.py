@@ -1,0 +1,206 @@
+"""The network file. docs/format.md describes it."""
+
+import errno
+import hashlib
+import io
+import os
+from pathlib import Path
+from typing import Any
+
+import h5py
+import msgspec
+import numpy as np
+
+from m3mpi.data.encoding import Encoding
+from m3mpi.data.schema import Schema
+from m3mpi.errors import InputError
+from m3mpi.io.files import check_output, replacing
+from m3mpi.learners import BUILT_IN
+from m3mpi.learners.core.runs import offsets_of
+from m3mpi.network.modules import Modules
+from m3mpi.network.network import Network, Recipe, arrays_of, hashed
+from m3mpi.network.plan import Plan
+from m3mpi.network.registry import make_learner, section_of
+
+FORMAT, VERSION = "m3mpi-network", 2
+
+
+class Description(msgspec.Struct, frozen=True):
+    learner: dict[str, Any]
+    classes: list[str]
+    whole: bool
+    form: str
+    schema: Schema
+    recipe: Recipe
+
+
+class _PatientFile(io.FileIO):
+    """Keeps a failed write from HDF5, which can crash on one, and raises it afterwards."""
+
+    failure: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        rest = whole = memoryview(data).cast("B")
+        try:
+            while rest and not self.failure:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self.failure = error
+        return len(whole)
+
+    def truncate(self, size: int | None = None) -> int:
+        return 0 if self.failure else super().truncate(size)
+
+
+def check_target(path: Path, inputs: list[str | None]) -> None:
+    """A network replaces nothing but another network."""
+    check_output(path, inputs)
+    if path.exists() and not (path.is_file() and (path.stat().st_size == 0 or is_network(path))):
+        raise InputError(f"{path} exists and is not a network; remove it or choose another output")
+
+
+def check_other_output(path: Path, inputs: list[str | None]) -> None:
+    """And nothing else replaces a network."""
+    check_output(path, inputs)
+    if path.is_file() and is_network(path):
+        raise InputError(f"{path} is a network; choose another output")
+
+
+def is_network(path: Path) -> bool:
+    try:
+        with h5py.File(path, locking=False) as file:
+            return bool(file.attrs.get("format") == FORMAT.encode())
+    except (OSError, KeyError, RuntimeError, ValueError):
+        return False
+
+
+def _arrays(network: Network) -> dict[str, np.ndarray]:
+    """All but the modules' words."""
+    plan = network.plan
+    description = Description(
+        section_of(network.learner),
+        plan.classes,
+        plan.whole,
+        network.encoding.form,
+        network.encoding.schema,
+        network.recipe,
+    )
+    groups = {
+        "encoding": network.encoding.arrays,
+        "subsets": {
+            "class": plan.subset_class,
+            "size": plan.sizes,
+            "source": network.subset_sources,
+            "origins": network.origins.astype(np.uint32),
+        },
+        "anchors": {"places": network.anchor_places, **arrays_of(network.anchors)},
+        "kept": {} if network.kept_rows is None else arrays_of(network.kept_rows),
+        "modules": {"offsets": offsets_of(network.modules.lengths)},
+    }
+    arrays = {f"{group}/{name}": own[name] for group, own in groups.items() for name in own}
+    return arrays | {"description": np.frombuffer(msgspec.json.encode(description), np.uint8)}
+
+
+def _checksum(arrays: dict[str, np.ndarray]) -> str:
+    """Of the datasets that the digest does not cover."""
+    names = sorted(name for name in arrays if name.startswith(("description", "subsets", "kept")))
+    return str(hashed(hashlib.sha256(), names, [arrays[name] for name in names]).hexdigest())
+
+
+def save(network: Network, path: Path, scratch: Path | None = None) -> None:
+    """`scratch` is a folder on the same disk for the file while it is being written."""
+    check_target(path, [])
+    arrays = _arrays(network)
+    labels = {"format": FORMAT, "digest": network.digest, "checksum": _checksum(arrays)}
+    with replacing(path, scratch) as draft, _PatientFile(draft, "x+") as raw:
+        # From HDF5 1.8 on, the file's own structures carry checksums.
+        with h5py.File(raw, "w", libver=("v108", "v110")) as file:
+            file.attrs.update(
+                {key: np.bytes_(text) for key, text in labels.items()}, version=VERSION
+            )
+            for name in sorted(arrays):
+                file.create_dataset(name, data=arrays[name], track_times=False)
+            offsets = arrays["modules/offsets"]
+            words = file.create_dataset("modules/words", (offsets[-1],), "u4", track_times=False)
+            for piece in network.modules.pieces():
+                words[offsets[piece.modules[0]] : offsets[piece.modules[-1] + 1]] = piece.words
+        if raw.failure:
+            raise raw.failure
+
+
+def load(path: Path, plugin: str | None = None) -> Network:
+    """`plugin` names the one learner from outside this package that the file may import."""
+    try:
+        with h5py.File(path, locking=False) as file:
+            labels = dict(file.attrs)
+            if labels.get("format") != FORMAT.encode():
+                raise InputError(f"{path} is not an m3mpi network")
+            if not 1 <= labels["version"] <= VERSION:
+                raise InputError(
+                    f"{path} has format version {labels['version']}, "
+                    f"and this m3mpi reads up to {VERSION}"
+                )
+            names: list[str] = []
+            file.visit(names.append)
+            arrays = {
+                name: file[name][()] for name in names if isinstance(file[name], h5py.Dataset)
+            }
+        if _checksum(arrays).encode() != labels["checksum"]:
+            raise ValueError("its checksum does not match")
+        network = _assemble(arrays, path, plugin)
+        if network.digest.encode() != labels["digest"]:
+            raise ValueError("its digest does not match")
+    except InputError:
+        raise
+    except (OSError, KeyError, ValueError, RuntimeError, TypeError, IndexError) as error:
+        if (code := getattr(error, "errno", None)) in (errno.ENOENT, errno.EACCES, errno.EISDIR):
+            raise InputError(f"cannot read {path}: {os.strerror(code)}") from None
+        raise InputError(f"{path} is damaged, or is not an m3mpi network: {error}") from None
+    return network
+
+
+def version_of(path: Path) -> int:
+    """Of a file that `load` accepts."""
+    with h5py.File(path, locking=False) as file:
+        return int(file.attrs["version"])
+
+
+def _assemble(arrays: dict[str, np.ndarray], path: Path, plugin: str | None) -> Network:
+    description = msgspec.json.decode(arrays["description"].tobytes(), type=Description)
+    name = description.learner["name"]
+    if name not in BUILT_IN and name != plugin:
+        raise InputError(
+            f"{path} needs the plug-in {name!r}; if you trust that code, "
+            "name it with --learner (in Python, learner=)"
+        )
+
+    def group(title: str) -> dict[str, np.ndarray]:
+        return {key.partition("/")[2]: arrays[key] for key in arrays if key.startswith(title)}
+
+    def rows(parts: dict[str, np.ndarray]) -> Any:
+        if "values" not in parts:
+            return parts.get("rows")
+        from scipy import sparse
+
+        shape = len(parts["starts"]) - 1, encoding.width
+        return sparse.csr_array((parts["values"], parts["columns"], parts["starts"]), shape=shape)
+
+    encoding, subsets = (
+        Encoding(description.schema, description.form, group("encoding")),
+        group("subsets"),
+    )
+    words, offsets = arrays["modules/words"], arrays["modules/offsets"]
+    if offsets[0] != 0 or offsets[-1] != len(words) or (np.diff(offsets) < 0).any():
+        raise ValueError("its modules' offsets do not fit their words")
+    return Network(
+        encoding,
+        make_learner(description.learner),
+        Plan(description.classes, subsets["class"], subsets["size"], description.whole),
+        Modules(words, offsets[:-1], np.diff(offsets)),
+        rows(group("anchors")),
+        arrays["anchors/places"],
+        description.recipe,
+        subsets["source"],
+        subsets["origins"],
+        rows(group("kept")),
+    )

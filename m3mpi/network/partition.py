@@ -1,0 +1,109 @@
+"""Dividing each class into subsets (eq. 3). A class's subsets depend on its own rows alone."""
+
+import math
+from typing import Any, Literal
+
+import numpy as np
+
+from m3mpi.config.options import Decompose
+from m3mpi.data.examples import Examples
+from m3mpi.data.vocabulary import by_label
+from m3mpi.errors import InputError
+from m3mpi.learners.core.runs import offsets_of
+from m3mpi.learners.protocol import Learner, Symbolic
+from m3mpi.network import geometry
+from m3mpi.network.plan import Plan, seed_for
+
+_SIZES = np.geomspace(50, 2**30, 400).astype(np.int64)
+
+
+def method_of(options: Decompose, learner: Learner) -> str:
+    """The method in force, once the options are known to agree."""
+    sized, symbolic = options.subset_size or options.subsets, isinstance(learner, Symbolic)
+    method = str(options.method)
+    if method == "auto":
+        method = "none" if symbolic and not sized else "random"
+        method = method if options.group is None else "group"
+    if options.subset_size and options.subsets:
+        raise InputError("give decompose.subset_size or decompose.subsets, not both")
+    if (method == "group") != (options.group is not None):
+        raise InputError("decompose.method: group and decompose.group, its column, go together")
+    if method == "none" and not symbolic:
+        raise InputError("decompose.method: none needs a learner of many classes: aq or id3")
+    if method == "none" and sized:
+        raise InputError("decompose.method: none makes no subsets, so their size cannot be set")
+    if options.reweight and not learner.reweight:
+        raise InputError("decompose.reweight needs a learner that weighs rows: svm")
+    return method
+
+
+def setting(key: Literal["overlap", "reweight"], options: Decompose, learner: Learner) -> float:
+    """As given, or else the learner's choice if the method is left to m3mpi too."""
+    automatic = (options.method, method_of(options, learner)) == ("auto", "random")
+    given = getattr(options, key)
+    return float(getattr(learner, key) * automatic if given is None else given)
+
+
+class Partition:
+    """The subsets' sizes follow from counts alone; their members need the encoded rows."""
+
+    def __init__(
+        self, examples: Examples, options: Decompose, learner: Learner, width: float, first: bool
+    ) -> None:
+        self.method, self.classes = method_of(options, learner), examples.classes.keys
+        self.bounds = examples.bounds
+        self.groups = None if examples.groups is None else examples.groups[examples.by_class]
+        named = options.subsets if isinstance(options.subsets, dict) else {}
+        asked = by_label(named, self.classes, "decompose.subsets", first)
+        every = options.subsets if isinstance(options.subsets, int) else None
+        overlap = setting("overlap", options, learner)
+        most_rows = _rows_that_fit(learner, width, options.module_mb)
+
+        def cut(rows: int, label: str) -> np.ndarray:
+            needed = 1 if rows <= most_rows else math.ceil(rows * (1 + overlap) / most_rows)
+            count = asked.get(label, every) or needed
+            if options.subset_size:
+                count = int(rows / options.subset_size + 0.5)
+            count = 1 if self.method == "none" else min(max(count, 1), rows)
+            return np.asarray((rows + np.arange(count)[::-1]) // count)
+
+        self.cores, self.extras = [], []
+        for label, low, high in zip(self.classes, self.bounds, self.bounds[1:], strict=False):
+            whole = [high - low]
+            if self.groups is not None:
+                whole = np.unique(self.groups[low:high], return_counts=True)[1].tolist()
+            sizes = np.concatenate([cut(rows, label) for rows in whole])
+            self.cores.append(sizes)
+            self.extras.append(np.minimum(np.rint(sizes * overlap), high - low - sizes).astype(int))
+        subset_class = np.repeat(np.arange(len(self.classes)), [len(own) for own in self.cores])
+        sizes = np.concatenate(self.cores) + np.concatenate(self.extras)
+        self.plan = Plan(self.classes, subset_class, sizes, self.method == "none")
+
+    def members(self, rows: Any, seed: int) -> np.ndarray:
+        """Subset after subset, each member's number within its class. `rows` are in class order."""
+        if len(self.plan.sizes) == len(self.classes):
+            return np.arange(self.bounds[-1]) - np.repeat(self.bounds[:-1], self.plan.sizes)
+        from threadpoolctl import threadpool_limits
+
+        with threadpool_limits(1):  # BLAS sums in another order on more threads
+            parts = [self._of_class(own, rows, seed) for own in range(len(self.classes))]
+        return np.concatenate([np.sort(part) for of_class in parts for part in of_class])
+
+    def _of_class(self, own: int, rows: Any, seed: int) -> list[np.ndarray]:
+        sizes, extras, span = self.cores[own], self.extras[own], slice(*self.bounds[own : own + 2])
+        random = np.random.default_rng(seed_for(seed, self.classes[own], -1))
+        if self.method in ("hyperplane", "cluster"):
+            rows = rows[span].astype(np.float32, copy=False)
+            parts = geometry.cut(rows, sizes, random, self.method == "cluster")
+            return geometry.with_neighbours(rows, parts, extras) if extras.any() else parts
+        order = random.permutation(sizes.sum())
+        if self.groups is not None:
+            order = order[np.argsort(self.groups[span][order], kind="stable")]
+        spans = zip(offsets_of(sizes), sizes + extras, strict=False)
+        return [order.take(np.arange(first, first + size), mode="wrap") for first, size in spans]
+
+
+def _rows_that_fit(learner: Learner, width: float, megabytes: int) -> int:
+    """The largest subset, of which a module has two. Neither ranks nor machine have a say."""
+    fits = learner.needs(2.0 * _SIZES, width).work_bytes <= megabytes * 2**20
+    return int(_SIZES.max(initial=_SIZES[0], where=fits))

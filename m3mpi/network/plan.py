@@ -1,0 +1,62 @@
+"""The modules that a set of subsets calls for (eq. 2 to 5), as arithmetic on their indices."""
+
+import hashlib
+
+import numpy as np
+
+from m3mpi.learners.core.runs import offsets_of, places_of
+
+
+class Plan:
+    """Subsets are in class order. Each has a module with every subset of every later class.
+
+    Modules are numbered by their positive subset, then their negative one. A `whole` plan has
+    one module instead, for all classes at once.
+    """
+
+    def __init__(
+        self, classes: list[str], subset_class: np.ndarray, sizes: np.ndarray, whole: bool
+    ) -> None:
+        self.classes, self.subset_class = classes, subset_class
+        self.sizes, self.whole = sizes, whole
+        self.starts = offsets_of(sizes)
+        self.class_starts = offsets_of(np.bincount(subset_class, minlength=len(classes)))
+        self._first_rival = self.class_starts[subset_class + 1]
+        self._first_module = offsets_of(len(sizes) - self._first_rival)
+        self.modules = 1 if whole else int(self._first_module[-1])
+
+    def subsets_of(self, modules: np.ndarray) -> np.ndarray:
+        if self.whole:
+            return np.tile(np.arange(len(self.sizes)), (len(modules), 1))
+        subsets = np.empty((len(modules), 2), np.int64)
+        subsets[:, 0] = positive = np.searchsorted(self._first_module, modules, side="right") - 1
+        subsets[:, 1] = modules - self._first_module[positive] + self._first_rival[positive]
+        return subsets
+
+    def module_of(self, positive: np.ndarray, negative: np.ndarray) -> np.ndarray:
+        return np.asarray(self._first_module[positive] + negative - self._first_rival[positive])
+
+    def modules_among(self, subsets: np.ndarray) -> np.ndarray:
+        """In order, the modules both of whose subsets are among those, which must ascend."""
+        first_rivals = np.searchsorted(subsets, self._first_rival[subsets])
+        rivals = len(subsets) - first_rivals
+        return self.module_of(np.repeat(subsets, rivals), subsets[places_of(first_rivals, rivals)])
+
+    def slots_of(self, subsets: np.ndarray) -> np.ndarray:
+        """The places of these subsets' rows among all rows."""
+        return places_of(self.starts[subsets], self.sizes[subsets])
+
+    def subset_seeds(self, seed: int) -> np.ndarray:
+        """From each subset's label and number, so that other classes have no bearing on it."""
+        numbers = np.arange(len(self.sizes)) - self.class_starts[self.subset_class]
+        pairs = zip(self.subset_class.tolist(), numbers.tolist(), strict=True)
+        return np.array([seed_for(seed, self.classes[own], number) for own, number in pairs])
+
+
+def seed_for(seed: int, label: str, number: int) -> int:
+    name = f"{seed} {number} {label}".encode()
+    return int.from_bytes(hashlib.blake2b(name, digest_size=7).digest())
+
+
+def module_seeds(subset_seeds: np.ndarray, subsets: np.ndarray) -> np.ndarray:
+    return np.asarray(subset_seeds[subsets[:, 0]] * 31 + subset_seeds[subsets[:, 1]])

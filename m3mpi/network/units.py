@@ -1,0 +1,68 @@
+"""The MIN, MAX and INV units (eq. 10 and 11). Scores are signed, so INV is negation.
+
+G(i, j) is the output for a pair of classes. For i < j it is the MAX over i's subsets of the MIN
+over j's subsets, and G(j, i) = -G(i, j). Class i's discriminant is g(i) = MIN over j of G(i, j).
+"""
+
+import numpy as np
+
+from m3mpi.learners.core.jit import inlined, kernel
+
+
+@inlined
+def _lower(target: np.ndarray, source: np.ndarray, sign: int) -> None:
+    for row in range(len(target)):
+        value = sign * source[row]
+        target[row] = value if value < target[row] else target[row]
+
+
+@inlined
+def _max_of_min(
+    outputs: np.ndarray, first: int, stride: int, lines: int, columns: int, work: np.ndarray
+) -> None:
+    """Leaves minus the pair's output in work[0], for a block of modules that starts at `first`."""
+    work[0, :] = np.inf
+    for line in range(lines):
+        work[1, :] = np.inf
+        for column in range(columns):
+            _lower(work[1], outputs[first + line * stride + column], 1)
+        _lower(work[0], work[1], -1)
+
+
+@kernel
+def discriminants(outputs: np.ndarray, class_starts: np.ndarray) -> np.ndarray:
+    """g[class, row], from outputs[module, row] of all modules."""
+    classes, first = len(class_starts) - 1, 0
+    scores = np.full((classes, outputs.shape[1]), np.inf, outputs.dtype)
+    work = np.empty((2, outputs.shape[1]), outputs.dtype)
+    for own in range(classes):
+        lines, later = class_starts[own + 1] - class_starts[own], class_starts[own + 1]
+        stride = class_starts[-1] - later
+        for other in range(own + 1, classes):
+            columns = class_starts[other + 1] - class_starts[other]
+            _max_of_min(outputs, first + class_starts[other] - later, stride, lines, columns, work)
+            _lower(scores[own], work[0], -1)
+            _lower(scores[other], work[0], 1)
+        first += lines * stride
+    return scores
+
+
+@kernel
+def pair_bounds(outputs: np.ndarray, class_starts: np.ndarray, own: int, probed: int) -> np.ndarray:
+    """Lower bounds on G(own, j)[row], which are exact if all the class's subsets were probed.
+
+    `outputs` has the probed subsets' modules: those with earlier classes, then with later ones.
+    """
+    classes, earlier, later = len(class_starts) - 1, class_starts[own], class_starts[own + 1]
+    bounds = np.full((classes, outputs.shape[1]), np.inf, outputs.dtype)
+    work = np.empty((2, outputs.shape[1]), outputs.dtype)
+    for other in range(classes):
+        start, size = class_starts[other], class_starts[other + 1] - class_starts[other]
+        if other < own:
+            _max_of_min(outputs, start * probed, probed, size, probed, work)
+            _lower(bounds[other], work[0], 1)
+        elif other > own:
+            first = earlier * probed + start - later
+            _max_of_min(outputs, first, class_starts[-1] - later, probed, size, work)
+            _lower(bounds[other], work[0], -1)
+    return bounds

@@ -1,0 +1,44 @@
+"""matplotlib's figures, in one style, and without a display."""
+
+import io
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+from matplotlib.figure import Figure
+
+from m3mpi.errors import InputError
+from m3mpi.io.files import replacing
+
+matplotlib.rcParams.update(
+    {
+        "text.parse_math": False,  # a label with dollar signs is still a label
+        "axes.spines.top": False,
+        "axes.spines.right": False,
+        "legend.frameon": False,
+        "font.size": 9.5,
+        "savefig.dpi": 130,
+    }
+)
+BLUE, ORANGE, GREEN, GREY = "#0072b2", "#d55e00", "#009e73", "#777777"
+
+
+def new(
+    width: float = 5.4, height: float = 3.5, panels: tuple[int, int] = (1, 1), **labels: Any
+) -> tuple[Figure, Any]:
+    figure = Figure((width, height), layout="constrained")
+    return figure, figure.subplots(*panels, subplot_kw=labels)
+
+
+def rendered(figure: Figure, kind: str) -> bytes:
+    content = io.BytesIO()
+    figure.savefig(content, format=kind)
+    return content.getvalue()
+
+
+def save(figure: Figure, path: Path) -> None:
+    kind = path.suffix.lower().lstrip(".")
+    if kind not in ("png", "pdf", "svg", "jpg", "jpeg", "eps"):
+        raise InputError(f"cannot draw {path}: its name should end in .png, .pdf or .svg")
+    with replacing(path) as draft:
+        draft.write_bytes(rendered(figure, kind))

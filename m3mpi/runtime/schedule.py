@@ -1,0 +1,59 @@
+"""The scheduling policy: which modules go out together, and how ranks form teams."""
+
+import heapq
+
+import numpy as np
+
+from m3mpi.learners.protocol import Needs
+
+LONGEST_BATCH = 0.25  # seconds, so that little is lost to a kill
+SHORTEST_BATCH = 0.004  # seconds, so that messages stay a small part
+MOST_WORDS = 1 << 21
+_DISPATCH = 0.001  # seconds that rank 0 may need for one batch
+
+
+def longest_batch(places: int) -> float:
+    return max(LONGEST_BATCH, 2 * places * _DISPATCH)
+
+
+def batches(needs: Needs, places: int) -> list[np.ndarray]:
+    """Positions in `needs`, dearest first, in batches that shrink as the work runs out.
+
+    With many places to fill the batches grow, so that rank 0 is never the bottleneck.
+    """
+    order = np.argsort(-needs.seconds, kind="stable")
+    if len(order) <= places:
+        return list(order[:, None])
+    spent = np.cumsum(needs.seconds[order])
+    words = np.cumsum(np.broadcast_to(needs.words, len(order))[order], dtype=np.float64)
+    longest = longest_batch(places)
+    shortest = longest if places == 1 else max(SHORTEST_BATCH, places * _DISPATCH / 4)
+    cuts = [0]
+    while cuts[-1] < len(order):
+        done, written = (spent[cuts[-1] - 1], words[cuts[-1] - 1]) if cuts[-1] else (0.0, 0.0)
+        seconds = min(max((spent[-1] - done) / (3 * places), shortest), longest)
+        seconds = min(seconds, spent[-1] / places)
+        by_time = np.searchsorted(spent, done + seconds, side="right")
+        by_size = np.searchsorted(words, written + MOST_WORDS, side="right")
+        cuts.append(max(cuts[-1] + 1, int(min(by_time, by_size))))
+    return np.split(order, cuts[1:-1])
+
+
+def team_sizes(needs: Needs, ranks: int, cores: int, grid: int | str) -> list[int]:
+    """Ranks that no module would keep busy join the dearest modules, as far as that helps."""
+    if isinstance(grid, int):
+        size = min(grid, ranks)
+        return [size] * (ranks // size) + [ranks % size] * (ranks % size > 0)
+    if len(needs.seconds) >= min(ranks, cores):
+        return [1] * ranks
+    order = np.argsort(-needs.seconds, kind="stable")
+    seconds, useful = needs.seconds[order], needs.useful_ranks[order]
+    sizes = [1] * len(order)
+    slowest = [(-cost, module) for module, cost in enumerate(seconds)]
+    for _ in range(min(ranks, cores) - len(order)):
+        module = slowest[0][1]
+        if sizes[module] >= useful[module]:
+            break
+        sizes[module] += 1
+        heapq.heapreplace(slowest, (-seconds[module] / sizes[module], module))
+    return sizes

@@ -1,0 +1,242 @@
+"""One round of scatter, compute and gather.
+
+Rank 0's main thread worker out items as results come back, while its other threads compute.
+Each other team's leader passes items to its own threads. Main threads enter no kernel here,
+so they answer signals and messages at once.
+"""
+
+import collections
+import enum
+import functools
+import queue
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from m3mpi.errors import InputError, RankError, Stopped, failed_here
+from m3mpi.learners.core.grid import Grid, TeamFailedError
+from m3mpi.runtime.team import Team
+from m3mpi.runtime.waiting import POLL_SECONDS, announce
+
+if TYPE_CHECKING:
+    from m3mpi.runtime.executor import Executor
+
+Work = Callable[[Any, Any, Grid], Any]
+
+
+class Tag(enum.Enum):
+    ITEM, SAVE, CANCEL, END = range(4)  # from rank 0
+    RESULT, PROGRESS, FAILURE, SIGNAL = range(4, 8)  # to it
+
+
+class Progress(NamedTuple):
+    """What a learner gave to `keep` in the middle of an item."""
+
+    number: int
+    state: np.ndarray
+
+
+class Worker:
+    """A rank's computing threads. They take numbered items, and post what comes of them.
+
+    `comm` joins the ranks of this one's team, or is None for a rank that works alone.
+    """
+
+    def __init__(
+        self, executor: "Executor", work: Work, context: Any, comm: Any, threads: int
+    ) -> None:
+        self.executor, self.work, self.context, self.comm = executor, work, context, comm
+        self.items: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        # Not a SimpleQueue, whose timed wait never ends if a signal handler outlasts it.
+        self.posts: queue.Queue[tuple[Tag, Any]] = queue.Queue()
+        self.teams: list[Team] = []
+        self.threads: list[threading.Thread] = []
+        self.most_threads, self.busy = threads, 0
+
+    def receive(self, tag: Tag, item: Any) -> None:
+        if tag == Tag.ITEM:
+            self.busy += 1
+            self.items.put(item)
+            if len(self.threads) < min(self.busy, self.most_threads):
+                self._start_thread()
+        for team in self.teams if tag in (Tag.SAVE, Tag.CANCEL) else ():
+            team.cancelled |= tag == Tag.CANCEL
+            team.saving[0] = 1
+
+    def next_post(self, seconds: float) -> tuple[Tag, Any] | None:
+        try:
+            post = self.posts.get(timeout=seconds)
+        except queue.Empty:
+            return None
+        self.busy -= post[0] != Tag.PROGRESS
+        return post
+
+    def finish(self) -> None:
+        if self.comm and not self.threads:
+            self._start_thread()  # to dismiss the team
+        for _ in self.threads:
+            self.items.put(None)
+        for thread in self.threads:
+            thread.join()
+        for team in self.teams:
+            for key in self.executor.timeline.collectives:
+                self.executor.timeline.collectives[key] += getattr(team, key)
+
+    def _start_thread(self) -> None:
+        self.teams.append(Team(self.comm))
+        self.threads.append(threading.Thread(target=self._work, args=self.teams[-1:], daemon=True))
+        self.threads[-1].start()
+
+    def _work(self, team: Team) -> None:
+        while (task := self._next_task()) is not None:
+            number, item = task
+            began = time.time()
+            faults: list[Exception | None] = []
+            try:
+                result = team.run(
+                    functools.partial(self.work, self.context, item),
+                    functools.partial(self._post_progress, number),
+                )
+            except TeamFailedError:
+                faults = [None]
+            except BaseException as error:
+                faults = [self._described(error)]
+            self.executor.timeline.spans.append(("compute", began, time.time()))
+            if faults and self.comm:
+                faults = self.comm.allgather(faults[0])
+            if faults:
+                self.posts.put((Tag.FAILURE, next(filter(None, faults), None)))
+            else:
+                self.posts.put((Tag.RESULT, (number, result)))
+
+    def _next_task(self) -> Any:
+        task = self.items.get() if not self.comm or self.comm.rank == 0 else None
+        return announce(self.comm, task) if self.comm else task
+
+    def _post_progress(self, number: int, state: np.ndarray) -> None:
+        self.posts.put((Tag.PROGRESS, Progress(number, state)))
+
+    def _described(self, error: BaseException) -> Exception:
+        if isinstance(error, InputError):
+            return error
+        return RankError(f"{failed_here(self.executor.rank, error)}\n{traceback.format_exc()}")
+
+
+def serve(executor: "Executor", worker: Worker) -> None:
+    """The part of every rank but 0."""
+    signalled, leads = False, not worker.comm or worker.comm.rank == 0
+    while leads:
+        if executor.comm.iprobe(0):
+            tag, item = executor.comm.recv(source=0)
+            if tag == Tag.END:
+                break
+            worker.receive(tag, item)
+        elif executor.stop_within is not None and not signalled and worker.busy:
+            signalled = True  # only while busy, when rank 0 is sure to listen
+            executor.comm.send((Tag.SIGNAL, executor.stop_within), 0)
+        elif post := worker.next_post(
+            0.05 if worker.busy >= worker.most_threads else POLL_SECONDS / 10
+        ):
+            executor.comm.send(post, 0)
+    worker.finish()
+
+
+class Dispatcher:
+    """The part of rank 0. `places` gives each leader's rank and how many items it can take."""
+
+    def __init__(self, executor: "Executor", worker: Worker, places: dict[int, int]) -> None:
+        self.executor, self.worker, self.leaders = executor, worker, list(places)
+        turns = range(max(places.values()))
+        self.free = collections.deque(
+            rank for turn in turns for rank in places if turn < places[rank]
+        )
+        self.capacity = len(self.free)
+        self.sending: collections.deque[Any] = collections.deque()
+
+    def run(self, items: Iterator[Any], receive: Callable[[int, Any], None], every: float) -> None:
+        try:
+            self._dispatch(enumerate(items), receive, every)
+        except Stopped:
+            self._wind_down(receive, self.executor.stop_within or 0.0)
+            raise
+        except BaseException:
+            self._wind_down(lambda *_: None, 1.0)
+            raise
+        self._dismiss()
+
+    def _dispatch(
+        self, items: Iterator[tuple[int, Any]], receive: Callable[[int, Any], None], every: float
+    ) -> None:
+        next_save, news = time.monotonic() + every, None
+        while True:
+            # The next item goes out before the last result is stored, so no rank waits for a disk.
+            while self.free and self.executor.stop_within is None and (task := next(items, None)):
+                self._tell(self.free.popleft(), Tag.ITEM, task)
+            if news:
+                receive(*news)
+            if self.executor.stop_within is not None:
+                raise Stopped
+            if len(self.free) == self.capacity:
+                return
+            if time.monotonic() >= next_save:
+                next_save = time.monotonic() + every
+                self._tell_all(Tag.SAVE)
+            news = self._listen()
+
+    def _listen(self) -> tuple[int, Any] | None:
+        comm, rank = self.executor.comm, 0
+        if comm and comm.iprobe(status=self.executor.status):
+            rank = self.executor.status.Get_source()
+            post = comm.recv(source=rank)
+        else:
+            post = self.worker.next_post(POLL_SECONDS if len(self.leaders) > 1 else 0.05)
+        if post is None:
+            return None
+        tag, content = post
+        if tag == Tag.SIGNAL:
+            self.executor.stop_within = content
+        if tag in (Tag.RESULT, Tag.FAILURE):
+            self.free.append(rank)
+        if tag == Tag.FAILURE and content:
+            raise content
+        if tag == Tag.PROGRESS:
+            return content.number, content
+        return content if tag == Tag.RESULT else None
+
+    def _wind_down(self, receive: Callable[[int, Any], None], seconds: float) -> None:
+        """Asks all to stop at their next safe point. If it may abort, it waits only so long."""
+        self._tell_all(Tag.CANCEL)
+        deadline = time.monotonic() + seconds
+        self.executor.stuck = True
+        while len(self.free) < self.capacity:
+            if self.executor.may_abort and time.monotonic() > deadline:
+                return
+            try:
+                if news := self._listen():
+                    receive(*news)
+            except (InputError, RankError):
+                continue  # the first failure is the one to report
+        self._dismiss()
+        self.executor.stuck = False
+
+    def _dismiss(self) -> None:
+        self._tell_all(Tag.END)
+        for request in self.sending:
+            request.wait()
+        self.worker.finish()
+
+    def _tell_all(self, tag: Tag) -> None:
+        for rank in self.leaders:
+            self._tell(rank, tag, None)
+
+    def _tell(self, rank: int, tag: Tag, item: Any) -> None:
+        if rank == 0:
+            self.worker.receive(tag, item)
+            return
+        self.sending.append(self.executor.comm.isend((tag, item), rank))
+        while self.sending and self.sending[0].test()[0]:
+            self.sending.popleft()

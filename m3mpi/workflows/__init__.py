@@ -1,0 +1,1 @@
+"""What both fronts do, each as a sequence of steps."""
