@@ -119,7 +119,7 @@ def _read_table(path, peer):
 
     def own():
         examples = read_examples(path, Data())
-        encoding = fit_encoding(examples.schema, examples.features, make_learner({}), "auto")
+        encoding = fit_encoding(examples, make_learner({}), "auto", 0)
         return encoding.encode(examples.features, examples.by_class).shape
 
     pa.set_cpu_count(1)

@@ -14,14 +14,13 @@ from m3mpi.checkpoint.folder import Sink
 from m3mpi.cluster import launcher
 from m3mpi.config import jobfile
 from m3mpi.data.examples import training_examples
-from m3mpi.io.arrays import from_memory
-from m3mpi.network.registry import make_learner
+from m3mpi.io.memory import from_memory
 from m3mpi.plots import figures
 from m3mpi.reporting import Reporter
 from m3mpi.runtime import launch
 from m3mpi.runtime.executor import Executor
-from m3mpi.workflows import train as training
-from m3mpi.workflows.decompose import Design
+from m3mpi.workflows.fit import Run
+from m3mpi.workflows.train import train
 
 PERCEPTRON = {"name": "perceptron", "epochs": 100_000}
 AQ = {"name": "aq", "maxstar": "full", "noise": 0, "internal_disjunction": False}
@@ -43,8 +42,7 @@ def fit(executor, learner, rows, labels):
     for grid in [1, 2] * 5:
         job = jobfile.to_job({"data": {"categorical": "all"}, "learner": learner, "grid": grid})
         examples = training_examples(from_memory(rows, labels), job.data)
-        design = Design(examples, job, make_learner(learner))
-        journal = training.train(design, training.Run(executor, Sink(), Reporter())).journal
+        journal = train(examples, job, Run(executor, Sink(), Reporter(), grid)).journal
         spent.append(1000 * float(journal.seconds[0]))
     return min(spent[::2]), min(spent[1::2]), float(journal.iterations[0])
 

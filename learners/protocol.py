@@ -103,6 +103,8 @@ class Learner(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     """
 
     takes_sparse: ClassVar[bool] = False
+    is_compiled: ClassVar[bool] = False  # If so, a trial fit on rank 0 compiles it for all ranks.
+    step_limit: ClassVar[str] = ""  # the option to raise when modules do not converge
     # Defaults for these keys of `decompose`, where the job leaves the method to m3mpi.
     overlap: ClassVar[float] = 0.0
     reweight: ClassVar[float] = 0.0
@@ -116,6 +118,11 @@ class Learner(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     def scores_together(self) -> bool:
         """Whether modules share most of their arithmetic, so that skipping some saves nothing."""
         return False
+
+    @property
+    def keeps_rows(self) -> bool:
+        """Whether modules need training rows at prediction, which `mark_anchors` then marks."""
+        return type(self).mark_anchors is not Learner.mark_anchors
 
     def implicit_subsets(self, sizes: np.ndarray) -> np.ndarray:
         """How many of the paper's subsets each stored subset stands for, given its rows."""
@@ -182,6 +189,8 @@ class Symbolic(Learner, frozen=True, kw_only=True):
     """A learner of readable models, one of which can tell any number of classes apart."""
 
     bins: Annotated[int, msgspec.Meta(ge=2, le=65_000)] = 254
+
+    tests_missing: ClassVar[bool] = False  # whether it can test for code 0, a missing value
 
     @property
     def features(self) -> RowForm:

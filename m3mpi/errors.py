@@ -13,7 +13,14 @@ MAX_JOB_DEPTH = 8
 
 
 class InputError(ValueError):
-    """Bad input or usage, or a file that cannot be written. The message names the cause."""
+    """Bad input or usage, or a file that cannot be written. The message names the cause.
+
+    `command` and `python` are cures that only the command line, or only a Python caller, has.
+    """
+
+    def __init__(self, cause: str, command: str = "", python: str = "") -> None:
+        super().__init__(f"{cause}; {command}" if command else cause)
+        self.in_python = f"{cause}; {python}" if python else cause
 
 
 class RankError(RuntimeError):

@@ -68,6 +68,8 @@ class Aq(Symbolic, frozen=True, kw_only=True):
     noise: Annotated[float, msgspec.Meta(ge=0, lt=0.5)] | Literal["auto"] = "auto"
     internal_disjunction: bool = True
 
+    is_compiled = tests_missing = True
+
     def needs(self, rows: Any, width: float) -> Needs:
         seconds = 2e-3 + rows**1.3 * width * self.seeds * 1e-9
         work = rows * (width * (self.bins / 8 + 2) + 60)

@@ -28,6 +28,7 @@ class Id3(Symbolic, frozen=True, kw_only=True):
     layout: Literal["auto", "examples", "features"] = "auto"
     table_mb: Annotated[int, msgspec.Meta(ge=0, le=65_536)] = 16
 
+    is_compiled = True
     speed_options = ("layout", "table_mb")
 
     def needs(self, rows: Any, width: float) -> Needs:

@@ -19,6 +19,9 @@ class Mlp(Learner, frozen=True, kw_only=True):
     margin: Annotated[float, msgspec.Meta(gt=0, le=100)] = 1.0
     decay: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.0
 
+    is_compiled = True
+    step_limit = "epochs"
+
     def _words(self, width: float) -> int:
         return int(self.hidden * (width + 2) + 1)
 

@@ -1,7 +1,7 @@
 """The `perceptron` learner, with its attribute-value nodes laid over the grid."""
 
 import math
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, Literal
 
 import msgspec
 import numpy as np
@@ -49,24 +49,22 @@ class Perceptron(Learner, frozen=True, kw_only=True):
     delta: Annotated[float, msgspec.Meta(ge=1e-6, le=1e6)] = 1.0
     unit: Positive | None = None
 
-    takes_sparse: ClassVar[bool] = True
+    is_compiled = takes_sparse = True
+    step_limit = "epochs"
 
     @property
     def features(self) -> RowForm:
         return "plain"
 
-    def settle(self, problem: Problem) -> Self:
-        if self.unit is not None:
-            return self
-        return msgspec.structs.replace(self, unit=_unit(matrix(problem.rows).values))
-
-    def prepare(self, problem: Problem) -> tuple[np.ndarray, np.ndarray]:
+    def prepare(self, problem: Problem) -> tuple[np.ndarray, np.ndarray, float]:
         count, width = problem.rows.shape
+        # It is not settled, since the rows that extend a network may need a finer one.
+        unit = self.unit or _unit(matrix(problem.rows).values)
         bits = np.empty((0, 0), np.uint32)
-        if isinstance(problem.rows, np.ndarray) and self.unit == 1:
+        if isinstance(problem.rows, np.ndarray) and unit == 1:
             packed = np.empty((count, -(-width // GROUP)), np.uint32)
             bits = packed if pack_bits(problem.rows, packed) else bits
-        return matrix(problem.rows).starts, bits
+        return matrix(problem.rows).starts, bits, float(unit)
 
     def needs(self, rows: Any, width: float) -> Needs:
         epochs = _USUAL_AUTO_EPOCHS if self.epochs == "auto" else self.epochs
@@ -79,7 +77,7 @@ class Perceptron(Learner, frozen=True, kw_only=True):
         )
 
     def fit(self, problem: Problem, batch: Batch, grid: Grid) -> Fitted:
-        (starts, bits), count, unit = problem.aids, len(batch.seeds), float(self.unit or 1)
+        (starts, bits, unit), count = problem.aids, len(batch.seeds)
         nodes = Nodes(matrix(problem.rows, starts), bits, unit)
         # Weights start at zero, so delta only sets the scale on which the threshold starts.
         threshold = min(max(self.threshold / self.delta * unit**2, -(2**61)), 2**61)

@@ -1,7 +1,7 @@
 """The `svm` learner: soft-margin machines with an RBF or linear kernel."""
 
 import threading
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import msgspec
 import numpy as np
@@ -55,9 +55,9 @@ class Svm(Learner, frozen=True, kw_only=True):
     max_iterations: Count = 20_000_000
     cache_mb: Annotated[int, msgspec.Meta(ge=1, le=65_536)] = 128
 
-    takes_sparse: ClassVar[bool] = True
-    overlap: ClassVar[float] = 1.0
-    reweight: ClassVar[float] = 0.5
+    is_compiled = takes_sparse = True
+    step_limit = "max_iterations"
+    overlap, reweight = 1.0, 0.5
 
     @property
     def features(self) -> RowForm:

@@ -45,10 +45,12 @@ def job_tree(arguments: Namespace, names_output: bool = True) -> dict[str, Any]:
     return jobfile.read_tree(arguments.source, _settings(arguments, flags))
 
 
-def job_for_network(arguments: Namespace, reading: Data, reject: float | None) -> Job:
-    """The options for a trained network's new data."""
+def job_for_network(
+    arguments: Namespace, reading: Data, reject: float | None, allowed: tuple[str, ...] = ()
+) -> Job:
+    """The options for a trained network's new data. Of the fixed keys, only the `allowed`."""
     settings = _settings(arguments, ["label"])
-    if fixed := [key for key in settings if key.startswith(_FROZEN)]:
+    if fixed := [key for key in settings if key.startswith(_FROZEN) and key not in allowed]:
         raise InputError(f"{fixed[0]} was fixed when the network was trained")
     if files := [key for key in settings if key in _ARGUMENTS]:
         raise InputError(f"{arguments.command} takes its files as arguments, not as {files[0]}")

@@ -2,9 +2,9 @@
 
 import contextlib
 import gc
-import importlib
 import json
 import os
+import pkgutil
 import signal
 import sys
 import time
@@ -74,10 +74,10 @@ def _run(arguments: Namespace, executor: Executor, early_signals: list[float]) -
     _listen(executor)
     if early_signals:
         raise Stopped
-    if executor.size > 1 and arguments.home != "study":
+    if executor.size > 1 and arguments.handler.endswith(":run"):
         executor.start("m3mpi.cli.loading:load_compiler")
     with executor.timeline.phase("load"):
-        command = getattr(importlib.import_module(f"m3mpi.cli.{arguments.home}"), arguments.command)
+        command = pkgutil.resolve_name(arguments.handler)
     output = command(arguments, executor, Console())
     executor.finish()
     if arguments.json or output.text:

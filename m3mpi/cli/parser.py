@@ -79,88 +79,90 @@ def build() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"m3mpi {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def add(name: str, home: str, purpose: str) -> Any:
+    def add(name: str, purpose: str, handler: str = "") -> Any:
         command = commands.add_parser(name, help=purpose, description=purpose)
         command.add_argument("--json", action="store_true", help="print one JSON object")
-        command.set_defaults(home=home)
+        command.set_defaults(handler=f"m3mpi.cli.{handler or name + ':run'}")
         return command
 
-    train = add("train", "learn", "train a network, or resume training it")
+    train = add("train", "train a network, or resume training it")
     _job(train)
     train.add_argument(
         "--record", metavar="FILE", help="write each rank's and module's times as JSON"
     )
 
-    plan = add("plan", "learn", "estimate modules, memory, file size and useful ranks")
+    plan = add("plan", "estimate modules, memory, file size and useful ranks")
     _job(plan)
     plan.add_argument("--ranks-per-node", type=_at_least(1), metavar="N")
 
-    tune = add("tune", "learn", "choose options by cross-validation, and write the best job")
+    tune = add("tune", "choose options by cross-validation, and write the best job")
     _job(tune, "JOB.yaml")
     tune.add_argument("--try", dest="tries", action="append", required=True, metavar="KEY=V1,V2")
     tune.add_argument("--folds", type=_at_least(2), default=5)
 
-    predict = add("predict", "use", "label the rows of a file")
-    evaluate = add("evaluate", "use", "compare the answers with a file's labels")
+    predict = add("predict", "label the rows of a file")
+    evaluate = add("evaluate", "compare the answers with a file's labels")
     for command in (predict, evaluate):
         _network(command)
         command.add_argument(
             "--reject", type=float, metavar="SCORE", help="answer unknown below this"
         )
-    predict.add_argument("-o", "--output", metavar="OUT.csv")
+    predict.add_argument("-o", "--output", metavar="OUT.csv", help="or .csv.gz, or .parquet")
     predict.add_argument("--scores", action="store_true", help="add each class's discriminant")
     predict.add_argument(
         "--probabilities", action="store_true", help="add calibrated probabilities"
     )
     evaluate.add_argument("--plot", metavar="FILE", help="draw the confusion matrix")
 
-    inspect = add("inspect", "use", "describe a network")
+    inspect = add("inspect", "describe a network")
     _network(inspect, with_data=False)
     inspect.add_argument("--rules", action="store_true", help="print its rules or trees")
     inspect.add_argument(
         "--plot", metavar="FILE", help="draw its tree, or its MIN, MAX and INV units"
     )
 
-    extend = add("extend", "learn", "add classes, or rows of known classes")
+    extend = add("extend", "add classes, or rows of known classes")
     _network(extend)
     extend.add_argument("--test", metavar="DATA")
-    extend.add_argument(
-        "--old-data",
-        action="append",
-        default=[],
-        metavar="PATH",
-        help="a file or folder to which training data has moved",
-    )
-    forget = add("forget", "learn", "remove a class, with its modules and rows")
+    forget = add("forget", "remove a class, with its modules and rows")
     _network(forget, with_data=False)
     forget.add_argument("--class", dest="classes", action="append", required=True, metavar="LABEL")
     for command in (extend, forget):
+        command.add_argument(
+            "--old-data",
+            action="append",
+            default=[],
+            metavar="PATH",
+            help="a file or folder to which training data has moved",
+        )
         command.add_argument("-o", "--output", metavar="NEW.h5", required=True)
 
-    scale = add("scale", "study", "run a scaling study and report on it")
+    scale = add("scale", "run a scaling study and report on it", "study:scale")
     _job(scale, "DIR")
     scale.add_argument("--ranks", type=_rank_counts, required=True, metavar="1,2,4")
     scale.add_argument("--weak", action="store_true", help="grow the data with the ranks")
     scale.add_argument("--repeats", type=_at_least(1), default=3, metavar="N")
     scale.add_argument("--slurm", action="store_true", help="submit one job for each size")
     _slurm(scale)
-    measure = add("measure", "study", "run the missing points of one size of a study")
+    measure = add("measure", "run the missing points of one size of a study", "study:measure")
     measure.add_argument("folder", metavar="DIR")
     measure.add_argument("--ranks", type=_rank_counts, required=True)
-    add("report", "study", "make tables and plots from a study's runs").add_argument(
+    add("report", "make tables and plots from a study's runs", "study:report").add_argument(
         "folder", metavar="DIR"
     )
 
-    submit = add("submit", "study", "check a job and submit it to Slurm")
+    submit = add("submit", "check a job and submit it to Slurm", "study:submit")
     _job(submit)
     submit.add_argument("--nodes", type=_at_least(1), default=1, metavar="N")
     submit.add_argument(
         "--requeues", type=_at_least(0), metavar="N", help="after the time limit (default 10)"
     )
     _slurm(submit)
-    launcher = add("launcher", "study", "print the command that starts ranks for the MPI in use")
+    launcher = add(
+        "launcher", "print the command that starts ranks for the MPI in use", "study:launcher"
+    )
     launcher.add_argument("--ranks", type=_at_least(1), required=True)
-    add("init", "study", "copy an example job and batch script").add_argument(
+    add("init", "copy an example job and batch script", "study:init").add_argument(
         "folder", nargs="?", default="."
     )
     return parser

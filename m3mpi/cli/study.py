@@ -53,10 +53,13 @@ def _site(arguments: Namespace) -> batch.Site:
 
 def _check_input(job: Job, ranks_per_node: int, executor: Executor, reporter: Reporter) -> None:
     """Finds now what would otherwise fail after the wait in the queue."""
-    from m3mpi.cli.learn import free_disk, read_job
+    from m3mpi.cli.plan import free_disk
+    from m3mpi.cli.train import read_job
     from m3mpi.network import budget
+    from m3mpi.workflows.train import Training
 
-    needed = read_job(job, executor, reporter)[0].estimate((ranks_per_node, job.threads or 1))
+    training = Training.of(read_job(job, executor, reporter)[0], job)
+    needed = training.needs((ranks_per_node, job.threads or 1))
     # This machine's memory says nothing about that of the nodes.
     budget.check(needed, job.memory_mb or 2**40, free_disk(job))
     reporter.say(

@@ -39,7 +39,8 @@ class Data(Section, frozen=True, kw_only=True):
     decimal: Literal[".", ","] | None = None
     skip: Annotated[int, Meta(ge=0)] | None = None
     encoding: str = "utf-8-sig"
-    missing: list[str] = field(default_factory=lambda: ["?", "NA", "N/A", "#N/A", "NaN", "null"])
+    first_index: Literal[0, 1] | None = None
+    missing: list[str] | None = None
     case: Literal["refuse", "fold", "keep"] = "refuse"
     label_strip: str = ""
     unlabelled: Literal["refuse", "skip"] = "refuse"

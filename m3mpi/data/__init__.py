@@ -1,1 +1,1 @@
-"""Reading tables, and encoding their columns for the learners."""
+"""From typed columns to the rows that learners take: roles, summaries and encoding."""

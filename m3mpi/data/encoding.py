@@ -1,69 +1,67 @@
-"""Turning a table's features into the rows that a learner takes. Frozen once it is fitted."""
+"""Turning a table's features into the rows that a learner takes.
 
-import functools
-from dataclasses import dataclass
-from typing import Any
+An encoding has stages. Training makes the first, and `extend` adds one when its rows hold
+something that the earlier stages cannot show. A module always sees rows as they were encoded at
+the stage at which it was trained, which is why it never has to change.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
 
 import numpy as np
 
-from m3mpi.data import kernels, scaling
+from m3mpi.data import codes, floats
+from m3mpi.data.codes import Coding
+from m3mpi.data.examples import Examples
+from m3mpi.data.floats import Block
 from m3mpi.data.schema import Features, Schema
-from m3mpi.data.vocabulary import MISSING, UNSEEN
-from m3mpi.io.table import dense
-from m3mpi.learners.core.runs import offsets_of
+from m3mpi.io.table import resized
 from m3mpi.learners.protocol import Learner, Symbolic
 
-SPARSE_BELOW = 0.08  # the share of non-zero values under which sparse products are faster
-_CELLS_AT_ONCE, _CELLS_IN_CACHE = 1 << 22, 1 << 17
+Form = Literal["codes", "dense", "sparse"]
+_CELLS_IN_CACHE = 1 << 17
 
 
 @dataclass(frozen=True)
 class Encoding:
-    """Rows are `codes`, or else `dense` or `sparse` float32.
+    """Stages of codes replace one another. Stages of floats stand side by side."""
 
-    Those hold the numeric columns, an indicator for each of them that had gaps in training,
-    and for each categorical column an indicator of a missing value and one for each category.
-    """
+    form: Form
+    stages: tuple[Any, ...]  # each a Coding, or each a Block
 
-    schema: Schema
-    form: str
-    arrays: dict[str, np.ndarray]  # edges and edge_starts; or shift, factor, fill and gaps
+    @staticmethod
+    def stage_type(form: Form) -> type[Coding] | type[Block]:
+        return Coding if form == "codes" else Block
 
-    @functools.cached_property
-    def is_numeric(self) -> np.ndarray:
-        return self.schema.is_numeric
-
-    @functools.cached_property
-    def _indicator_starts(self) -> np.ndarray:
-        sizes = np.array([1 + len(keys) for keys in self.schema.categories.values()], np.int64)
-        return offsets_of(sizes) + len(self.arrays["shift"]) + len(self.arrays["gaps"])
-
-    @functools.cached_property
-    def levels(self) -> np.ndarray:
-        """How many codes each column has. The last of a categorical one is for unseen values."""
-        levels = np.zeros(len(self.is_numeric) if self.form == "codes" else 0, np.int64)
-        if self.form == "codes":
-            levels[self.is_numeric] = np.diff(self.arrays["edge_starts"]) + 2
-            levels[~self.is_numeric] = [2 + len(keys) for keys in self.schema.categories.values()]
-        return levels
+    @property
+    def schema(self) -> Schema:
+        return self.stages[-1].schema
 
     @property
     def width(self) -> int:
-        return len(self.levels) if self.form == "codes" else int(self._indicator_starts[-1])
+        return int(sum(stage.width for stage in self.stages[-1 if self.form == "codes" else 0 :]))
 
-    @functools.cached_property
+    @property
     def dtype(self) -> np.dtype[Any]:
-        return np.min_scalar_type(self.levels.max() - 1) if self.form == "codes" else np.dtype("f4")
+        return self.stages[-1].dtype if self.form == "codes" else np.dtype(np.float32)
 
-    def edges(self, feature: int) -> np.ndarray:
-        first = np.count_nonzero(self.is_numeric[:feature])
-        return self.arrays["edges"][slice(*self.arrays["edge_starts"][first : first + 2])]
+    @property
+    def levels(self) -> np.ndarray:
+        return self.stages[-1].levels if self.form == "codes" else np.empty(0, np.int64)
+
+    @property
+    def ordered(self) -> np.ndarray:
+        return self.stages[-1].ordered if self.form == "codes" else np.empty(0, bool)
+
+    def at(self, stage: int) -> Self:
+        """As it was at that stage."""
+        return replace(self, stages=self.stages[: stage + 1])
 
     def training_type(self, features: Features, learner: Learner) -> np.dtype[Any]:
         """Bytes, where the learner takes them and all encoded values are 0 or 1."""
         if self.form != "dense" or learner.features != "plain":
             return self.dtype
-        if self.arrays["shift"].any() or (self.arrays["factor"] != 1).any():
+        if not all(stage.changes_nothing for stage in self.stages):
             return self.dtype
         numbers = features.numbers
         values = numbers.reshape(-1) if isinstance(numbers, np.ndarray) else numbers.data
@@ -71,99 +69,66 @@ class Encoding:
         binary = all(((block == 0) | (block == 1)).all() for block in blocks)
         return np.dtype(np.uint8) if binary else self.dtype
 
-    def encode(self, features: Features, order: np.ndarray | None = None, dtype: Any = None) -> Any:
-        """The rows, or those that `order` lists, each once at most."""
-        if order is not None and (self.form == "sparse" or len(order) < features.numbers.shape[0]):
-            features, order = features.take(order), None
-        numbers, categories = features
+    def encode(
+        self,
+        features: Features,
+        order: np.ndarray | None = None,
+        dtype: Any = np.float32,
+        clip: bool = True,
+    ) -> Any:
+        """The rows, in the `order` that lists each once. Unless `clip`, far values stay far."""
         if self.form == "sparse":
-            return self._sparse(numbers, categories)
-        targets = np.arange(numbers.shape[0])
+            from scipy import sparse
+
+            parts = [stage.sparse_rows(features, clip) for stage in self.stages]
+            rows = parts[0] if len(parts) == 1 else sparse.hstack(parts, format="csr")
+            return rows if order is None else rows[order]
+        targets = np.arange(features.numbers.shape[0])
         if order is not None:
             targets[order] = targets.copy()
-        out = np.zeros((len(targets), self.width), self.dtype if dtype is None else dtype)
-        write = self._write_codes if self.form == "codes" else self._write_floats
-        step = 1 + _CELLS_AT_ONCE // self.width  # sparse input is made dense a piece at a time
-        for first in range(0, len(targets), step):
-            part = slice(first, first + step)
-            write(dense(numbers[part]), categories[:, part], targets[part], out)
-        return out
+        if self.form == "codes":
+            return self.stages[-1].rows(features, targets)
+        parts = [stage.dense_rows(features, targets, dtype, clip) for stage in self.stages]
+        return parts[0] if len(parts) == 1 else np.hstack(parts)
 
-    def _write_codes(
-        self, numbers: np.ndarray, categories: np.ndarray, targets: np.ndarray, out: np.ndarray
-    ) -> None:
-        columns = np.flatnonzero(self.is_numeric)
-        edges = self.arrays["edges"], self.arrays["edge_starts"]
-        if numbers.itemsize == 1 and len(numbers) > 1024 and not len(categories):
-            every_byte = np.repeat(np.arange(256, dtype=np.uint8)[:, None], self.width, axis=1)
-            table = np.empty(every_byte.shape, out.dtype)
-            kernels.assign_bins(
-                every_byte.view(numbers.dtype), np.arange(256), columns, *edges, table
-            )
-            kernels.look_up_bins(numbers.view(np.uint8), targets, table, out)
-        elif numbers.size:
-            kernels.assign_bins(numbers, targets, columns, *edges, out)
-        for column, codes in zip(np.flatnonzero(~self.is_numeric), categories, strict=True):
-            out[targets, column] = np.where(codes == UNSEEN, self.levels[column] - 1, codes + 1)
+    def converted(self, rows: Any, source: "Encoding") -> Any:
+        """Rows that an earlier or later stage of this encoding made, as it has them."""
+        if len(source.stages) == len(self.stages):
+            return rows
+        if self.form == "codes":
+            return self.stages[-1].recoded(rows, source.stages[-1])
+        return resized(rows, self.width)
 
-    def _write_floats(
-        self, numbers: np.ndarray, categories: np.ndarray, targets: np.ndarray, out: np.ndarray
-    ) -> None:
-        shift, factor, fill, gaps = (
-            self.arrays[key] for key in ("shift", "factor", "fill", "gaps")
-        )
-        kernels.scale(numbers, targets, shift, factor, fill, out)
-        if len(gaps):
-            out[targets, len(shift) : len(shift) + len(gaps)] = np.isnan(numbers[:, gaps])
-        if len(categories):
-            rows, columns = self._indicators(categories)
-            out[targets[rows], columns] = 1
+    def further_stage(
+        self, examples: Examples, old_rows: Any, learner: Learner, method: str, seed: int
+    ) -> tuple[Any, bool]:
+        """For examples whose schema includes this one's, and whether it shows anything more."""
+        last = self.stages[-1]
+        if not isinstance(learner, Symbolic):
+            block = floats.further_block(list(self.stages), examples, old_rows, method, seed)
+            return block, block.width > 0
+        coding = codes.finer(last, examples, learner, seed)
+        sizes = [(own.width, len(own.edges), own.weights.sum()) for own in (coding, last)]
+        return coding, sizes[0] != sizes[1]
 
-    def _indicators(self, categories: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        features, rows = np.nonzero(categories != UNSEEN)
-        return rows, self._indicator_starts[features] + categories[features, rows] - MISSING
-
-    def _sparse(self, numbers: Any, categories: np.ndarray) -> Any:
-        from scipy import sparse
-
-        shift, factor, fill = (self.arrays[key] for key in ("shift", "factor", "fill"))
-        if shift.any():
-            scaled = np.empty(numbers.shape, np.float32)
-            kernels.scale(dense(numbers), np.arange(len(scaled)), shift, factor, fill, scaled)
-            known = sparse.coo_array(scaled)
-        else:
-            known = sparse.coo_array(numbers, dtype=np.float64)
-            values = np.where(np.isnan(known.data), fill[known.col], known.data)
-            known.data = np.clip(values * factor[known.col], -kernels.LARGEST, kernels.LARGEST)
-        rows, columns = self._indicators(categories)
-        values = np.concatenate([known.data, np.ones(len(rows))], dtype=np.float32)
-        places = np.append(known.row, rows), np.append(known.col, columns).astype(np.int32)
-        found = sparse.csr_array((values, places), shape=(numbers.shape[0], self.width))
-        found.eliminate_zeros()
-        return found
+    def grown(
+        self, examples: Examples, old_rows: Any, learner: Learner, method: str, seed: int
+    ) -> Self:
+        """With a further stage, if these examples need one."""
+        stage, shows_more = self.further_stage(examples, old_rows, learner, method, seed)
+        is_needed = shows_more or examples.schema != self.schema
+        return replace(self, stages=(*self.stages, stage)) if is_needed else self
 
 
-def fit_encoding(schema: Schema, features: Features, learner: Learner, method: str) -> Encoding:
-    numbers = features.numbers
+def fit_encoding(examples: Examples, learner: Learner, method: str, seed: int) -> Encoding:
     if isinstance(learner, Symbolic):
-        edges = scaling.bin_edges(numbers, learner.bins)
-        starts = offsets_of(np.array([len(own) for own in edges], np.int64))
-        return Encoding(
-            schema, "codes", {"edges": np.concatenate([[], *edges]), "edge_starts": starts}
-        )
-    width = numbers.shape[1] + sum(1 + len(keys) for keys in schema.categories.values())
-    sparse = learner.takes_sparse and stored_values(features) < SPARSE_BELOW * width
-    stays_zero = not isinstance(numbers, np.ndarray) and numbers.nnz < SPARSE_BELOW * np.prod(
-        numbers.shape
-    )
-    summary = scaling.summarise(numbers if stays_zero else dense(numbers))
-    mixed = bool(schema.categories)
-    shift, factor = scaling.shifts_and_factors(summary, method, learner.features, mixed, stays_zero)
-    gaps = np.flatnonzero(summary.missing * (not sparse))
-    arrays = {"shift": shift, "factor": factor, "fill": summary.mean, "gaps": gaps}
-    return Encoding(schema, "sparse" if sparse else "dense", arrays)
+        return Encoding("codes", (codes.fit(examples, learner, seed),))
+    block, is_sparse = floats.fit(examples, learner, method, seed)
+    return Encoding("sparse" if is_sparse else "dense", (block,))
 
 
 def stored_values(features: Features) -> float:
-    """How many values a row has, on average, if zeros that the source left out stay out."""
-    return float(features.numbers.size / features.numbers.shape[0] + len(features.categories))
+    """About how many values a row has that are not zero."""
+    numbers = features.numbers[:: 1 + features.numbers.shape[0] // 1024]
+    count = np.count_nonzero(numbers if isinstance(numbers, np.ndarray) else numbers.data)
+    return float(count / numbers.shape[0] + len(features.categories))

@@ -1,50 +1,117 @@
-"""The compiled passes over a dense table's numbers. Row r of the input goes to out[targets[r]]."""
+"""The compiled passes over a table's numbers. Row r of the input goes to out[targets[r]]."""
 
 import numpy as np
 
-from m3mpi.learners.core.jit import kernel, leaf
+from m3mpi.learners.core.jit import inlined, kernel, leaf
 
-LOWEST, HIGHEST, KNOWN, SUMS, SQUARES = range(5)
+LOWEST, HIGHEST, MISSING, NONZERO, NOT_BINARY = range(5)
+# The lines of a table of rules, which has a place for each encoded column. A value outside
+# FLOOR..CEILING is missing, and becomes FILL. Any other is held within LOW..HIGH. The result is
+# its distance from the interval SHIFT..SHIFT_END, which is mostly one point, times FACTOR.
+FLOOR, CEILING, FILL, LOW, HIGH, SHIFT, SHIFT_END, FACTOR, RULES = range(9)
 LARGEST = 1e15  # of an encoded value, so that squares stay within float32
 _ROWS_AT_ONCE = 128
 
 
+def blank_summary(width: int) -> np.ndarray:
+    out = np.zeros((5, width))
+    out[LOWEST], out[HIGHEST] = np.inf, -np.inf
+    return out
+
+
+@inlined
+def _note_extremes(value: float, lowest: np.ndarray, highest: np.ndarray, column: int) -> None:
+    lowest[column] = value if value < lowest[column] else lowest[column]
+    highest[column] = value if value > highest[column] else highest[column]
+
+
+@inlined
+def _count(
+    value: float, missing: np.ndarray, nonzero: np.ndarray, others: np.ndarray, column: int
+) -> None:
+    missing[column] += 1.0 if value != value else 0.0
+    nonzero[column] += 1.0 if value != 0 else 0.0
+    others[column] += 1.0 if (value == value) & (value != 0) & (value != 1) else 0.0
+
+
 @leaf
-def summarise(numbers: np.ndarray, origin: np.ndarray, out: np.ndarray) -> None:
-    """Sums are about `origin`, a value of each column, so that large offsets cost no digits."""
-    lowest, highest, known = out[LOWEST], out[HIGHEST], out[KNOWN]
-    sums, squares = out[SUMS], out[SQUARES]
+def summarise(numbers: np.ndarray, out: np.ndarray) -> None:
+    lowest, highest = out[LOWEST], out[HIGHEST]
+    missing, nonzero, others = out[MISSING], out[NONZERO], out[NOT_BINARY]
     for row in range(len(numbers)):
         values = numbers[row]
         # Separate loops touch few arrays each, which lets the compiler vectorise them.
         for column in range(len(values)):
-            value = np.float64(values[column])
-            lowest[column] = value if value < lowest[column] else lowest[column]
-            highest[column] = value if value > highest[column] else highest[column]
+            _note_extremes(np.float64(values[column]), lowest, highest, column)
         for column in range(len(values)):
-            offset = np.float64(values[column]) - origin[column]
-            known[column] += 1.0 if offset == offset else 0.0
-            offset = offset if offset == offset else 0.0
-            sums[column] += offset
-            squares[column] += offset * offset
+            _count(np.float64(values[column]), missing, nonzero, others, column)
 
 
 @leaf
-def scale(
-    numbers: np.ndarray,
-    targets: np.ndarray,
-    shift: np.ndarray,
-    factor: np.ndarray,
-    fill: np.ndarray,
-    out: np.ndarray,
-) -> None:
+def summarise_sparse(values: np.ndarray, columns: np.ndarray, out: np.ndarray) -> None:
+    for at, column in enumerate(columns):
+        _note_extremes(np.float64(values[at]), out[LOWEST], out[HIGHEST], column)
+        _count(np.float64(values[at]), out[MISSING], out[NONZERO], out[NOT_BINARY], column)
+
+
+@inlined
+def _held(value: float, rules: np.ndarray, column: int) -> float:
+    """The value within its limits. Beyond them, a row of nines is the usual code for none."""
+    size, low, high = abs(value), rules[LOW, column], rules[HIGH, column]
+    nines = (size == 999) | (size == 9999) | (size == 99_999) | (size == 999_999)
+    known = (value >= rules[FLOOR, column]) & (value <= rules[CEILING, column])
+    fill, held = rules[FILL, column], low if value < low else high if value > high else value
+    return held if known & ((held == value) | ~nines) else fill
+
+
+@inlined
+def _scaled(value: float, rules: np.ndarray, column: int) -> float:
+    value, start, end = _held(value, rules, column), rules[SHIFT, column], rules[SHIFT_END, column]
+    value -= start if value <= start else end if value > end else value
+    value *= rules[FACTOR, column]
+    value = value if value < LARGEST else LARGEST
+    return value if value > -LARGEST else -LARGEST
+
+
+@leaf
+def scale(numbers: np.ndarray, targets: np.ndarray, rules: np.ndarray, out: np.ndarray) -> None:
     for row in range(len(numbers)):
         values, line = numbers[row], out[targets[row]]
         for column in range(len(values)):
-            given, blank = np.float64(values[column]), fill[column]
-            value = ((given if given == given else blank) - shift[column]) * factor[column]
-            value = value if value < LARGEST else LARGEST
-            line[column] = value if value > -LARGEST else -LARGEST
+            line[column] = _scaled(np.float64(values[column]), rules, column)
+
+
+@leaf
+def scale_sparse(
+    values: np.ndarray, columns: np.ndarray, rules: np.ndarray, out: np.ndarray
+) -> None:
+    for at, column in enumerate(columns):
+        out[at] = _scaled(np.float64(values[at]), rules, column)
+
+
+@kernel
+def interpolate(
+    numbers: np.ndarray,
+    targets: np.ndarray,
+    rules: np.ndarray,
+    columns: np.ndarray,
+    knots: np.ndarray,
+    heights: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Writes each of these columns as the broken line through its knots and heights."""
+    values, codes = np.empty(_ROWS_AT_ONCE), np.empty(_ROWS_AT_ONCE, np.uint64)
+    for top in range(0, len(numbers), _ROWS_AT_ONCE):
+        block, lines = numbers[top : top + _ROWS_AT_ONCE], targets[top : top + _ROWS_AT_ONCE]
+        for curve, column in enumerate(columns):
+            xs, ys = knots[curve], heights[curve]
+            for row in range(len(block)):
+                values[row] = _held(np.float64(block[row, column]), rules, column)
+            _count_below(xs[1:-1], values[: len(block)], codes)
+            for row in range(len(block)):
+                end, start = codes[row], codes[row] - np.uint64(1)
+                along = (values[row] - xs[start]) / (xs[end] - xs[start])
+                out[np.uint64(lines[row]), column] = ys[start] + along * (ys[end] - ys[start])
 
 
 @kernel

@@ -1,16 +1,18 @@
 """The roles of the training table's columns, and finding those columns in any later table."""
 
-from collections.abc import Collection
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
-from m3mpi.config.options import Column, Data
+from m3mpi.config.options import Data
 from m3mpi.data import vocabulary
-from m3mpi.errors import InputError, nearest, some
-from m3mpi.io import cells
-from m3mpi.io.table import Expectation, Table, Text, dense, resized
+from m3mpi.data.columns import Names, among, find_column, folded_name, numbers_of
+from m3mpi.data.vocabulary import MISSING, Known, Origin
+from m3mpi.errors import InputError, some
+from m3mpi.io.cells import Kind
+from m3mpi.io.table import Expectation, Table, Text, resized
 
 
 class Features(NamedTuple):
@@ -22,197 +24,160 @@ class Features(NamedTuple):
 
 
 class Schema(msgspec.Struct, frozen=True, kw_only=True):
+    """`extend` only appends to it, so each feature and category keeps its number."""
+
     columns: int
     names: list[str] | None
     label: int | None
     ignored: list[int]
-    categories: dict[int, list[str]]
+    empty: list[int]  # These had no value in training, so they may hold anything later.
+    categories: dict[int, list[str | None]]
+    kinds: dict[int, Kind]  # of the numeric columns that are not plain numbers
+    origin: Origin
     first_index: int  # of LIBSVM files: 0 or 1
     decimal: str
-    dates: list[int] = []  # the numeric columns that were written as dates
+    added: list[int] = []  # the features that `extend` brought, which a table may lack
+    appended: int = 0  # how many of the last columns the first table did not have at all
+
+    @property
+    def _labels(self) -> list[int]:
+        return [] if self.label is None else [self.label]
 
     @property
     def used(self) -> np.ndarray:
         """The columns that are features."""
-        unused = self.ignored if self.label is None else [*self.ignored, self.label]
-        return np.delete(np.arange(self.columns), unused) if unused else np.arange(self.columns)
+        others = [*self.ignored, *self.empty, *self.added, *self._labels]
+        if not others:
+            return np.arange(self.columns)
+        return np.append(np.delete(np.arange(self.columns), others), np.array(self.added, np.int64))
 
     @property
     def is_numeric(self) -> np.ndarray:
         """For each feature."""
-        return ~_among(self.used, self.categories)
+        return ~among(self.used, self.categories)
+
+    @property
+    def unlabelled_width(self) -> int:
+        return self.columns - (self.label is not None)
 
     def name(self, column: int) -> str:
         return self.names[column] if self.names and self.names[column] else f"x{column}"
 
-    def expectation(self, source: str, options: Data, labels: list[str]) -> Expectation:
-        def text_columns(names: list[str] | None, count: int) -> set[int]:
-            found, label = self._locate(source, names, count, False, options)
-            return {*found[~self.is_numeric].tolist(), *([] if label is None else [label])}
+    def known(self, keys: Any) -> Known:
+        return Known(keys, self.origin)
 
-        values = [*labels, *(key for keys in self.categories.values() for key in keys)]
+    def expectation(
+        self, source: str, options: Data, classes: list[str], labelled: bool = False
+    ) -> Expectation:
+        """`labelled` says that the table cannot have a label column."""
+
+        def text_columns(names: list[str] | None, count: int) -> set[int]:
+            found, label = self.locate(source, names, count, labelled, options)
+            return {*found[~self.is_numeric].tolist(), -1 if label is None else label} - {-1}
+
+        values = [*classes, *(key for keys in self.categories.values() for key in keys if key)]
         names = [*(self.names or []), *([options.label] if isinstance(options.label, str) else [])]
-        bare, label = self.columns - (self.label is not None), self.label
         return Expectation(
             text_columns,
-            names=_folded(names),
-            values=_folded(values),
-            widths=(bare, bare + 1),
-            label=-1 if label is None else label,
+            names=frozenset(map(folded_name, names)) - {""},
+            values=frozenset(map(folded_name, values)) - {""},
+            widths=(self.unlabelled_width, self.unlabelled_width + 1),
+            label=-1 if self.label is None else self.label,
             decimal=self.decimal,
         )
 
-    def _locate(
+    def is_matched_by_name(self, names: list[str] | None) -> bool:
+        return bool(names and self.names and all(self.names[column] for column in self.used))
+
+    def locate(
         self, source: str, names: list[str] | None, count: int, labelled: bool, options: Data
     ) -> tuple[np.ndarray, int | None]:
-        """Where a table has the features, and the label if it has that."""
-        used, label = self.used, None
+        """Where a table has each feature, or -1, and where it has the label, if anywhere."""
+        used, label, bare = self.used, None, self.unlabelled_width
         if options.label is not None and not labelled:
             label = find_column(options.label, names, count, "data.label", source)
-        if names and self.names and all(self.names[column] for column in used):
-            places = _places_by_name(names, source)
-            wanted = [self.names[column] for column in used]
-            found = [places.get(name, places.get(_fold(name), -1)) for name in wanted]
-            if lacking := [name for name, at in zip(wanted, found, strict=True) if at < 0]:
+        if names and self.names and self.is_matched_by_name(names):
+            places = np.array(Names(names, source).find(self.names))
+            if lacking := [self.names[c] for c in used[places[used] < 0] if c not in self.added]:
                 raise InputError(f"{source} lacks the column {some(lacking)}")
-            if label is None and self.label is not None:
-                name = self.names[self.label]
-                label = places.get(name, places.get(_fold(name)))
-            elif label is None and count == self.columns + 1 and not labelled:
-                label = next(c for c in reversed(range(count)) if c not in found)
-            return np.array(found), label
-        bare = self.columns - (self.label is not None)
+            if label is None and not labelled:
+                spare = sorted(set(range(count)) - set(places.tolist()))
+                named = -1 if self.label is None else int(places[self.label])
+                label = spare[0] if self.label is None and len(spare) == 1 else named
+            return places[used], None if label == -1 else label
+        if self.appended and not labelled:
+            raise InputError(f"{source} needs a header, since extend gave the network new columns")
         if label is None and count == bare + 1 and not labelled:
             label = count - 1 if self.label is None else self.label
         rest = np.arange(count) if label is None else np.delete(np.arange(count), label)
-        if len(rest) == len(used):
-            return rest, label
-        if len(rest) == bare:
-            return rest[used if self.label is None else used - (used > self.label)], label
+        # Only the columns that the user set aside may be left out, and then all of them.
+        for absent in ([], self.ignored):
+            if len(rest) == bare - len(absent):
+                absent = sorted([*absent, *self._labels])
+                return rest[used - np.searchsorted(absent, used)], label
+        if labelled:
+            raise InputError(f"{source} has {count} columns, but the network needs {bare}")
         raise InputError(
             f"{source} has {count} columns, but the network needs {bare}, or {bare + 1} with labels"
         )
 
-    def extract(self, table: Table, options: Data) -> tuple[Features, Text | None]:
+    def extract(
+        self, table: Table, options: Data, labelled: bool = False
+    ) -> tuple[Features, Text | None]:
         """A table's features, of the kinds that they had in training, and its labels."""
+        labelled = labelled or table.labels is not None or table.open_ended
         if table.open_ended:
-            table = with_first_index(table, self.first_index, len(self.used) + len(self.ignored))
-        labelled = table.labels is not None or table.open_ended
-        found, label = self._locate(table.source, table.names, table.width, labelled, options)
-        is_numeric = self.is_numeric
-        for column in found[_among(self.used, self.dates)] if self.dates else ():
-            _refuse_numbers_for_dates(table, column)
-        codes = [
-            vocabulary.look_up(table.text(column), keys, options)
-            for column, keys in zip(found[~is_numeric], self.categories.values(), strict=True)
-        ]
-        features = Features(
-            _numbers(table, found[is_numeric], options),
-            np.array(codes, np.int32).reshape(len(codes), len(table)),
-        )
+            table = with_width(table, self.first_index_of(table, options), self.unlabelled_width)
+        found, label = self.locate(table.source, table.names, table.width, labelled, options)
+        used, is_numeric = self.used, self.is_numeric
+        typed = among(used, self.kinds)
+        kinds = {
+            int(at): self.kinds[own] for at, own in zip(found[typed], used[typed], strict=True)
+        }
+        numbers = numbers_of(table, found[is_numeric], kinds, options, self.origin == "respelt")
+        if self.added:
+            numbers = _gaps_as_zeros(numbers, among(used[is_numeric], self.added))
+        codes = np.full((len(self.categories), len(table)), MISSING, np.int32)
+        for line, column, keys in zip(
+            codes, found[~is_numeric], self.categories.values(), strict=True
+        ):
+            if column >= 0:
+                line[:] = vocabulary.look_up(table.text(column), self.known(keys), options)
         labels = table.labels if label is None else table.text(label)
         if labels and options.label_strip:
             stripped = [cell.strip().strip(options.label_strip) for cell in labels.cells]
             labels = labels._replace(cells=stripped)
-        return features, labels
+        return Features(numbers, codes), labels
 
-
-def with_first_index(table: Table, first: int, width: int) -> Table:
-    """A LIBSVM table with a definite width. Columns that training never saw carry no weight."""
-    if first and (table.numbers.indices == 0).any():
-        raise InputError(f"{table.source} counts columns from 0, but the training file from 1")
-    numbers = resized(table.numbers[:, first:], width)
-    return Table(
-        table.source,
-        numbers,
-        {},
-        None,
-        table.labels,
-        first_row=table.first_row,
-        line_of=table.line_of,
-    )
-
-
-def _among(columns: np.ndarray, chosen: Collection[int]) -> np.ndarray:
-    return np.isin(columns, list(chosen)) if chosen else np.zeros(len(columns), bool)  # quicker
-
-
-def _fold(name: str) -> str:
-    return cells.tidy(name).casefold()
-
-
-def _folded(names: list[str]) -> frozenset[str]:
-    return frozenset(map(_fold, names)) - {""}
-
-
-def _places_by_name(names: list[str], source: str) -> dict[str, int]:
-    exact: dict[str, int] = {}
-    for place, name in enumerate(names):
-        if exact.setdefault(name, place) != place and name:
-            raise InputError(f"{source} has two columns named {name!r}")
-    return {_fold(name): place for name, place in exact.items()} | exact
-
-
-def find_column(column: Column, names: list[str] | None, count: int, key: str, source: str) -> int:
-    if isinstance(column, int) and -count <= column < count:
-        return column % count
-    places = _places_by_name(names or [], source)
-    if (place := places.get(str(column), places.get(_fold(str(column))))) is not None:
-        return place
-    if isinstance(column, int):
-        raise InputError(f"{key} is {column}, but {source} has the columns 0 to {count - 1}")
-    hint = nearest(column, names) if names else "it has no header, so give a position from 0"
-    raise InputError(f"{key}: {source} has no column {column!r}; {hint}")
-
-
-def cell_values(text: Text, options: Data) -> tuple[np.ndarray, np.ndarray]:
-    """Each distinct cell's number, or NaN, and whether it is a word instead."""
-    missing = cells.markers(options.missing)
-    found = [
-        np.nan if c.casefold() in missing else cells.number(c) for c in map(cells.tidy, text.cells)
-    ]
-    return np.array(found, np.float64), np.array([value is None for value in found], bool)
-
-
-def _numbers(table: Table, columns: np.ndarray, options: Data) -> Any:
-    worded = _among(columns, table.texts)
-    numbers, places = table.numbers, table.places(columns[~worded])
-    if not np.array_equal(places, np.arange(numbers.shape[1])):
-        numbers = numbers[:, places]
-    if worded.any():
-        plain, numbers = numbers, np.empty((len(table), len(columns)))
-        numbers[:, ~worded] = dense(plain)
-    for place in np.flatnonzero(worded):
-        text = table.texts[columns[place]]
-        values, is_word = cell_values(text, options)
-        if is_word[text.codes].any():
-            row = text.first_row(is_word)
+    def first_index_of(self, table: Table, options: Data, learning: bool = False) -> int:
+        """The index from which a later LIBSVM file counts: as stated, or else as in training."""
+        if options.first_index is not None:
+            return options.first_index
+        indices = table.numbers.indices
+        lowest, highest = indices.min(initial=self.columns + 1), indices.max(initial=0)
+        # With other indices, or in rows to learn from that lack index 1, that is a new column.
+        is_shifted = highest == self.unlabelled_width and table.first_row == 0
+        is_shifted &= lowest == 1 if learning else lowest > 0
+        if lowest == 0 if self.first_index else is_shifted:
             raise InputError(
-                f"{table.where(row, columns[place])}: {text.cells[text.codes[row]].strip()!r} is "
-                "not a number; mend it, list it in data.missing, "
-                "or list the column in data.categorical"
+                f"{table.source} seems to count columns from {1 - self.first_index}, but training "
+                f"counted from {self.first_index}; set data.first_index to the one that it uses"
             )
-        numbers[:, place] = values[text.codes]
-    _refuse_infinity(numbers, table, columns)
-    return np.ascontiguousarray(numbers) if isinstance(numbers, np.ndarray) else numbers
+        return self.first_index
 
 
-def _refuse_numbers_for_dates(table: Table, column: int) -> None:
-    """A spreadsheet may save dates as its own count of days, which starts in another year."""
-    text = table.text(column)
-    plain = np.array([bool(cells.NUMBER.fullmatch(cell.strip())) for cell in text.cells])
-    if plain[text.codes].any():
-        where = table.where(text.first_row(plain), column)
-        raise InputError(f"{where} is a number, but training had dates there; write YYYY-MM-DD")
+def with_width(table: Table, first_index: int, width: int) -> Table:
+    """A LIBSVM table with definite columns. Those that training never saw carry no weight."""
+    if first_index and (table.numbers.indices == 0).any():
+        row = np.searchsorted(table.numbers.indptr, table.numbers.indices.argmin(), side="right")
+        raise InputError(f"{table.where(int(row) - 1)} has index 0, but data.first_index is 1")
+    return replace(table, numbers=resized(table.numbers[:, first_index:], width), open_ended=False)
 
 
-def _refuse_infinity(numbers: Any, table: Table, columns: np.ndarray) -> None:
-    values = numbers if isinstance(numbers, np.ndarray) else numbers.data
-    if values.dtype.kind != "f" or values.size == 0:
-        return
-    limit = np.finfo(np.float32).max
-    if np.fmax.reduce(values, axis=None) > limit or np.fmin.reduce(values, axis=None) < -limit:
-        row, place = (int(at[0]) for at in (abs(numbers) > limit).nonzero())
-        raise InputError(
-            f"{table.where(row, columns[place])}: {numbers[row, place]} is infinity, or too large"
-        )
+def _gaps_as_zeros(numbers: Any, columns: np.ndarray) -> Any:
+    """The rows that came before a column count as 0 in it, and so does any row that lacks it."""
+    if isinstance(numbers, np.ndarray):
+        return np.where(np.isnan(numbers) & columns, 0, numbers)
+    numbers = numbers.copy()
+    numbers.data[np.isnan(numbers.data) & columns[numbers.indices]] = 0
+    return numbers

@@ -1,6 +1,11 @@
-"""The distinct labels or categories of a column, and finding cells among them."""
+"""The distinct labels or categories of a column, and finding cells among them.
 
-from typing import Any, NamedTuple
+A value's identity is its key. Declared text is its own key, to the letter. A number's key is its
+plain spelling. Untyped cells are tidied, and are numbers only if nothing is lost by that.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -11,52 +16,202 @@ from m3mpi.io.table import Text
 
 MISSING, UNSEEN = -1, -2
 
+LabelType = Literal["text", "int", "float", "bool"]
+# What training's keys were made from: declared text, untyped text, or, in networks of formats 1
+# and 2, any text with its numbers respelt.
+Origin = Literal["declared", "untyped", "respelt"]
+
+
+class Known(NamedTuple):
+    """The keys that training saw. One that was forgotten is None."""
+
+    keys: Sequence[str | None] = ()
+    origin: Origin = "declared"
+
 
 class Vocabulary(NamedTuple):
     keys: list[str]  # sorted
     spellings: list[str]  # as each was first written
+    type: LabelType
 
 
 def _likeness(key: str) -> str:
     """What is left of keys that differ as a slip of the hand would make them."""
-    return cells.folded(key).removesuffix(".") or key
+    return cells.folded(cells.tidy(key)).removesuffix(".") or key
 
 
-def collect(text: Text, options: Data, what: str) -> Vocabulary:
-    """`what` names the column in messages."""
-    missing = cells.markers(options.missing)
+def _number(cell: str, decimal: str = ".") -> str | None:
+    """The cell with a decimal point, if it is a number."""
+    pointed = cells.with_decimal_point(cells.tidy(cell), decimal)
+    return pointed if cells.NUMBER.fullmatch(pointed) else None
+
+
+def _number_key(number: str) -> str:
+    """1.0 is 1, but the zeros of 007 and 250.10 may tell one code from another."""
+    plain = cells.canonical(number)
+    if cells.ZERO_PADDED.match(number) or ("." in plain and "e" not in number.lower()):
+        return number
+    return plain
+
+
+def _keys_of(text: Text, present: list[str]) -> tuple[list[str], LabelType]:
+    if text.kind in ("text", "date", "duration"):
+        return present, "text"
+    tidied = list(map(cells.tidy, present))
+    if all(cell.lower() in cells.BOOLEANS for cell in tidied):
+        return [cell.capitalize() for cell in tidied], "bool"
+    numbers = [number for cell in tidied if (number := _number(cell, text.decimal))]
+    keys = list(map(_number_key, numbers))
+    are_codes = len(set(keys)) > len(set(map(cells.canonical, numbers)))
+    if len(numbers) < len(tidied) or are_codes:
+        return tidied, "text"
+    if any(map(cells.ZERO_PADDED.match, numbers)):
+        return keys, "text"
+    return keys, "int" if all(number.lstrip("+-").isdigit() for number in numbers) else "float"
+
+
+def _markers(text: Text, options: Data) -> frozenset[str]:
+    """Text that a source declares has its own way to be missing, so NA may be Namibia."""
+    return cells.markers(options.missing if text.kind == "untyped" else options.missing or [])
+
+
+def _is_marked(text: Text, cell: str, markers: frozenset[str]) -> bool:
+    is_blank_text = text.kind == "text" and cell.isspace()
+    return cells.tidy(cell).casefold() in markers and not is_blank_text
+
+
+def collect(
+    text: Text, options: Data, what: str, known: Known | None = None, learning: bool = True
+) -> tuple[Vocabulary, np.ndarray]:
+    """The values that occur, and each row's place among them or MISSING.
+
+    Values among the `known` take those keys. While `learning`, a value that may be new is not
+    taken for a known one. `what` names the column in messages.
+    """
+    known, markers = known or Known(), _markers(text, options)
+    present = np.flatnonzero(text.counts).tolist()
+    find = _finder(text, known, options, learning)
+    places = {code: find(text.cells[code]) for code in present}
+    key_of = {code: str(known.keys[place]) for code, place in places.items() if place >= 0}
+    new = [
+        c for c in present if places[c] == UNSEEN and not _is_marked(text, text.cells[c], markers)
+    ]
+    new_keys, label_type = _keys_of(text, [text.cells[code] for code in new])
+    key_of.update(zip(new, _one_case(new_keys, text, known, options, what), strict=True))
     spelt: dict[str, str] = {}
-    by_case: dict[str, str] = {}
-    for code in np.flatnonzero(np.bincount(text.codes, minlength=len(text.cells))):
-        key = cells.key(text.cells[code])
-        if key.casefold() in missing:
-            continue
-        first = key if options.case == "keep" else by_case.setdefault(_likeness(key), key)
+    for code in sorted(key_of):
+        cell = text.cells[code]
+        spelt.setdefault(key_of[code], cell.strip() if text.kind == "untyped" else cell)
+    keys = sorted(spelt, key=cells.rank)
+    place_of = {key: place for place, key in enumerate(keys)}
+    found = np.full(len(text.cells), MISSING, np.int32)
+    found[list(key_of)] = [place_of[key] for key in key_of.values()]
+    return Vocabulary(keys, [spelt[key] for key in keys], label_type), found[text.codes]
+
+
+def _one_case(keys: list[str], text: Text, known: Known, options: Data, what: str) -> list[str]:
+    """Keys that differ only in letter case are folded or refused, as `data.case` says."""
+    if options.case == "keep" or (options.case == "refuse" and text.kind != "untyped"):
+        return keys
+    by_case = {_likeness(key): key for key in known.keys if key is not None}
+    firsts = [by_case.setdefault(_likeness(key), key) for key in keys]
+    for first, key in zip(firsts, keys, strict=True):
         if first != key and options.case == "refuse":
             raise InputError(
-                f"{what} has both {first!r} and {key!r}; "
-                "set data.case to fold if they are the same, or to keep if they differ"
+                f"{what} has both {first!r} and {key!r}",
+                command="set data.case to fold if they are the same, or to keep if they differ",
             )
-        spelt.setdefault(first, text.cells[code])
-    keys = sorted(spelt, key=cells.rank)
-    return Vocabulary(keys, [spelt[key] for key in keys])
+    return firsts
 
 
-def look_up(text: Text, keys: list[str], options: Data) -> np.ndarray:
+def look_up(text: Text, known: Known, options: Data) -> np.ndarray:
     """For each row, its cell's place among the keys, or MISSING or UNSEEN."""
-    exact = {key: place for place, key in enumerate(keys)}
-    fold = _likeness if options.case == "fold" else cells.folded
-    loose = {} if options.case == "keep" else {fold(key): exact[key] for key in keys}
-    if {cells.folded(key) for key in keys} == {"false", "true"}:
-        loose |= {str(int(cells.folded(key) == "true")): exact[key] for key in keys}
-    loose |= dict.fromkeys(cells.markers(options.missing), MISSING)
-    places = [exact.get(key, loose.get(fold(key), UNSEEN)) for key in map(cells.key, text.cells)]
+    find, markers = _finder(text, known, options, False), cells.markers(options.missing)
+    places = [
+        MISSING if (place := find(cell)) == UNSEEN and _is_marked(text, cell, markers) else place
+        for cell in text.cells
+    ]
     return np.array(places, np.int32)[text.codes]
 
 
-def by_label(given: dict[str, Any], classes: list[str], key: str, strict: bool) -> dict[str, Any]:
-    """A per-class option, under the labels' keys."""
-    found = {cells.key(label): value for label, value in given.items()}
-    for label in sorted(found.keys() - set(classes)) if strict else ():
-        raise InputError(f"{key}: there is no class {label!r}; {nearest(label, classes)}")
+def _finder(text: Text, known: Known, options: Data, learning: bool) -> Callable[[str], int]:
+    """A cell is the key that it spells, or else the only key that it could be another form of."""
+    exact = {key: place for place, key in enumerate(known.keys) if key is not None}
+    is_literal = text.kind == "text" and known.origin == "declared"
+    if not exact or (is_literal and learning and options.case != "fold"):
+        return lambda cell: exact.get(cell, UNSEEN)
+    fold: Callable[[str], str] = cells.tidy
+    if options.case == "fold":
+        fold = _likeness
+    elif options.case == "refuse" and not learning:
+        fold = lambda cell: cells.folded(cells.tidy(cell))  # noqa: E731
+    markers, forms = _markers(text, options), _Forms(exact, fold)
+    # Only where no text is involved can 0.50 be 0.5, or 7 be 007, without doubt.
+    by_value = text.kind == "number" or known.origin == "respelt"
+
+    def find(cell: str) -> int:
+        tidied = cells.tidy(cell)
+        if (place := exact.get(tidied if text.kind == "untyped" else cell)) is not None:
+            return place
+        if tidied.casefold() in markers:
+            return UNSEEN
+        number = None if is_literal else _number(tidied, text.decimal)
+        if number and (place := exact.get(_number_key(number))) is not None:
+            return place
+        forms.prepare()
+        if number and (by_value or (forms.all_numbers and not learning)):
+            return forms.values.get(cells.canonical(number), UNSEEN)
+        if not is_literal and tidied.lower() in forms.truths:
+            return forms.truths[tidied.lower()]
+        return forms.folded.get(fold(cell), UNSEEN)
+
+    return find
+
+
+class _Forms:
+    """Other spellings of the keys, worked out only if some cell is none of the keys."""
+
+    def __init__(self, exact: dict[str, int], fold: Callable[[str], str]) -> None:
+        self.exact, self.fold, self.is_ready = exact, fold, False
+
+    def prepare(self) -> None:
+        if self.is_ready:
+            return
+        places = self.exact.items()
+        numbers = [(cells.canonical(n), place) for key, place in places if (n := _number(key))]
+        self.folded = _unambiguous((self.fold(key), place) for key, place in places)
+        self.values, self.all_numbers = _unambiguous(numbers), len(numbers) == len(places)
+        self.truths: dict[str, int] = {}
+        for word, digit in (("false", "0"), ("true", "1")):
+            if (place := _unambiguous((k.lower(), p) for k, p in places).get(word)) is not None:
+                self.values.setdefault(digit, place)
+                self.truths |= {word: place, digit: place}
+            elif digit in self.exact:
+                self.truths[word] = self.exact[digit]
+        self.is_ready = True
+
+
+def _unambiguous(forms: Iterable[tuple[str, int]]) -> dict[str, int]:
+    found: dict[str, int] = {}
+    for form, place in forms:
+        found[form] = UNSEEN if form in found else place
     return found
+
+
+def places_of(labels: Sequence[str], classes: Sequence[str]) -> np.ndarray:
+    """Where labels that a user typed stand among the classes, or UNSEEN."""
+    find = _finder(Text(np.empty(0), [], "untyped"), Known(classes, "untyped"), Data(), False)
+    return np.array([classes.index(own) if own in classes else find(own) for own in labels], int)
+
+
+def by_label(given: dict[str, Any], classes: list[str], key: str, strict: bool) -> dict[str, Any]:
+    """A per-class option, under the classes' keys. Labels of other classes stay as they are.
+
+    A fold may lack a class, so such a label is a slip only if some class is left without a value.
+    """
+    places = places_of(list(given), classes)
+    labels = [classes[at] if at >= 0 else label for label, at in zip(given, places, strict=True)]
+    strays = [label for label, at in zip(given, places, strict=True) if at < 0]
+    if strict and strays and set(classes) - set(labels):
+        raise InputError(f"{key}: there is no class {strays[0]!r}; {nearest(strays[0], classes)}")
+    return dict(zip(labels, given.values(), strict=True))

@@ -16,32 +16,24 @@ from sklearn.utils.validation import check_is_fitted
 
 from m3mpi.checkpoint.folder import Sink
 from m3mpi.config import jobfile
-from m3mpi.config.options import Data, Job
-from m3mpi.data.examples import examples_in, training_examples
-from m3mpi.data.novelty import Novelty
+from m3mpi.config.options import Job
+from m3mpi.data import inference
+from m3mpi.data.examples import training_examples
 from m3mpi.errors import InputError
-from m3mpi.estimator.conversions import (
-    as_labels,
-    as_plain,
-    as_table,
-    shares_for,
-    sparing_labels,
-    with_labels,
-)
-from m3mpi.io.table import Table
-from m3mpi.network import answers
+from m3mpi.estimator.conversions import as_labels, as_plain, as_table, typed_labels
+from m3mpi.estimator.messages import LEARNER_KEYS, in_python
+from m3mpi.io.table import Expectation, Table
 from m3mpi.network import file as network_file
+from m3mpi.network.answers import Answer
 from m3mpi.network.network import Network
-from m3mpi.network.registry import learner_class, make_learner, section_of
 from m3mpi.reporting import Reporter
 from m3mpi.runtime.executor import Executor
-from m3mpi.workflows import extend as plasticity
-from m3mpi.workflows import predict as prediction
-from m3mpi.workflows import recorded as old_rows
-from m3mpi.workflows import train as training
-from m3mpi.workflows.decompose import Design
+from m3mpi.workflows import extend, predict
+from m3mpi.workflows.fit import Outcome, Run
+from m3mpi.workflows.forget import forget
+from m3mpi.workflows.recorded import recorded_rows
+from m3mpi.workflows.train import train
 
-_LEARNER_KEYS = ("C", "kernel", "gamma", "class_weight", "hidden")
 _DECOMPOSE_KEYS = ("method", "subset_size", "subsets", "overlap", "reweight", "group")
 _DATA_KEYS = ("categorical", "numeric", "ignore", "missing", "scale")
 
@@ -80,6 +72,7 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
         random_state: int | None = 0,
         grid: int | str = "auto",
         threads: int | None = None,
+        memory_mb: int | None = None,
         comm: Any = None,
     ) -> None:
         self.learner, self.options = learner, options
@@ -90,7 +83,7 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
         self.categorical, self.numeric, self.ignore = categorical, numeric, ignore
         self.missing, self.scale, self.keep_rows = missing, scale, keep_rows
         self.reject, self.probability, self.random_state = reject, probability, random_state
-        self.grid, self.threads, self.comm = grid, threads, comm
+        self.grid, self.threads, self.memory_mb, self.comm = grid, threads, memory_mb, comm
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -111,38 +104,28 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
     def _given(self, keys: tuple[str, ...]) -> dict[str, Any]:
         return {key: getattr(self, key) for key in keys if getattr(self, key) is not None}
 
-    def _job(self, labels: np.ndarray, known: Any = ()) -> Job:
-        named = self._given(_LEARNER_KEYS)
-        weighs = "class_weight" in learner_class(self.learner).__struct_fields__
-        weights = None if weighs else named.pop("class_weight", None)
+    def _job(self) -> Job:
         tree = {
-            "data": {
-                **self._given(_DATA_KEYS),
-                "keep_rows": True,  # in memory, for `extend`; `_adopt` decides about the file
-                "case": "keep",
-                "sample": shares_for(weights, labels, known) if weights else 1.0,
-            },
+            # The rows stay in memory, for `extend`; `_adopt` decides about the file.
+            "data": {**self._given(_DATA_KEYS), "keep_rows": True},
             "decompose": self._given(_DECOMPOSE_KEYS),
-            "learner": {"name": self.learner, **(self.options or {}), **named},
+            "learner": {"name": self.learner, **(self.options or {}), **self._given(LEARNER_KEYS)},
             "seed": self.random_state,
-            **self._given(("reject", "probability", "grid", "threads")),
+            **self._given(("reject", "probability", "grid", "threads", "memory_mb")),
         }
         return jobfile.to_job(as_plain(tree))
 
     def _together(self, program: Callable[[Executor], Any]) -> Any:
         executor = Executor(self.comm, threads=self.threads)
-        return executor.lead(lambda: program(executor), tell_all=True)
+        with in_python():
+            return executor.lead(lambda: program(executor), tell_all=True)
 
     def fit(self, X: Any, y: Any) -> Self:
         def program(executor: Executor) -> tuple[Network, np.ndarray]:
-            labels = as_labels(X, y)
-            job, table = self._job(labels), as_table(X, labels)
-            options = sparing_labels(job.data, table)
-            job = msgspec.structs.replace(job, data=options)
-            examples = training_examples(table, options, job.decompose.group)
-            examples = examples.for_training(options, job.seed)[0]
-            design = Design(examples, job, make_learner(job.learner))
-            outcome = training.train(design, training.Run(executor, Sink(), Reporter()))
+            job, labels = self._job(), as_labels(y)
+            table = as_table(X, labels, inference.expectation("X", job.data, labelled=True))
+            examples = training_examples(table, job.data, job.decompose.group)
+            outcome = train(examples, job, Run(executor, Sink(), Reporter(), job.grid))
             return self._finished(outcome, labels.dtype)
 
         return self._adopt(*self._together(program))
@@ -155,54 +138,42 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self)
 
         def program(executor: Executor) -> tuple[Network, np.ndarray]:
-            network, labels = self.network_, as_labels(X, y)
-            plasticity.check_modular(network)
-            table = self._checked(as_table(X, labels))
-            job = self._job(labels, self.classes_)
-            options = msgspec.structs.replace(
-                network.reading, keep_rows=True, sample=job.data.sample
-            )
-            options = sparing_labels(options, table)
-            group = network.recipe.decompose.group
-            examples = examples_in(table, network.encoding.schema, options, group)
-            examples = examples.for_training(options, network.recipe.seed)[0]
-            job = msgspec.structs.replace(job, data=options)
-            design = plasticity.design_extension(network, examples, job, Reporter())
+            network, labels = self.network_, as_labels(y)
+            extend.check_modular(network)
+            table = self._as_later_table(X, labels)
+            options = msgspec.structs.replace(network.reading, keep_rows=True)
+            job = msgspec.structs.replace(self._job(), data=options)
+            examples = extend.further_examples(network, table, job)
             rows = self._rows if self._rows is not None else self._old_rows(old)
-            outcome = plasticity.extend(
-                network, rows, design, training.Run(executor, Sink(), Reporter())
-            )
+            run = Run(executor, Sink(), Reporter(), job.grid)
+            outcome = extend.extend(network, rows, examples, job, run)
             same_kind = labels.dtype.kind == self.classes_.dtype.kind
-            return self._finished(
-                outcome, np.result_type(labels, self.classes_) if same_kind else None
-            )
+            dtype = np.result_type(labels, self.classes_) if same_kind else None
+            return self._finished(outcome, dtype)
 
         return self._adopt(*self._together(program))
 
     def _old_rows(self, old: Any) -> Any:
-        network = self.network_
         given = [] if old is None else old if isinstance(old, list) else [old]
-        arrays = [as_table(pair[0], as_labels(*pair)) for pair in given if isinstance(pair, tuple)]
+        pairs = [pair for pair in given if isinstance(pair, tuple)]
+        tables = [as_table(rows, as_labels(labels), Expectation()) for rows, labels in pairs]
         paths = [os.fspath(path) for path in given if not isinstance(path, tuple)]
-        tables = [examples_in(table, network.encoding.schema, network.reading) for table in arrays]
-        return old_rows.recorded_rows(network, paths, tables)
+        return recorded_rows(self.network_, paths, tables)
 
     def forget(self, label: Any) -> Self:
-        """Removes a class, with its modules and its rows."""
+        """Removes a class, with its modules, its rows and the categories that only it had."""
         check_is_fitted(self)
-        network = (
-            self.network_ if self._rows is None else replace(self.network_, kept_rows=self._rows)
-        )
-        return self._adopt(
-            *with_labels(plasticity.forget(network, str(label)), self.classes_.dtype)
-        )
-
-    def _finished(self, outcome: training.Outcome, dtype: Any) -> tuple[Network, np.ndarray]:
-        if unfinished := np.count_nonzero(~outcome.journal.converged):
-            warnings.warn(
-                f"{unfinished} modules did not converge", ConvergenceWarning, stacklevel=2
+        with in_python():
+            network = forget(
+                replace(self.network_, kept_rows=self._rows), str(label), [], Reporter()
             )
-        return with_labels(outcome.network, dtype)
+        return self._adopt(network, typed_labels(network, self.classes_.dtype))
+
+    def _finished(self, outcome: Outcome, dtype: Any) -> tuple[Network, np.ndarray]:
+        if unfinished := np.count_nonzero(~outcome.journal.converged):
+            message = f"{unfinished} modules did not converge"
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        return outcome.network, typed_labels(outcome.network, dtype)
 
     def _adopt(self, network: Network, labels: np.ndarray) -> Self:
         self._rows, self._labels = network.kept_rows, labels
@@ -212,46 +183,59 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
         self._order = np.argsort(labels, kind="stable")
         self.classes_ = labels[self._order]
         schema = network.encoding.schema
-        columns = [c for c in range(schema.columns) if c != schema.label]
-        self.n_features_in_ = len(columns)
+        self.n_features_in_ = schema.unlabelled_width
         self.__dict__.pop("feature_names_in_", None)
         if schema.names:
-            self.feature_names_in_ = np.array([schema.names[c] for c in columns], object)
+            names = [name for column, name in enumerate(schema.names) if column != schema.label]
+            self.feature_names_in_ = np.array(names, object)
         return self
+
+    def _current(self) -> Network:
+        """With `reject` as it is now, since that may be set after the fit."""
+        check_is_fitted(self)
+        if self.reject != self.network_.recipe.reject:
+            with in_python():
+                reject = jobfile.to_job({"reject": as_plain(self.reject)}).reject
+            self.network_ = self.network_.with_recipe(reject=reject)
+        return self.network_
 
     @property
     def digest_(self) -> str:
-        return self.network_.digest
+        return self._current().digest
 
     @property
     def n_modules_(self) -> int:
         return self.network_.module_count
 
-    def _checked(self, table: Table) -> Table:
-        schema = self.network_.encoding.schema
-        if not (table.names and schema.names) and table.width not in (
-            self.n_features_in_,
-            len(schema.used),
+    def _as_later_table(self, X: Any, labels: np.ndarray | None = None) -> Table:
+        schema, wanted = self.network_.encoding.schema, self.n_features_in_
+        expected = Expectation()
+        if schema.categories:
+            expected = schema.expectation("X", self.network_.reading, [], labelled=True)
+        table = as_table(X, labels, expected)
+        brings_columns = labels is not None and not isinstance(table.numbers, np.ndarray)
+        fits = table.width in (wanted, wanted - len(schema.ignored))
+        if not (
+            fits
+            or schema.is_matched_by_name(table.names)
+            or (brings_columns and table.width > wanted)
         ):
             raise InputError(
                 f"X has {table.width} features, but M3Classifier is expecting "
-                f"{self.n_features_in_} features as input"
+                f"{wanted} features as input"
             )
         return table
 
     def _ask(self, X: Any, with_scores: bool) -> Any:
-        check_is_fitted(self)
-        network = self.network_
+        network = self._current()
 
-        def program(executor: Executor) -> prediction.Answer:
-            features, _ = network.encoding.schema.extract(
-                self._checked(as_table(X)), network.reading
+        def program(executor: Executor) -> Answer:
+            tables = [self._as_later_table(X)]
+            (features,) = predict.new_rows(
+                tables, network, network.reading, Reporter(), labelled=True
             )
-            if network.encoding.schema.categories:
-                Novelty(network.encoding.schema).add(features).report(Reporter())
-            return prediction.answer_all(
-                executor, prediction.Question(network, self.reject, with_scores), features
-            )
+            question = predict.Question(network, network.recipe.reject, with_scores)
+            return predict.answer_all(executor, question, features)
 
         return self._together(program)
 
@@ -266,30 +250,32 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
         """The share of rows that are right, which rejected ones are not."""
         if self.reject is None:
             return float(super().score(X, y, sample_weight))
-        right = self.predict(X) == as_labels(X, y).astype(object)
+        right = self.predict(X) == as_labels(y).astype(object)
         return float(np.average(right, weights=sample_weight))
 
     def decision_function(self, X: Any) -> np.ndarray:
-        """g for each class; for two classes, one value that is above zero for the second."""
+        """Each class's score; for two classes, one value that is above zero for the second."""
         scores = self._ask(X, True).scores[:, self._order].astype(np.float64)
         return np.asarray((scores[:, 1] - scores[:, 0]) / 2 if len(self.classes_) == 2 else scores)
 
     @available_if(lambda self: self.probability)
     def predict_proba(self, X: Any) -> np.ndarray:
-        scores, temperature = self._ask(X, True).scores, self.network_.recipe.temperature
-        if temperature is None:
+        probabilities = self._ask(X, True).probabilities
+        if probabilities is None:
             raise InputError("this model was fitted without probability=True")
-        return answers.probabilities(scores[:, self._order], temperature)
+        return np.asarray(probabilities[:, self._order])
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        check_is_fitted(self)
-        self._together(lambda _: network_file.save(self.network_, Path(path)))
+        network = self._current()
+        self._together(lambda _: network_file.save(network, Path(path)))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], learner: str | None = None) -> Self:
         """`learner` names the plug-in that the file may import, if it needs one."""
-        network = network_file.load(Path(path), learner)
-        recipe, options = network.recipe, section_of(network.learner)
+        with in_python():
+            network = network_file.load(Path(path), learner)
+        recipe, options = network.recipe, network.stored_learner.section
+        options["class_weight"] = recipe.class_weight
         # A file's columns are numbered with its label among them, and an array's without.
         data = recipe.sources[0].options
         columns: dict[str, Any] = {}
@@ -299,18 +285,18 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
             columns["categorical"] = data.categorical
         model = cls(
             options.pop("name"),
-            **{key: options.pop(key) for key in _LEARNER_KEYS if key in options},
+            **{key: options.pop(key) for key in LEARNER_KEYS if key in options},
             options=options,
             scale=data.scale,
-            missing=None if data.missing == Data().missing else data.missing,
+            missing=data.missing,
             keep_rows=network.kept_rows is not None,
             reject=recipe.reject,
-            probability=recipe.temperature is not None,
+            probability=recipe.calibration is not None,
             random_state=recipe.seed,
             **columns,
             **{key: getattr(recipe.decompose, key) for key in _DECOMPOSE_KEYS},
         )
-        return model._adopt(*with_labels(network))
+        return model._adopt(network, typed_labels(network))
 
 
 load = M3Classifier.load

@@ -1,51 +1,128 @@
-"""Weka's ARFF, dense and sparse, through liac-arff."""
+"""Weka's ARFF, dense and sparse, through liac-arff.
+
+That library reads less than Weka does, so each line is first put into the form that it knows.
+"""
 
 import itertools
 import re
 from collections.abc import Iterator
+from datetime import datetime
 
 import arff
 import numpy as np
 
 from m3mpi.errors import InputError
-from m3mpi.io import textfile
+from m3mpi.io import cells, textfile
 from m3mpi.io.table import Table, Text
 
 _CELLS_AT_ONCE = 1 << 20
-# liac-arff has no date type. As text, ISO dates are read like those of any other table.
-_DATE = re.compile(r"""(?i)^(\s*@attribute\s+(?:'[^']*'|"[^"]*"|\S+)\s+)date\b.*""")
+_QUOTED = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
+_COMMENT = re.compile(rf"({_QUOTED})|%.*")
+_SEPARATOR = re.compile(rf"({_QUOTED})|\s*,\s*|\s+")
+_ATTRIBUTE = re.compile(rf"(?i)@attribute\s+({_QUOTED}|[^\s{{]+)\s*(\{{.*|\w+)\s*(.*)")
+_WEIGHT = re.compile(r"[,\s]\s*\{\s*([\d.eE+-]+)\s*\}$")
+_DATE_FIELDS = {
+    "yyyy": "%Y", "yy": "%y", "MMMM": "%B", "MMM": "%b", "MM": "%m", "M": "%m", "dd": "%d",
+    "d": "%d", "HH": "%H", "H": "%H", "hh": "%I", "h": "%I", "mm": "%M", "ss": "%S", "SSS": "%f",
+    "a": "%p", "EEE": "%a", "Z": "%z", "X": "%z", "XXX": "%z",
+}  # fmt: skip
+
+
+def _with_commas(values: str) -> str:
+    return _SEPARATOR.sub(lambda found: found[1] or ",", values.strip())
+
+
+class _Lines:
+    """The file's lines as liac-arff takes them, and what they declare that it would drop."""
+
+    def __init__(self, path: str) -> None:
+        self.path, self.count, self.attributes, self.is_sparse = path, 0, 0, False
+        self.date_formats: dict[int, str] = {}
+
+    def prepared(self, line: str) -> str:
+        self.count += 1
+        line = (_COMMENT.sub(r"\1", line) if "%" in line else line).strip()
+        if line.startswith("@"):
+            return self._declaration(line)
+        if weight := line.endswith("}") and _WEIGHT.search(line):
+            if float(weight[1]) != 1:
+                raise InputError(
+                    f"{self.path}, line {self.count}: {{{weight[1]}}} is a row weight, which "
+                    "m3mpi does not take; remove the weights"
+                )
+            line = line[: weight.start()].rstrip(", \t")
+        self.is_sparse |= line.startswith("{")
+        return line if line.startswith("{") or len(line.split()) < 2 else _with_commas(line)
+
+    def _declaration(self, line: str) -> str:
+        found = _ATTRIBUTE.fullmatch(line)
+        if not found:
+            return "@relation r" if line.lower().startswith("@relation") else line
+        name, kind, rest = found.groups()
+        if kind.lower() == "date":
+            self.date_formats[self.attributes], kind = (
+                rest[1:-1] if rest[:1] in "'\"" else rest,
+                "STRING",
+            )
+        elif kind.startswith("{"):
+            kind = f"{{{_with_commas(kind[1:].removesuffix('}'))}}}"
+        self.attributes += 1
+        # Weka keeps the fraction of an `integer`, and a range after a type only informs.
+        return f"@attribute {name} {'REAL' if kind.lower() == 'integer' else kind}"
+
+
+def _days(cell: str | None, java_format: str) -> float:
+    if cell is None:
+        return np.nan
+    pattern = re.sub(
+        r"\\?'([^'\\]*)\\?'|([A-Za-z])\2*",
+        lambda found: found[1] or _DATE_FIELDS.get(found[0], found[0]),
+        java_format,
+    )
+    moment = datetime.strptime(cell, pattern) if pattern else datetime.fromisoformat(cell)
+    return cells.days_of(moment)
 
 
 def read(path: str, encoding: str) -> Iterator[Table]:
-    is_sparse, lines_read = False, 0
-
-    def prepared(line: str) -> str:
-        nonlocal is_sparse, lines_read
-        lines_read += 1
-        line = line.strip()
-        is_sparse |= line.startswith("{")
-        return _DATE.sub(r"\1STRING", line.replace("\t", " ")) if line.startswith("@") else line
-
+    lines = _Lines(path)
     with textfile.open_text(path, encoding) as file:
         try:
-            found = arff.load(map(prepared, file), return_type=arff.DENSE_GEN)
-            names, kinds = map(list, zip(*found["attributes"], strict=True))
-            nominal = frozenset(i for i, kind in enumerate(kinds) if isinstance(kind, list))
-            worded = sorted(nominal | {i for i, kind in enumerate(kinds) if kind == "STRING"})
-            first_row = 0
-            while rows := list(itertools.islice(found["data"], 1 + _CELLS_AT_ONCE // len(names))):
+            found = arff.load(map(lines.prepared, file), return_type=arff.DENSE_GEN)
+            names, types = map(list, zip(*found["attributes"], strict=True))
+            dates = lines.date_formats
+            nominal = frozenset(c for c, own in enumerate(types) if isinstance(own, list))
+            strings = {c for c, own in enumerate(types) if own == "STRING"} - set(dates)
+            worded, first_row = sorted(nominal | strings), 0
+            dated = (_with_days(row, dates) for row in found["data"])
+            while rows := list(itertools.islice(dated, 1 + _CELLS_AT_ONCE // len(names))):
                 block = np.array(rows, object)
                 numbers = np.delete(block, worded, axis=1).astype(np.float64)
-                if is_sparse:
+                if lines.is_sparse:
                     from scipy import sparse
 
                     numbers = sparse.csr_array(numbers)
-                texts = {column: Text.of(block[:, column]) for column in worded}
-                yield Table(path, numbers, texts, names, declared=nominal, first_row=first_row)
+                yield Table(
+                    path,
+                    numbers,
+                    {c: Text.of_strings([cell or "" for cell in block[:, c]]) for c in worded},
+                    names,
+                    kinds=dict.fromkeys(dates, "date"),
+                    categorical=nominal,
+                    first_row=first_row,
+                )
                 first_row += len(rows)
         except arff.ArffException as error:
             # Its own wording fails on a value that holds a percent sign.
-            fault = error.message.replace("%d", str(lines_read))
+            fault = error.message.replace("%d", str(lines.count)).replace("%%", "%")
             raise InputError(f"{path} is not valid ARFF: {fault}") from None
-        except (OverflowError, TypeError, IndexError) as error:
-            raise InputError(f"{path}, line {lines_read}: {error}") from None
+        except (InputError, UnicodeError):
+            raise
+        except (OverflowError, TypeError, IndexError, ValueError) as error:
+            raise InputError(f"{path}, line {lines.count}: {error}") from None
+
+
+def _with_days(row: list[object], formats: dict[int, str]) -> list[object]:
+    for column, java_format in formats.items():
+        cell = row[column]
+        row[column] = _days(cell if cell is None else str(cell), java_format)
+    return row

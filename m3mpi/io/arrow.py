@@ -1,14 +1,25 @@
-"""Arrow columns as a Table."""
+"""Arrow columns as a table. Every source that has typed columns comes through here."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from m3mpi.errors import InputError
+from m3mpi.io import cells
+from m3mpi.io.cells import Kind
 from m3mpi.io.table import Table, Text
 
-_ROWS_AT_ONCE = 2048  # columns become rows a piece at a time, within the cache
+_ROWS_AT_ONCE = 2048  # Columns become rows a piece at a time, within the cache.
+_TICKS_IN_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_TYPES: dict[Kind, tuple[str, ...]] = {
+    "number": ("integer", "floating", "decimal", "null"),
+    "boolean": ("boolean",),
+    "date": ("timestamp", "date"),
+    "duration": ("duration", "time"),
+    "text": ("string", "large_string", "string_view", "binary", "large_binary", "binary_view"),
+}
+_TESTS = [(getattr(pa.types, f"is_{name}"), kind) for kind in _TYPES for name in _TYPES[kind]]
 
 
 def view(array: Any, dtype: Any) -> np.ndarray:
@@ -18,44 +29,91 @@ def view(array: Any, dtype: Any) -> np.ndarray:
     return np.frombuffer(array.buffers()[1], dtype, len(array) + array.offset)[array.offset :]
 
 
-def nulls(array: Any) -> np.ndarray:
+def _nulls(array: Any) -> np.ndarray:
     bits = np.unpackbits(np.frombuffer(array.buffers()[0], np.uint8), bitorder="little")
     return np.asarray(bits[array.offset : array.offset + len(array)] == 0)
 
 
-def as_text(array: Any) -> Text:
-    encoded = array.dictionary_encode(null_encoding="encode")
-    cells = [cell or "" for cell in encoded.dictionary.to_pylist()]
-    return Text(view(encoded.indices, np.int32), cells)
+def kind_of(arrow_type: Any) -> Kind:
+    if pa.types.is_dictionary(arrow_type):
+        return kind_of(arrow_type.value_type)
+    return next((kind for test, kind in _TESTS if test(arrow_type)), "unreadable")
 
 
-def _is_number(kind: Any) -> bool:
-    tests = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_null
-    return any(test(kind) for test in tests)
+def _floats(array: Any) -> np.ndarray:
+    """A column's numbers, booleans, days or seconds, with NaN at its nulls."""
+    kind = kind_of(array.type)
+    if pa.types.is_date(array.type):
+        array = array.cast(pa.timestamp("ms"))
+    if kind in ("date", "duration"):
+        # Splitting off the whole seconds gives the same bits in every unit.
+        ticks = _TICKS_IN_A_SECOND[array.type.unit]
+        whole, rest = np.divmod(view(array, f"i{array.type.bit_width // 8}"), ticks)
+        values = (whole + rest / ticks) / (cells.DAY if kind == "date" else 1)
+    elif array.type == pa.float32():
+        values = view(array, np.float32)
+    else:
+        if pa.types.is_decimal(array.type):  # A direct cast can miss the nearest float.
+            array = array.cast(pa.string())
+        array = array if array.type == pa.float64() else array.cast(pa.float64(), safe=False)
+        values = view(array, np.float64)
+    return np.where(_nulls(array), np.nan, values) if array.null_count else values
 
 
-def from_arrow(columns: Any, source: str, as_words: set[int], **known: Any) -> Table:
-    kinds = columns.schema.types
-    numeric = [i for i, kind in enumerate(kinds) if _is_number(kind) and i not in as_words]
-    texts = {}
-    for column in sorted(set(range(len(kinds))) - set(numeric)):
+def as_text(column: Any, strings: Kind = "text") -> Text:
+    """Any column as cells. `strings` is the kind that a column of strings gets."""
+    kind = kind_of(column.type)
+    if kind == "unreadable":
+        return Text(np.zeros(len(column), np.int32), [str(column.type)], kind)
+    if pa.types.is_dictionary(column.type):
+        parts = column.chunks if isinstance(column, pa.ChunkedArray) else [column]
+        plain = pa.large_string() if kind == "text" else column.type.value_type
+        column = pa.chunked_array([p.dictionary.cast(plain).take(p.indices) for p in parts], plain)
+    if kind == "text" and column.type not in (pa.string(), pa.large_string()):
         try:
-            texts[column] = as_text(columns[column].cast(pa.string()).combine_chunks())
-        except pa.ArrowException:
-            name = columns.column_names[column]
-            raise InputError(
-                f"{source}: column {name!r} holds {kinds[column]}, not cells"
-            ) from None
-    numbers, top = np.empty((len(columns), len(numeric))), 0
-    for batch in columns.select(numeric).to_batches() if numeric else ():
-        lines = []
-        for array in batch.columns:
-            floats = array if array.type == pa.float64() else array.cast(pa.float64(), safe=False)
-            values = view(floats, np.float64)
-            lines.append(np.where(nulls(floats), np.nan, values) if floats.null_count else values)
+            column = column.cast(pa.large_string())
+        except pa.ArrowInvalid:
+            return Text(np.zeros(len(column), np.int32), ["bytes that are not UTF-8"], "unreadable")
+    array = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+    if kind != "text" and not pa.types.is_integer(array.type):
+        return Text.of_numbers(_floats(array), kind)
+    encoded = array.dictionary_encode(null_encoding="encode")
+    spelt = ["" if cell is None else str(cell) for cell in encoded.dictionary.to_pylist()]
+    return Text(view(encoded.indices, np.int32), spelt, strings if kind == "text" else kind)
+
+
+def from_arrow(
+    columns: Sequence[Any], source: str, spelt: set[int], strings: Kind = "text", **known: Any
+) -> Table:
+    """From arrays or chunked arrays. Those numbered in `spelt` become cells in any case."""
+    columns = [_without_extension(column) for column in columns]
+    types = [column.type for column in columns]
+    kinds = list(map(kind_of, types))
+    categorical = {c for c, own in enumerate(types) if pa.types.is_dictionary(own)}
+    worded = spelt | categorical | {c for c, k in enumerate(kinds) if k in ("text", "unreadable")}
+    numeric = [c for c in range(len(columns)) if c not in worded]
+    single = frozenset(c for c in numeric if types[c] == pa.float32())
+    dtype = np.float32 if len(single) == len(numeric) else np.float64
+    numbers, top = np.empty((len(columns[0]), len(numeric)), dtype), 0
+    chosen = pa.Table.from_arrays([columns[c] for c in numeric], list(map(str, numeric)))
+    for batch in chosen.to_batches():
+        lines = list(map(_floats, batch.columns))
         for first in range(0, len(batch), _ROWS_AT_ONCE):
             piece = np.array([line[first : first + _ROWS_AT_ONCE] for line in lines]).T
             numbers[top : top + len(piece)] = piece
             top += len(piece)
-    declared = frozenset(i for i, kind in enumerate(kinds) if pa.types.is_dictionary(kind))
-    return Table(source, numbers, texts, declared=declared, **known)
+    return Table(
+        source,
+        numbers,
+        {c: as_text(columns[c], strings) for c in sorted(worded)},
+        kinds={c: kinds[c] for c in numeric if kinds[c] != "number"},
+        categorical=frozenset(categorical | known.pop("categorical", set())),
+        single=single,
+        **known,
+    )
+
+
+def _without_extension(column: Any) -> Any:
+    if isinstance(column.type, pa.BaseExtensionType):
+        return column.cast(column.type.storage_type)
+    return column

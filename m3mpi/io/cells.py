@@ -1,14 +1,26 @@
-"""What the text of one cell means."""
+"""What the text of one cell means, and how a value is written as one."""
 
 import re
 import unicodedata
 from collections.abc import Iterable
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from typing import Literal
 
+import numpy as np
+
+# The type of a column. That of delimited text is `untyped` until its cells have been seen.
+Kind = Literal["number", "boolean", "date", "duration", "text", "untyped", "unreadable"]
+
+DAY = 86_400
+USUAL_MISSING = ("?", "NA", "N/A", "#N/A", "NaN", "null")
+BOOLEANS = {"false": 0.0, "true": 1.0}
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?", re.ASCII)
+ZERO_PADDED = re.compile(r"[-+]?0\d")
 _INFINITY = re.compile(r"[-+]?inf(inity)?", re.IGNORECASE)
-_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_YEAR_FIRST = re.compile(r"(\d{4})([-/.])(\d\d?)\2(\d\d?)(?:([ T])(\d\d?)(.*))?", re.ASCII)
+_DURATION = re.compile(r"(?:(-?\d+) days?(?:,? \+?|$))?(?:(\d+):(\d\d):(\d\d)(\.\d+)?)?", re.ASCII)
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 # Amounts, percentages and dates in forms whose value would be a guess.
 DRESSED_NUMBER = re.compile(
     r"[-+(]?[$€£¥] ?[-+]?[\d.,' ]+\)?|[-+]?\d[\d.,' ]* ?[%$€£¥]|[-+]?\d{1,3}([' ]\d{3})+([.,]\d+)?"
@@ -23,36 +35,67 @@ def tidy(cell: str) -> str:
     return unicodedata.normalize("NFC", " ".join(cell.replace("\N{MINUS SIGN}", "-").split()))
 
 
-def markers(missing: Iterable[str]) -> frozenset[str]:
-    return frozenset({"", *(tidy(marker).casefold() for marker in missing)})
+def markers(missing: Iterable[str] | None) -> frozenset[str]:
+    """The case-folded cells that stand for a missing value. None asks for the usual ones."""
+    words = USUAL_MISSING if missing is None else missing
+    return frozenset({"", *(tidy(word).casefold() for word in words)})
 
 
-def number(cell: str) -> float | None:
-    """The value of a tidy cell, if it has one. An ISO date counts in days from 1970."""
-    if NUMBER.fullmatch(cell) or _INFINITY.fullmatch(cell):
-        return float(cell)
-    if _ISO_DATE.match(cell):
+def parse(cell: str, decimal: str = ".") -> tuple[Kind, float]:
+    """The type of a tidy cell and its value, which is NaN for text."""
+    number = with_decimal_point(cell, decimal)
+    if NUMBER.fullmatch(number) or _INFINITY.fullmatch(number):
+        return "number", float(number)
+    if cell.lower() in BOOLEANS:
+        return "boolean", BOOLEANS[cell.lower()]
+    if found := _YEAR_FIRST.fullmatch(cell):
+        year, _, month, day, mark, hour, rest = found.groups()
+        clock = f"T{hour:0>2}{rest.removesuffix(' UTC')}" if mark else ""
         try:
-            moment = datetime.fromisoformat(cell)
+            return "date", days_of(datetime.fromisoformat(f"{year}-{month:0>2}-{day:0>2}{clock}"))
         except ValueError:
-            return None
-        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() / 86_400
-    return None
+            return "text", np.nan
+    if cell and (found := _DURATION.fullmatch(cell)):
+        days, hours, minutes, seconds = (int(part or 0) for part in found.groups()[:4])
+        return "duration", days * DAY + hours * 3600 + minutes * 60 + seconds + float(found[5] or 0)
+    return "text", np.nan
 
 
-def key(cell: str) -> str:
-    """The identity of a label or category, under which -1 and -1.0 are one."""
-    cell = tidy(cell)
-    if not NUMBER.fullmatch(cell):
-        return cell
-    digits = format(Decimal(cell), "f")
+def days_of(moment: datetime) -> float:
+    """From 1970. Whole seconds and their fraction are added as for a typed column, to the bit."""
+    since = moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH
+    return (since.days * DAY + since.seconds + since.microseconds / 1e6) / DAY
+
+
+def spellings(values: np.ndarray, kind: Kind) -> list[str]:
+    """The cells that stand for these values."""
+    if values.dtype == np.float64 and abs(np.nan_to_num(values)).max(initial=0) < 2**24:
+        single = values.astype(np.float32)
+        if kind == "number" and np.array_equal(single, values, equal_nan=True):
+            values = single  # A float32 that was widened on its way here keeps its short spelling.
+    return ["" if value != value else _spelling(value, kind) for value in values]
+
+
+def _spelling(value: float, kind: Kind) -> str:
+    if kind == "date":
+        moment = np.datetime64(round(value * DAY * 1000), "ms")
+        return str(np.datetime_as_string(moment, "auto")).replace("T", " ")
+    if kind == "duration":
+        span = timedelta(seconds=float(value))
+        return f"{span.days} days {span - timedelta(span.days)!s:0>8}"
+    return str(bool(value) if kind == "boolean" else value)
+
+
+def canonical(number: str) -> str:
+    """The one spelling of a number, under which -1 and -1.0 are the same."""
+    digits = format(Decimal(number), "f")
     digits = digits.rstrip("0").rstrip(".") if "." in digits else digits
     return "0" if digits == "-0" else digits
 
 
-def folded(key: str) -> str:
+def folded(cell: str) -> str:
     """Without letter case or letter width."""
-    return unicodedata.normalize("NFKC", key).casefold()
+    return unicodedata.normalize("NFKC", cell).casefold()
 
 
 def rank(name: str) -> tuple[bool, Decimal, str]:
@@ -62,15 +105,16 @@ def rank(name: str) -> tuple[bool, Decimal, str]:
 
 
 def with_decimal_point(cell: str, decimal: str) -> str:
-    """A number with the given decimal mark, and perhaps in thousands, as Python reads it."""
+    """A tidy number with the given decimal mark, and perhaps in thousands, as Python reads it."""
+    if decimal == "." and "," not in cell:
+        return cell
     thousands = "," if decimal == "." else "."
-    if re.fullmatch(rf"\s*[-+]?[1-9]\d{{0,2}}([{thousands}]\d{{3}})+([{decimal}]\d+)?\s*", cell):
-        cell = cell.replace(thousands, "")
-    pointed = cell.replace(decimal, ".")
-    return pointed if NUMBER.fullmatch(tidy(pointed)) else cell
+    grouped = re.fullmatch(rf"[-+]?[1-9]\d{{0,2}}([{thousands}]\d{{3}})+([{decimal}]\d+)?", cell)
+    pointed = (cell.replace(thousands, "") if grouped else cell).replace(decimal, ".")
+    return pointed if NUMBER.fullmatch(pointed) else cell
 
 
 def as_spreadsheet_text(cell: str) -> str:
     """Guards a cell that a spreadsheet would run as a formula. Numbers stay as they are."""
-    runs = cell[:1] in "=+-@\t\r" and len(cell) > 1 and not NUMBER.fullmatch(cell)
+    runs = cell[:1] in "=+-@\t\r" and len(cell) > 1 and not NUMBER.fullmatch(cell.replace(",", "."))
     return f"'{cell}" if runs else cell

@@ -1,4 +1,4 @@
-"""Delimited text, parsed by Arrow."""
+"""Delimited text, parsed by Arrow. Columns of plain numbers are typed here; others are not."""
 
 import functools
 import re
@@ -17,54 +17,88 @@ from m3mpi.io.arrow import from_arrow
 from m3mpi.io.dialect import BLANK, Dialect, sniff
 from m3mpi.io.table import Expectation, Table
 
+_QUOTED = rb'"(?:[^"]|"")*"'
+
 
 def read(path: str, lines: list[str], options: Data, expected: Expectation) -> Iterator[Table]:
     dialect = sniff(lines, path, options, expected)
     spelt = expected.text_columns(dialect.names, len(dialect.used))
-    numeric = {i for i, is_number in enumerate(dialect.numeric) if is_number} - spelt
-    is_row = re.compile(f'[^\\s"{re.escape(dialect.separator)}]').search
-    line_of = functools.partial(
-        textfile.line_of_row, path, options.encoding, dialect.skipped_lines, is_row
-    )
-    first_row = 0
+    numeric = {c for c, is_number in enumerate(dialect.numeric) if is_number} - spelt
+    line_of = functools.partial(_line_of_row, path, options.encoding, dialect, expected.empty_rows)
+    place = Table(path, np.empty((0, 0)), names=dialect.names, line_of=line_of)
     for block in textfile.blocks(path, options.encoding, dialect.skipped_lines):
-        known: dict[str, Any] = {
-            "names": dialect.names,
-            "decimal": dialect.decimal,
-            "first_row": first_row,
-            "line_of": line_of,
-        }
-        parse = functools.partial(_parse, dialect=dialect, options=options, path=path, known=known)
+        parse = functools.partial(_parse, dialect=dialect, options=options, place=place)
+        block = _without_padding(block, dialect.separator)
         try:
             table = parse(block, numeric)
-            if _has_empty_row(table):
-                raise pa.ArrowInvalid
+            is_clean = not _has_empty_row(table)
         except pa.ArrowInvalid:
-            block, known["empty_rows"] = _cleaned(block, dialect.separator, is_row)
+            is_clean = False
+        if not is_clean:
+            block = _cleaned(block, dialect, expected.empty_rows)
             if not block:
                 continue
-            try:
-                table = parse(block, numeric)
-            except pa.ArrowInvalid:
-                table = parse(block, set(), strictly=True)
-        _refuse_false_rows(table, dialect)
+            table = _parse_patiently(parse, block, numeric, dialect)
+        _refuse_false_rows(table, block, dialect)
         yield table
-        first_row += len(table)
+        numeric -= set(table.texts)
+        place = replace(place, first_row=place.first_row + len(table))
 
 
-def _refuse_false_rows(table: Table, dialect: Dialect) -> None:
-    repeats = np.full(len(table), bool(dialect.names) and len(table.texts) == table.width > 1)
-    for column, text in table.texts.items():
-        swallows = np.array(
-            ["\n" in c and c.count(dialect.separator) >= dialect.fields - 1 for c in text.cells]
-        )
-        if swallows.any() and dialect.fields > 1 and dialect.separator != BLANK:
-            where = table.where(text.first_row(swallows), column)
-            raise InputError(f"{where}: a quote opens here, and takes in the rows after it")
-        if dialect.names and repeats.any():
-            repeats &= np.array([cell == dialect.names[column] for cell in text.cells])[text.codes]
-    if repeats.any():
-        raise InputError(f"{table.where(int(repeats.argmax()))} repeats the header")
+def _parse_patiently(parse: Any, block: bytes, numeric: set[int], dialect: Dialect) -> Table:
+    """Leaves untyped each column in which Arrow meets something other than a number."""
+    while True:
+        try:
+            return parse(block, numeric)
+        except pa.ArrowInvalid as error:
+            field = re.search(r"CSV column #(\d+)", str(error))
+            column = int(field[1]) - dialect.used.start if field else -1
+            if column not in numeric:
+                return parse(block, set(), strictly=True)
+            numeric = numeric - {column}
+
+
+def _without_padding(block: bytes, separator: str) -> bytes:
+    """Arrow would take a quote that follows padding for a letter."""
+    if separator == BLANK or b'"' not in block or b' "' not in block:
+        return block
+    mark = re.escape(separator.encode())
+    return re.sub(rb'(%b)|(?<=%b) +(?=")' % (_QUOTED, mark), rb"\1", block)
+
+
+def _records(text: str, separator: str) -> list[str]:
+    """The lines, of which those that a quoted cell runs through count as one."""
+    if '"' not in text:
+        return text.split("\n")
+    quoted = rf'(?:^|(?<={re.escape(separator)})) *"(?:[^"]|"")*"'
+    return [line.removesuffix("\n") for line in re.findall(rf"(?m)(?:{quoted}|.)+\n?|\n", text)]
+
+
+def _cleaned(block: bytes, dialect: Dialect, empty_rows: bool) -> bytes:
+    """Without blank lines, and with single blanks where those separate."""
+    separator, rows = dialect.separator, []
+    for record in _records(block.decode(), separator):
+        if dialect.has_values(record):
+            rows.append(_single_blanks(record) if separator == BLANK else record)
+        elif empty_rows and dialect.is_empty_row(record):
+            rows.append(separator.join(['""'] * dialect.fields))
+    return "\n".join(rows).encode()
+
+
+def _single_blanks(record: str) -> str:
+    return " ".join(record.split())
+
+
+def _line_of_row(path: str, encoding: str, dialect: Dialect, empty_rows: bool, row: int) -> int:
+    """Only messages need this, so the file is simply read again."""
+    line = dialect.skipped_lines + 1
+    for block in textfile.blocks(path, encoding, dialect.skipped_lines):
+        for record in _records(block.decode().removesuffix("\n"), dialect.separator):
+            row -= dialect.has_values(record) or (empty_rows and dialect.is_empty_row(record))
+            if row < 0:
+                return line
+            line += 1 + record.count("\n")
+    return line
 
 
 def _has_empty_row(table: Table) -> bool:
@@ -74,15 +108,39 @@ def _has_empty_row(table: Table) -> bool:
     return bool(np.isnan(table.numbers[empty]).all(axis=1).any())
 
 
-def _cleaned(block: bytes, separator: str, is_row: Any) -> tuple[bytes, int]:
-    """Without empty rows, and with single blanks where those separate. Also `Table.empty_rows`."""
-    lines = list(filter(str.strip, block.decode().split("\n")))
-    while lines and not is_row(lines[-1]):
-        lines.pop()
-    rows = list(filter(is_row, lines))
-    if separator == BLANK:
-        rows = [" ".join(row.split()) for row in rows]
-    return "\n".join(rows).encode(), len(lines) - len(rows)
+def _refuse_false_rows(table: Table, block: bytes, dialect: Dialect) -> None:
+    repeats = np.full(len(table), bool(dialect.names) and len(table.texts) == table.width > 1)
+    strays = None
+    for column, text in table.texts.items():
+        if dialect.separator != BLANK and any("\n" in cell for cell in text.cells):
+            strays = _runaway_cells(block, dialect) if strays is None else strays
+            marked = np.array(
+                [cell.partition("\n")[0] in strays and "\n" in cell for cell in text.cells]
+            )
+            if marked.any():
+                where = table.where(text.first_row(marked), column)
+                raise InputError(f"{where}: a quote opens here, and takes in the rows after it")
+        if dialect.names and repeats.any():
+            name = dialect.names[column]
+            repeats &= np.array([cell.strip() == name for cell in text.cells])[text.codes]
+    if repeats.any():
+        raise InputError(f"{table.where(int(repeats.argmax()))} repeats the header")
+
+
+def _runaway_cells(block: bytes, dialect: Dialect) -> set[str]:
+    """The first lines of the cells whose quote does not close where a cell ends, or that
+    run from one lone quote, such as a ditto mark, to another."""
+    edges, strays = (dialect.separator, "\n"), set()
+    mark = re.escape(dialect.separator)
+    pattern = rf'(?m)(?:^|(?<={mark}))"((?:[^"]|"")*+)(" *(?:{mark}|$))?'
+    for inside, closing in re.findall(pattern, block.decode()):
+        whole_rows = inside.count(dialect.separator) == inside.count("\n") * (dialect.fields - 1)
+        ditto = (
+            inside.startswith(edges) and inside.endswith(edges) and whole_rows and inside.strip()
+        )
+        if "\n" in inside and (ditto or not closing):
+            strays.add(inside.partition("\n")[0].replace('""', '"'))
+    return strays
 
 
 def _parse(
@@ -90,28 +148,22 @@ def _parse(
     numeric: set[int],
     dialect: Dialect,
     options: Data,
-    path: str,
-    known: dict[str, Any],
+    place: Table,
     strictly: bool = False,
 ) -> Table:
-    names, quoted = [str(field) for field in range(dialect.fields)], b'"' in block
-    if quoted and dialect.separator != BLANK:  # a quote after padding would count as a letter
-        mark = re.escape(dialect.separator.encode())
-        block = (
-            re.sub(rb'("(?:[^"]|"")*")|(?<=%b) +(?=")' % mark, rb"\1", block)
-            if b' "' in block
-            else block
-        )
-    kinds = dict.fromkeys(names, pa.string() if strictly else pa.null())
-    for place, field in enumerate(dialect.used):
-        kinds[names[field]] = pa.float64() if place in numeric else pa.string()
+    """`place` says where the block stands. Unless `strictly`, a fault raises ArrowInvalid."""
+    names = [str(field) for field in range(dialect.fields)]
+    types = dict.fromkeys(names, pa.string() if strictly else pa.null())
+    for column, field in enumerate(dialect.used):
+        types[names[field]] = pa.float64() if column in numeric else pa.string()
     ragged: list[Any] = []
 
     def note_ragged(row: Any) -> str:
         ragged.append(row)
         return "error"
 
-    spellings = {form for m in options.missing for form in (m, f" {m}", m.lower(), m.upper())}
+    missing = cells.USUAL_MISSING if options.missing is None else options.missing
+    spellings = {form for m in missing for form in (m, f" {m}", m.lower(), m.upper())}
     try:
         columns = csv.read_csv(
             pa.py_buffer(block),
@@ -122,36 +174,28 @@ def _parse(
             ),
             csv.ParseOptions(
                 delimiter=dialect.separator,
-                newlines_in_values=quoted,
+                newlines_in_values=b'"' in block,
                 invalid_row_handler=note_ragged if strictly else None,
             ),
             csv.ConvertOptions(
-                column_types=kinds, null_values=["", *spellings], decimal_point=dialect.decimal
+                column_types=types, null_values=["", *spellings], decimal_point=dialect.decimal
             ),
-        )
+        ).columns
     except pa.ArrowInvalid as error:
         if not strictly:
             raise
         if not ragged:
-            raise InputError(f"{path}: {error}") from None
-        where = Table(path, np.empty((0, 0)), **known).where(ragged[0].number - 1)
+            raise InputError(f"{place.source}: {error}") from None
         raise InputError(
-            f"{where} has {ragged[0].actual_columns} fields where the others have {dialect.fields}"
+            f"{place.where(ragged[0].number - 1)} has {ragged[0].actual_columns} fields "
+            f"where the others have {dialect.fields}"
         ) from None
     for field in set(range(dialect.fields)) - set(dialect.used) if strictly else ():
         if any(cell.strip() for cell in columns[field].unique().to_pylist()):
             raise InputError(
-                f"{path}: field {field + 1} is empty at first, but not later; name it in a header"
+                f"{place.source}: field {field + 1} is empty at first, but not later; "
+                "name it in a header"
             )
-    table = from_arrow(columns.select(dialect.used), path, set(), **known)
-    texts = {
-        column: text._replace(
-            cells=[_pointed(cell.strip(), dialect.decimal) for cell in text.cells]
-        )
-        for column, text in table.texts.items()
-    }
-    return replace(table, texts=texts)
-
-
-def _pointed(cell: str, decimal: str) -> str:
-    return cells.with_decimal_point(cell, decimal) if "," in cell or decimal == "," else cell
+    table = from_arrow([columns[field] for field in dialect.used], place.source, set(), "untyped")
+    texts = {c: text._replace(decimal=dialect.decimal) for c, text in table.texts.items()}
+    return replace(place, numbers=table.numbers, texts=texts, decimal=dialect.decimal)

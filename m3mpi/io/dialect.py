@@ -14,6 +14,7 @@ from m3mpi.io.table import Expectation
 BLANK = " "
 _SEPARATORS = ("\t", ";", "|", ",", BLANK)
 _NAMED = {"tab": "\t", "\\t": "\t", "blank": BLANK, "space": BLANK}
+_STATED_SEPARATOR = re.compile(r'(?i)"?sep=(.)"?\1*\s*$')  # Excel reads and writes this line.
 _SAMPLE_CELLS = 10_000
 _COMMA_DECIMAL = re.compile(r"[-+]?[\d.]*,\d+([eE][-+]?\d+)?")
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
@@ -28,13 +29,25 @@ class Dialect(NamedTuple):
     names: list[str] | None
     numeric: list[bool]  # for each used field, as far as the first lines show
 
+    def has_values(self, line: str) -> bool:
+        return bool(line.replace(self.separator, "").replace('"', "").strip())
+
+    def is_empty_row(self, line: str) -> bool:
+        """Of a line with no values: whether it has empty cells, where a blank line has none."""
+        return '"' in line or (self.separator in line and self.separator != BLANK)
+
 
 def sniff(lines: list[str], source: str, options: Data, expected: Expectation) -> Dialect:
-    lines = lines[options.skip :]
-    separator = _NAMED.get(options.separator or "", options.separator) or _separator(lines)
+    stated = _STATED_SEPARATOR.match(lines[0]) if lines else None
+    above = int(bool(stated)) if options.skip is None else options.skip
+    lines, separator = lines[above:], _NAMED.get(options.separator or "", options.separator)
+    separator = separator or (stated[1] if stated else _separator(lines))
     if len(separator) != 1 or not separator.isascii() or separator in '\r\n"':
         raise InputError(f"data.separator must be one character, tab or blank, not {separator!r}")
     ends, rows = _split(lines, separator, _SAMPLE_CELLS)
+    if not rows and expected.empty_rows and any(separator in line for line in lines):
+        fields = max(line.count(separator) for line in lines) + 1
+        return Dialect(separator, ".", above, fields, range(fields), None, [True] * fields)
     if not rows:
         raise InputError(f"{source} has no rows")
     fields = _usual_length(rows)
@@ -54,13 +67,15 @@ def sniff(lines: list[str], source: str, options: Data, expected: Expectation) -
     missing = cells.markers(options.missing)
 
     def kind(cell: str) -> bool | None:
-        """True for a number, False for a word, None for a missing value."""
+        """False for a word, None for a missing value, and True for any other."""
         if cell.casefold() in missing:
             return None
-        return (
-            cells.number(cells.with_decimal_point(cell, decimal) if "," in cell else cell)
-            is not None
-        )
+        return cells.parse(cell, decimal)[0] != "text"
+
+    def is_plain(cell: str) -> bool:
+        """Whether nothing is lost by reading it as a number, as the zeros of 007 would be."""
+        plain = cells.NUMBER.fullmatch(cell.replace(decimal, "."))
+        return bool(plain and not cells.ZERO_PADDED.match(cell)) or cell.casefold() in missing
 
     kinds = [[kind(cell) for cell in row] for row in table]
     header = options.header
@@ -68,9 +83,9 @@ def sniff(lines: list[str], source: str, options: Data, expected: Expectation) -
         header = len(rows[0]) == fields and has_header(table, kinds, source, expected)
     if header and len(rows[0]) != fields:
         raise InputError(f"{source}: the header has {len(rows[0])} fields, but rows have {fields}")
-    numeric = [False not in column for column in zip(*kinds[header:], strict=True)]
+    numeric = [all(map(is_plain, set(column))) for column in zip(*table[header:], strict=True)]
     names = table[0] if header else None
-    skipped = (options.skip or 0) + [0, *ends][first + header]
+    skipped = above + [0, *ends][first + header]
     return Dialect(separator, decimal, skipped, fields, used, names, numeric or [True] * len(used))
 
 
@@ -125,7 +140,8 @@ def _used_fields(rows: list[Row], fields: int, expected: Expectation) -> range:
         return used
     if len(used) not in expected.widths:
         return range(fields)
-    labels = {cells.key(row[expected.label]).casefold() for row in rows if len(row) == fields}
+    labels = {row[expected.label].casefold() for row in rows if len(row) == fields}
+    labels = {cells.canonical(own) if cells.NUMBER.fullmatch(own) else own for own in labels}
     return range(fields) if labels <= {"", *expected.values} else used
 
 

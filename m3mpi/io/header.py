@@ -10,6 +10,10 @@ Row = list[str]
 Kinds = list[bool | None]  # for each cell: a number, a word, or missing
 
 
+def _is_word(cell: str) -> bool:
+    return cells.parse(cell)[0] == "text"
+
+
 def _recurs(rows: list[Row], expected: Expectation) -> bool:
     first = rows[0]
     known = expected.values & {cell.casefold() for cell in first}
@@ -20,8 +24,8 @@ def _recurs(rows: list[Row], expected: Expectation) -> bool:
 
 def is_title(rows: list[Row], fields: int, expected: Expectation) -> bool:
     first, filled = rows[0], [cell for cell in rows[0] if cell]
-    numbers = sum(cells.number(cell) is not None for cell in filled)
-    if cells.number(filled[0]) is not None or 2 * numbers > len(filled) or _recurs(rows, expected):
+    numbers = sum(not _is_word(cell) for cell in filled)
+    if not _is_word(filled[0]) or 2 * numbers > len(filled) or _recurs(rows, expected):
         return False
     if len(first) != fields:
         return True
@@ -61,7 +65,7 @@ def _clues(rows: list[Row], kinds: list[Kinds], expected: Expectation) -> _Clues
         below = [row[column].casefold() for row, _ in body]
         found = [line[column] for _, line in body]
         if kinds[0][column]:
-            clues.numbers.append(cells.number(cell.replace(",", ".")) or 0.0)
+            clues.numbers.append(cells.parse(rows[0][column].replace(",", "."))[1])
         elif kinds[0][column] is None:
             continue
         elif cell in below or cell in expected.values:
@@ -99,7 +103,7 @@ def _verdict_of_words(clues: _Clues, has_gaps: bool, expected: Expectation) -> b
 def has_header(rows: list[Row], kinds: list[Kinds], source: str, expected: Expectation) -> bool:
     fields = len(rows[0])
     named = (expected.names - expected.values) & set(map(str.casefold, rows[0]))
-    if any(cells.number(name) is None for name in named) or 1 < fields == len(named):
+    if any(map(_is_word, named)) or 1 < fields == len(named):
         return True
     clues = _clues(rows, kinds, expected)
     if clues.numbers:

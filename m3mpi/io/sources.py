@@ -7,17 +7,25 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 
 from m3mpi.config.options import GENERATED, Data
 from m3mpi.errors import InputError
-from m3mpi.io import arrays, synthetic, textfile
+from m3mpi.io import archives, synthetic, textfile
 from m3mpi.io.table import Expectation, Table, joined
 
 _JSON = re.compile(r'\s*(\[\s*)?\{\s*"[^"]*"\s*:|\s*\[\s*\[')
 
 
 def read_table(source: str, options: Data, expected: Expectation) -> Table:
-    return joined(list(read_blocks(source, options, expected)))
+    blocks = list(read_blocks(source, options, expected))
+    worded = {column for block in blocks for column in block.texts}
+    if any(len(block.texts) < len(worded) for block in blocks):
+        # A word came late in a column, whose earlier cells have lost their spelling as numbers.
+        del blocks
+        spelt = expected._replace(text_columns=lambda names, count: worded)
+        blocks = list(read_blocks(source, options, spelt))
+    return joined(blocks)
 
 
 def read_blocks(source: str, options: Data, expected: Expectation) -> Iterator[Table]:
@@ -46,13 +54,17 @@ def _blocks(source: str, options: Data, expected: Expectation) -> Iterator[Table
     if Path(source).is_fifo() or Path(source).is_char_device():
         raise InputError(f"{source} is a pipe or a device; save the data to a file first")
     with open(source, "rb") as file:
-        signature = file.read(4)
+        signature, is_hdf5 = file.read(4), _is_hdf5(file)
     if signature == b"PK\3\4":
-        return arrays.read_npz(source, options.label)
-    if signature == b"\x89HDF":
-        return arrays.read_hdf5(source, options.label)
+        return archives.read_npz(source, options.label, expected)
+    if is_hdf5:
+        return archives.read_hdf5(source, options.label, expected)
     if signature == b"PAR1":
-        return arrays.read_parquet(source, expected)
+        from m3mpi.io import parquet
+
+        return parquet.read(source, expected)
+    if signature == b"MATL" and Path(source).suffix == ".mat":
+        raise InputError(f"{source} is in an older format of MATLAB's; save it with -v7.3")
     try:
         lines = textfile.first_lines(source, options.encoding)
     except LookupError:
@@ -79,10 +91,22 @@ def _blocks(source: str, options: Data, expected: Expectation) -> Iterator[Table
 
         if options.label not in (None, 0):
             raise InputError(f"{source} is LIBSVM, whose label comes first; leave out --label")
-        return libsvm.read(source, options.encoding)
+        return libsvm.read(source, options)
     from m3mpi.io import delimited
 
     return delimited.read(source, lines, options, expected)
+
+
+def _is_hdf5(file: IO[bytes]) -> bool:
+    """The signature stands first, or after a user block of 512 bytes times a power of two.
+
+    h5py can tell too, but importing it would slow the reading of every other format.
+    """
+    for start in (0, *(512 << power for power in range(20))):
+        file.seek(start)
+        if file.read(8) == b"\x89HDF\r\n\x1a\n":
+            return True
+    return False
 
 
 def _is_pair(word: str) -> bool:

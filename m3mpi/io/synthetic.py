@@ -7,7 +7,7 @@ from msgspec import Meta
 
 from m3mpi.config.options import Count, Section, convert
 from m3mpi.errors import MAX_CLASSES, InputError, nearest
-from m3mpi.io.arrays import from_memory
+from m3mpi.io.memory import from_memory
 from m3mpi.io.table import Table
 
 BUNDLED = ("digits", "iris", "wine", "breast_cancer")

@@ -1,4 +1,4 @@
-"""A table as a reader found it, before its columns have roles."""
+"""A table of typed columns: what every reader gives, before the columns have roles."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -7,68 +7,76 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from m3mpi.errors import MAX_COLUMNS, InputError
+from m3mpi.io import cells
+from m3mpi.io.cells import Kind
 
 
 class Text(NamedTuple):
-    """A column as its distinct cells, and for each row the one that it holds."""
+    """A column as its distinct cells, and for each row the one that it holds.
+
+    `kind` is the type that the source declares for them. A missing value is the empty cell.
+    """
 
     codes: np.ndarray
     cells: list[str]
+    kind: Kind = "text"
+    decimal: str = "."  # the decimal mark of untyped cells
 
     @classmethod
-    def of(cls, values: Any) -> Self:
-        """From any values. None and NaN become the empty cell."""
-        values = np.asarray(values)
-        if values.dtype.kind in "biuf":
-            distinct = spelt = np.unique(values, return_counts=True)[0]  # by a quick sort
-            if values.dtype == np.float64 and abs(np.nan_to_num(distinct)).max(initial=0) < 2**24:
-                # A float32 that was widened on its way here keeps its short spelling.
-                single = distinct.astype(np.float32)
-                spelt = single if np.array_equal(single, distinct, equal_nan=True) else distinct
-            cells = ["" if value != value else str(value) for value in spelt]
-            return cls(np.searchsorted(distinct, values).astype(np.int32), cells)
+    def of_numbers(cls, values: np.ndarray, kind: Kind = "number") -> Self:
+        distinct = np.unique(values, return_counts=True)[0]  # Asking for counts makes it sort.
+        codes = np.searchsorted(distinct, values).astype(np.int32)
+        return cls(codes, cells.spellings(distinct, kind), kind)
+
+    @classmethod
+    def of_strings(cls, values: Sequence[str], kind: Kind = "text") -> Self:
         seen: dict[str, int] = {}
-        words = values.tolist() if values.dtype.kind == "U" else map(_spelling, values.tolist())
-        codes = [seen.setdefault(word, len(seen)) for word in words]
-        return cls(np.array(codes, np.int32), list(seen))
+        codes = [seen.setdefault(value, len(seen)) for value in values]
+        return cls(np.array(codes, np.int32), list(seen), kind)
+
+    @property
+    def counts(self) -> np.ndarray:
+        return np.bincount(self.codes, minlength=len(self.cells))
 
     def first_row(self, holds: np.ndarray) -> int:
         """The first row whose cell is one of those marked."""
         return int(np.argmax(holds[self.codes]))
 
 
-def _spelling(value: Any) -> str:
-    if isinstance(value, bytes):
-        return value.decode(errors="replace")
-    # Of pandas's NA, a comparison is neither true nor false.
-    return str(value) if value is not None and str(value == value) == "True" else ""
+def _no_columns(names: list[str] | None, count: int) -> set[int]:
+    return set()
 
 
 class Expectation(NamedTuple):
     """What a reader may know beforehand."""
 
     # From the header, if any, and the column count: the columns whose spelling matters.
-    text_columns: Callable[[list[str] | None, int], set[int]] = lambda names, count: set()
+    text_columns: Callable[[list[str] | None, int], set[int]] = _no_columns
     names: frozenset[str] = frozenset()  # case-folded words that mark a header
     values: frozenset[str] = frozenset()  # case-folded words that mark a row of data
     # Of the training table, when a later one is read: its columns without and with the label.
     widths: tuple[int, ...] = ()
     label: int = -1
     decimal: str = "."
+    empty_rows: bool = False  # whether a line of nothing but separators is a row
 
 
 @dataclass(frozen=True)
 class Table:
+    """Numbers, booleans, dates (in days from 1970) and durations (in seconds) lie in `numbers`,
+    with NaN where they are missing. All other columns are `texts`."""
+
     source: str
-    numbers: Any  # the columns that are not text, in order: a 2-D array or a CSR matrix
+    numbers: Any  # a 2-D array or a CSR matrix
     texts: dict[int, Text] = field(default_factory=dict)
     names: list[str] | None = None
     labels: Text | None = None  # where the format keeps them apart from the columns
-    declared: frozenset[int] = frozenset()  # the columns that the format calls categorical
+    kinds: dict[int, Kind] = field(default_factory=dict)  # where `numbers` are not plain numbers
+    categorical: frozenset[int] = frozenset()  # the columns that the source declares so
+    single: frozenset[int] = frozenset()  # the float32 columns, if `numbers` is of a wider type
     open_ended: bool = False  # LIBSVM: columns are numbered, and those not named are zero
-    decimal: str = "."
+    decimal: str | None = None  # the decimal mark, if the source is delimited text
     first_row: int = 0
-    empty_rows: int = 0  # of bare separators, left out from between the others
     line_of: Callable[[int], int] | None = None
 
     def __post_init__(self) -> None:
@@ -86,10 +94,20 @@ class Table:
         """Where columns that are not text stand in `numbers`."""
         return columns - np.searchsorted(sorted(self.texts), columns) if self.texts else columns
 
+    def values(self, column: int) -> np.ndarray:
+        return dense(self.numbers[:, [self.places(column)]])[:, 0]
+
     def text(self, column: int) -> Text:
-        if column in self.texts:
-            return self.texts[column]
-        return Text.of(dense(self.numbers[:, [self.places(column)]])[:, 0])
+        """Any column as cells."""
+        if column not in self.texts:
+            return Text.of_numbers(self.values(column), self.kinds.get(column, "number"))
+        text = self.texts[column]
+        if text.kind == "unreadable":
+            raise InputError(
+                f"{self.source}: column {self.column_name(column)} holds {text.cells[0]}, "
+                "which cannot be learnt from; list it in data.ignore"
+            )
+        return text
 
     def column_name(self, column: int) -> str:
         return repr(self.names[column]) if self.names and self.names[column] else str(column)
@@ -118,6 +136,13 @@ def stacked(matrices: Sequence[Any]) -> Any:
 
 
 def resized(matrix: Any, width: int) -> Any:
+    """Without its last columns, or with further columns of zeros."""
+    if matrix.shape[1] == width:
+        return matrix
+    if isinstance(matrix, np.ndarray):
+        wider = np.zeros((len(matrix), width), matrix.dtype)
+        wider[:, : matrix.shape[1]] = matrix[:, :width]
+        return wider
     if matrix.shape[1] > width:
         return matrix[:, :width]
     parts = matrix.data, matrix.indices, matrix.indptr
@@ -125,20 +150,18 @@ def resized(matrix: Any, width: int) -> Any:
 
 
 def joined(blocks: list[Table]) -> Table:
-    """The blocks as one table. A column that is text in any block is text in the whole."""
+    """Blocks that have the same columns as text, as one table."""
+    first = blocks[0]
     if len(blocks) == 1:
-        return blocks[0]
-    worded = sorted({column for block in blocks for column in block.texts})
-    texts = {column: _joined_text([block.text(column) for block in blocks]) for column in worded}
-    numbers = []
-    for block in blocks:
-        rest = block.places(np.setdiff1d(np.arange(block.width), worded))
-        numbers.append(block.numbers if len(block.texts) == len(worded) else block.numbers[:, rest])
+        return first
     labels = [block.labels for block in blocks if block.labels is not None]
+    if 0 < len(labels) < len(blocks):
+        bare = next(block for block in blocks if block.labels is None)
+        raise InputError(f"{bare.where(0)} has no label")
     return replace(
-        blocks[0],
-        numbers=stacked(numbers),
-        texts=texts,
+        first,
+        numbers=stacked([block.numbers for block in blocks]),
+        texts={c: _joined_text([block.texts[c] for block in blocks]) for c in first.texts},
         labels=_joined_text(labels) if labels else None,
     )
 
@@ -149,4 +172,4 @@ def _joined_text(parts: list[Text]) -> Text:
         np.array([seen.setdefault(cell, len(seen)) for cell in part.cells], np.int32)[part.codes]
         for part in parts
     ]
-    return Text(np.concatenate(renamed), list(seen))
+    return parts[0]._replace(codes=np.concatenate(renamed), cells=list(seen))

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import IO, Any
 
 BLOCK_CHARACTERS = 1 << 24
-_OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
 
 def open_text(path: str, encoding: str) -> IO[str]:
-    opener = _OPENERS.get(Path(path).suffix.lower(), open)
+    opener = OPENERS.get(Path(path).suffix.lower(), open)
     file: IO[str] = opener(path, "rt", encoding=encoding)
     return file
 
@@ -35,16 +35,3 @@ def blocks(path: str, encoding: str, skipped_lines: int = 0) -> Iterator[bytes]:
                     if line.count('"') % 2 or len(text) > BLOCK_CHARACTERS + (1 << 16):
                         break
             yield text.encode()
-
-
-def line_of_row(
-    path: str, encoding: str, skipped_lines: int, is_row: Callable[[str], object], row: int
-) -> int:
-    """The line that holds a row. Only messages need it, so the file is simply read again."""
-    number = 0
-    with open_text(path, encoding) as file:
-        for number, line in enumerate(file, 1):
-            row -= number > skipped_lines and bool(is_row(line))
-            if row < 0:
-                break
-    return number

@@ -1,16 +1,17 @@
 """A network's answers for encoded rows, in bounded memory.
 
-The label is the class with the largest discriminant. Of equals, the first in sorted order wins.
+The label is the class with the largest score. Of equals, the first in sorted order wins.
 """
 
 import functools
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from m3mpi.learners.protocol import Symbolic
 from m3mpi.network import search, units
+from m3mpi.network.calibration import softmax
 from m3mpi.network.network import Network
 
 REJECTED = -1
@@ -47,20 +48,43 @@ def scores(network: Network, rows: Any) -> np.ndarray:
 
 
 def best_of(scores: np.ndarray, reject: float | None) -> np.ndarray:
-    best = scores.argmax(axis=1)
-    return (
-        best
-        if reject is None
-        else np.where(scores.max(axis=1) >= np.float64(reject), best, REJECTED)
-    )
+    return _unless_rejected(scores.argmax(axis=1), scores, reject)
+
+
+def _unless_rejected(best: np.ndarray, scores: np.ndarray, reject: float | None) -> np.ndarray:
+    if reject is None:
+        return best
+    return np.where(scores.max(axis=1) >= np.float64(reject), best, REJECTED)
+
+
+class Answer(NamedTuple):
+    classes: np.ndarray  # or REJECTED
+    scores: np.ndarray | None = None
+    probabilities: np.ndarray | None = None
+
+
+def in_full(network: Network, found: np.ndarray, reject: float | None) -> Answer:
+    """From the discriminants. With probabilities, a score is the logit plus the log of the class's
+    weight, so the largest score is always the answer."""
+    calibration = network.recipe.calibration
+    if calibration is None:
+        return Answer(best_of(found, reject), found)
+    logits = calibration.logits(found)
+    probabilities = softmax(logits)
+    if calibration.weights is None:
+        return Answer(best_of(found, reject), found, probabilities)
+    weights = np.array(list(calibration.weights.values()))
+    best = _unless_rejected((probabilities * weights).argmax(axis=1), found, reject)
+    return Answer(best, logits + np.log(weights), probabilities)
 
 
 def classify(network: Network, rows: Any, reject: float | None) -> np.ndarray:
-    """Each row's class, or REJECTED: the same as `best_of(scores(...))`, with less work."""
+    """Each row's class, or REJECTED: as `in_full` gives it, with less work."""
     plan = network.plan
     small = len(plan.sizes) < 6 or len(network.modules.words) < _WORTH_SEARCHING
-    if small or plan.whole or network.learner.scores_together:
-        return np.concatenate([best_of(found, reject) for found in _score_chunks(network, rows)])
+    if small or plan.whole or network.learner.scores_together or network.recipe.calibration:
+        chunks = _score_chunks(network, rows)
+        return np.concatenate([in_full(network, found, reject).classes for found in chunks])
     answers = []
     for part in _chunks(rows, search.bytes_per_row(plan)):
         best, accepted = search.winners(
@@ -71,21 +95,3 @@ def classify(network: Network, rows: Any, reject: float | None) -> np.ndarray:
         )
         answers.append(np.where(accepted, best, REJECTED))
     return np.concatenate(answers)
-
-
-def probabilities(scores: np.ndarray, temperature: float) -> np.ndarray:
-    odds = np.exp((scores - scores.max(axis=1, keepdims=True)).astype(np.float64) / temperature)
-    return np.asarray(odds / odds.sum(axis=1, keepdims=True))
-
-
-def fit_temperature(scores: np.ndarray, labels: np.ndarray) -> float:
-    """The temperature at which the labels are likeliest. It keeps the order of the classes."""
-    scores, rows = scores.astype(np.float64), len(labels)
-    # As in Platt's method, one row's worth of doubt keeps perfect scores from claiming certainty.
-    truth = (rows * scores[np.arange(rows), labels].mean() + scores.mean()) / (rows + 1)
-    low, high = -30.0, 30.0
-    for _ in range(30):  # the expected score falls as the temperature rises
-        middle = (low + high) / 2
-        expected = (probabilities(scores, 2**middle) * scores).sum() / rows
-        low, high = (middle, high) if expected > truth else (low, middle)
-    return float(2**low)

@@ -112,7 +112,7 @@ def check(budget: Budget, memory_mb: int | None, disk_bytes: int | None) -> None
     needed = budget.memory_bytes + (2 * budget.file_bytes if disk_bytes is None else 0)
     fewer_modules = "raise decompose.subset_size, or use id3, which needs one model for all classes"
     if needed > memory:
-        advice = "run fewer ranks or threads on a node, or lower decompose.module_mb"
+        advice = "run fewer ranks or threads on a node, or set a smaller decompose.subset_size"
         if budget.data_bytes > needed / 4:
             advice = "list columns in data.ignore, or lower decompose.overlap"
         elif budget.modules > 100_000 or budget.file_bytes > needed / 4:

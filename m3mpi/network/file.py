@@ -11,26 +11,29 @@ import h5py
 import msgspec
 import numpy as np
 
-from m3mpi.data.encoding import Encoding
+from m3mpi.data.encoding import Encoding, Form
 from m3mpi.data.schema import Schema
 from m3mpi.errors import InputError
 from m3mpi.io.files import check_output, replacing
 from m3mpi.learners import BUILT_IN
 from m3mpi.learners.core.runs import offsets_of
+from m3mpi.network import legacy
+from m3mpi.network.hashing import arrays_of, hashed
 from m3mpi.network.modules import Modules
-from m3mpi.network.network import Network, Recipe, arrays_of, hashed
+from m3mpi.network.network import Network
 from m3mpi.network.plan import Plan
-from m3mpi.network.registry import make_learner, section_of
+from m3mpi.network.recipe import Recipe
+from m3mpi.network.registry import StoredLearner
 
-FORMAT, VERSION = "m3mpi-network", 2
+FORMAT, VERSION = "m3mpi-network", 3
 
 
 class Description(msgspec.Struct, frozen=True):
-    learner: dict[str, Any]
+    learner: StoredLearner
     classes: list[str]
     whole: bool
-    form: str
-    schema: Schema
+    form: Form
+    schemas: list[Schema]  # of each stage of the encoding
     recipe: Recipe
 
 
@@ -78,15 +81,15 @@ def _arrays(network: Network) -> dict[str, np.ndarray]:
     """All but the modules' words."""
     plan = network.plan
     description = Description(
-        section_of(network.learner),
+        network.stored_learner,
         plan.classes,
         plan.whole,
         network.encoding.form,
-        network.encoding.schema,
+        [stage.schema for stage in network.encoding.stages],
         network.recipe,
     )
     groups = {
-        "encoding": network.encoding.arrays,
+        **{f"encoding/{n}": stage.arrays() for n, stage in enumerate(network.encoding.stages)},
         "subsets": {
             "class": plan.subset_class,
             "size": plan.sizes,
@@ -147,7 +150,14 @@ def load(path: Path, plugin: str | None = None) -> Network:
             }
         if _checksum(arrays).encode() != labels["checksum"]:
             raise ValueError("its checksum does not match")
-        network = _assemble(arrays, path, plugin)
+        description = msgspec.json.decode(arrays["description"].tobytes())
+        _check_plugin(description["learner"]["name"], plugin, path)
+        if labels["version"] < VERSION:
+            network = _assemble(*legacy.migrated(description, arrays))
+            former = network.digest, legacy.digest(description, arrays)
+            network = network.with_recipe(former_digest=former)
+        else:
+            network = _assemble(description, arrays)
         if network.digest.encode() != labels["digest"]:
             raise ValueError("its digest does not match")
     except InputError:
@@ -165,17 +175,23 @@ def version_of(path: Path) -> int:
         return int(file.attrs["version"])
 
 
-def _assemble(arrays: dict[str, np.ndarray], path: Path, plugin: str | None) -> Network:
-    description = msgspec.json.decode(arrays["description"].tobytes(), type=Description)
-    name = description.learner["name"]
+def _check_plugin(name: str, plugin: str | None, path: Path) -> None:
     if name not in BUILT_IN and name != plugin:
         raise InputError(
-            f"{path} needs the plug-in {name!r}; if you trust that code, "
-            "name it with --learner (in Python, learner=)"
+            f"{path} needs the plug-in {name!r}",
+            command="if you trust that code, name it with --learner",
+            python="if you trust that code, name it with learner=",
         )
 
+
+def _assemble(described: dict[str, Any], arrays: dict[str, np.ndarray]) -> Network:
+    description = msgspec.convert(described, Description, str_keys=True)
+    description.learner.make()  # A plug-in that no longer takes its options is refused now.
+
     def group(title: str) -> dict[str, np.ndarray]:
-        return {key.partition("/")[2]: arrays[key] for key in arrays if key.startswith(title)}
+        return {
+            key.rpartition("/")[2]: arrays[key] for key in arrays if key.startswith(f"{title}/")
+        }
 
     def rows(parts: dict[str, np.ndarray]) -> Any:
         if "values" not in parts:
@@ -185,16 +201,15 @@ def _assemble(arrays: dict[str, np.ndarray], path: Path, plugin: str | None) -> 
         shape = len(parts["starts"]) - 1, encoding.width
         return sparse.csr_array((parts["values"], parts["columns"], parts["starts"]), shape=shape)
 
-    encoding, subsets = (
-        Encoding(description.schema, description.form, group("encoding")),
-        group("subsets"),
-    )
+    from_arrays = Encoding.stage_type(description.form).from_arrays
+    stages = [from_arrays(own, group(f"encoding/{n}")) for n, own in enumerate(description.schemas)]
+    encoding, subsets = Encoding(description.form, tuple(stages)), group("subsets")
     words, offsets = arrays["modules/words"], arrays["modules/offsets"]
     if offsets[0] != 0 or offsets[-1] != len(words) or (np.diff(offsets) < 0).any():
         raise ValueError("its modules' offsets do not fit their words")
     return Network(
         encoding,
-        make_learner(description.learner),
+        description.learner,
         Plan(description.classes, subsets["class"], subsets["size"], description.whole),
         Modules(words, offsets[:-1], np.diff(offsets)),
         rows(group("anchors")),

@@ -2,50 +2,30 @@
 
 import functools
 import hashlib
-from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
-from typing import Any, Literal
+from typing import Any, Self
 
 import msgspec
 import numpy as np
-import xxhash
 
-from m3mpi.config.options import Data, Decompose
+from m3mpi.config.options import Data
 from m3mpi.data.encoding import Encoding
+from m3mpi.io.cells import USUAL_MISSING
 from m3mpi.learners.core.runs import offsets_of
 from m3mpi.learners.protocol import Learner, Scorer, Trained
+from m3mpi.network.hashing import arrays_of, hashed
 from m3mpi.network.modules import Modules
 from m3mpi.network.plan import Plan
-from m3mpi.network.registry import section_of
+from m3mpi.network.recipe import Recipe
+from m3mpi.network.registry import StoredLearner
 
 UNKNOWN = "unknown"
-
-LabelType = Literal["text", "int", "float", "bool"]
-
-
-class Source(msgspec.Struct, frozen=True):
-    """A training table. Its path is `options.train`, or empty for arrays in memory."""
-
-    options: Data
-    fingerprints: dict[str, str]  # of each class's encoded rows
-
-
-class Recipe(msgspec.Struct, frozen=True, kw_only=True):
-    """What a network was made from, and how it spells its answers."""
-
-    labels: list[str]
-    label_type: LabelType
-    decompose: Decompose
-    seed: int
-    sources: list[Source]
-    reject: float | None = None
-    temperature: float | None = None
 
 
 @dataclass(frozen=True)
 class Network:
     encoding: Encoding
-    learner: Learner
+    stored_learner: StoredLearner
     plan: Plan
     modules: Modules
     anchors: Any  # the training rows that modules refer to
@@ -58,15 +38,27 @@ class Network:
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
-    def in_memory(self) -> "Network":
+    def in_memory(self) -> Self:
         """Fit to predict with, and to send: its modules no longer lie in a journal."""
         return replace(self, modules=self.modules.packed(), kept_rows=None)
+
+    def with_recipe(self, **changes: Any) -> Self:
+        return replace(self, recipe=msgspec.structs.replace(self.recipe, **changes))
+
+    @functools.cached_property
+    def learner(self) -> Learner:
+        return self.stored_learner.make()
 
     @property
     def reading(self) -> Data:
         """The options that later tables inherit: those of meaning, not those of file layout."""
-        trained = self.recipe.sources[0].options
-        return Data(missing=trained.missing, case=trained.case, label_strip=trained.label_strip)
+        options = [source.options for source in self.recipe.sources]
+        missing = None
+        if any(own.missing is not None for own in options):
+            lists = (USUAL_MISSING if own.missing is None else own.missing for own in options)
+            missing = list(dict.fromkeys(word for words in lists for word in words))
+        strip = "".join(dict.fromkeys("".join(own.label_strip for own in options)))
+        return Data(missing=missing, case=options[-1].case, label_strip=strip)
 
     @property
     def refusal(self) -> str:
@@ -78,31 +70,62 @@ class Network:
         return count_modules(self.plan, self.learner)
 
     @functools.cached_property
-    def scorer(self) -> Scorer:
-        words, offsets = self.modules.packed().words, offsets_of(self.modules.lengths)
-        width, starts = self.encoding.width, self.plan.starts
-        trained = Trained(words, offsets, width, starts, self.anchors, self.anchor_places)
+    def subset_stages(self) -> np.ndarray:
+        """A module was trained at the later of its subsets' stages of the encoding."""
+        return np.array([source.stage for source in self.recipe.sources])[self.subset_sources]
+
+    def _scorer_at(self, stage: int, modules: Modules) -> Scorer:
+        encoding = self.encoding.at(stage)
+        trained = Trained(
+            modules.packed().words,
+            offsets_of(modules.lengths),
+            encoding.width,
+            self.plan.starts,
+            encoding.converted(self.anchors, self.encoding),
+            self.anchor_places,
+        )
         return self.learner.scorer(trained)
+
+    @functools.cached_property
+    def scorer(self) -> Scorer:
+        if len(self.encoding.stages) == 1:
+            return self._scorer_at(0, self.modules)
+        encoding, plan = self.encoding, self.plan
+        stages = self.subset_stages[plan.subsets_of(np.arange(plan.modules))].max(axis=1)
+        members = {int(stage): np.flatnonzero(stages == stage) for stage in np.unique(stages)}
+        scorers = {own: self._scorer_at(own, self.modules.take(members[own])) for own in members}
+
+        def outputs(rows: Any, chosen: np.ndarray, modules: np.ndarray, subsets: Any) -> np.ndarray:
+            out, block = np.empty((len(modules), len(chosen))), rows[chosen]
+            for stage in np.unique(stages[modules]):
+                own = np.flatnonzero(stages[modules] == stage)
+                seen = encoding.at(stage).converted(block, encoding)
+                numbers = np.searchsorted(members[stage], modules[own])
+                out[own] = scorers[stage](seen, np.arange(len(chosen)), numbers, subsets[own])
+            return out
+
+        return outputs
 
     @functools.cached_property
     def digest(self) -> str:
         """SHA-256 of all that decides predictions. Names and spellings decide none."""
-        plan, encoding = self.plan, self.encoding
+        plan, encoding, recipe = self.plan, self.encoding, self.recipe
         facts = [
-            section_of(self.learner),
-            [plan.classes, plan.whole, self.recipe.reject, self.recipe.temperature],
+            [self.stored_learner.name, self.stored_learner.given],
+            [plan.classes, plan.whole, recipe.reject, recipe.calibration],
             [encoding.form, list(encoding.schema.categories.values())],
         ]
         arrays = [
-            encoding.is_numeric,
-            *(encoding.arrays[key] for key in sorted(encoding.arrays)),
-            *(plan.subset_class, plan.sizes, self.modules.lengths, self.anchor_places),
-            *arrays_of(self.anchors).values(),
+            encoding.schema.is_numeric,
+            *(array for stage in encoding.stages for array in stage.arrays().values()),
+            *(plan.subset_class, plan.sizes, self.subset_stages, self.modules.lengths),
+            *(self.anchor_places, *arrays_of(self.anchors).values()),
         ]
         digest = hashed(hashlib.sha256(), facts, arrays)
         for piece in self.modules.pieces():
             digest.update(piece.words)
-        return str(digest.hexdigest())
+        found, former = str(digest.hexdigest()), recipe.former_digest
+        return former[1] if former and former[0] == found else found
 
 
 def count_modules(plan: Plan, learner: Learner) -> int:
@@ -113,29 +136,9 @@ def count_modules(plan: Plan, learner: Learner) -> int:
     return int(sum(units) ** 2 - sum(count**2 for count in units)) // 2
 
 
-def arrays_of(rows: Any) -> dict[str, np.ndarray]:
-    if isinstance(rows, np.ndarray):
-        return {"rows": rows}
-    columns, starts = rows.indices.astype(np.int32, copy=False), rows.indptr.astype(np.int64)
-    return {"values": rows.data, "columns": columns, "starts": starts}
-
-
-def hashed(digest: Any, facts: object, arrays: Iterable[np.ndarray]) -> Any:
-    digest.update(msgspec.json.encode(facts, order="deterministic"))
-    for array in arrays:
-        digest.update(f"{array.dtype.str}{array.shape}".encode())
-        digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8))
-    return digest
-
-
-def fingerprint(facts: object, rows: Any) -> str:
-    return str(hashed(xxhash.xxh3_128(), facts, arrays_of(rows).values()).hexdigest())
-
-
 def anchor_places(learner: Learner, plan: Plan, modules: Modules) -> np.ndarray:
     used = np.zeros(plan.starts[-1], bool)
-    if type(learner).mark_anchors is not Learner.mark_anchors:
-        for piece in modules.pieces():
-            firsts = plan.starts[plan.subsets_of(piece.modules)]
-            learner.mark_anchors(piece.words, piece.offsets, firsts, used)
+    for piece in modules.pieces() if learner.keeps_rows else ():
+        firsts = plan.starts[plan.subsets_of(piece.modules)]
+        learner.mark_anchors(piece.words, piece.offsets, firsts, used)
     return np.flatnonzero(used)

@@ -6,7 +6,6 @@ from typing import Any, Literal
 import numpy as np
 
 from m3mpi.config.options import Decompose
-from m3mpi.data.examples import Examples
 from m3mpi.data.vocabulary import by_label
 from m3mpi.errors import InputError
 from m3mpi.learners.core.runs import offsets_of
@@ -48,13 +47,19 @@ class Partition:
     """The subsets' sizes follow from counts alone; their members need the encoded rows."""
 
     def __init__(
-        self, examples: Examples, options: Decompose, learner: Learner, width: float, first: bool
+        self,
+        classes: list[str],
+        counts: np.ndarray,
+        groups: np.ndarray | None,
+        options: Decompose,
+        learner: Learner,
+        width: float,
     ) -> None:
-        self.method, self.classes = method_of(options, learner), examples.classes.keys
-        self.bounds = examples.bounds
-        self.groups = None if examples.groups is None else examples.groups[examples.by_class]
+        """`groups` has a number for each row, class after class."""
+        self.method, self.classes = method_of(options, learner), classes
+        self.bounds, self.groups = offsets_of(counts), groups
         named = options.subsets if isinstance(options.subsets, dict) else {}
-        asked = by_label(named, self.classes, "decompose.subsets", first)
+        asked = by_label(named, self.classes, "decompose.subsets", strict=False)
         every = options.subsets if isinstance(options.subsets, int) else None
         overlap = setting("overlap", options, learner)
         most_rows = _rows_that_fit(learner, width, options.module_mb)

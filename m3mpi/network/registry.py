@@ -1,9 +1,9 @@
-"""Finding a learner by the name that a job gives it."""
+"""Finding a learner by the name that a job gives it, and storing it in a network."""
 
 import importlib
 import os
 import sys
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 
@@ -12,13 +12,15 @@ from m3mpi.errors import InputError, nearest
 from m3mpi.learners import BUILT_IN
 from m3mpi.learners.protocol import Learner
 
+CLASS_WEIGHT = "class_weight"
+
 
 def learner_class(name: str) -> type[Learner]:
     module, colon, attribute = BUILT_IN.get(name.lower(), name).partition(":")
     if not colon:
         raise InputError(f"unknown learner {name!r}; {nearest(name, BUILT_IN)}")
     if name.lower() not in BUILT_IN and os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())  # a plug-in may sit in the folder where it is used
+        sys.path.append(os.getcwd())  # A plug-in may sit in the folder where it is used.
     try:
         found = getattr(importlib.import_module(module), attribute)
     except (ImportError, AttributeError, ValueError, TypeError) as error:
@@ -29,14 +31,42 @@ def learner_class(name: str) -> type[Learner]:
 
 
 def make_learner(section: dict[str, Any]) -> Learner:
-    """From a job's `learner` section."""
-    options = dict(section)
-    return convert(options, learner_class(str(options.pop("name", DEFAULT_LEARNER))), "learner.")
+    """From a job's `learner` section. Its class weights wait until the classes are known."""
+    options = {key: value for key, value in section.items() if key not in ("name", CLASS_WEIGHT)}
+    return convert(options, learner_class(str(section.get("name", DEFAULT_LEARNER))), "learner.")
 
 
-def section_of(learner: Learner) -> dict[str, Any]:
-    """The name and those options that bear on the result."""
-    path = f"{type(learner).__module__}:{type(learner).__qualname__}"
-    name = next((short for short, long in BUILT_IN.items() if long == path), path)
-    options = msgspec.to_builtins(learner)
-    return {"name": name} | {k: v for k, v in options.items() if k not in learner.speed_options}
+def weighs_classes(learner: Learner) -> bool:
+    return CLASS_WEIGHT in learner.__struct_fields__
+
+
+class StoredLearner(msgspec.Struct, frozen=True):
+    """A learner's name and the options that bear on its modules, as they were in training.
+
+    Only those that differed from their defaults enter the digest. An option that is added later
+    takes its default, and a default that changes later leaves the stored value in force.
+    """
+
+    name: str
+    given: dict[str, Any]
+    defaults: dict[str, Any]
+
+    @classmethod
+    def of(cls, learner: Learner) -> Self:
+        path = f"{type(learner).__module__}:{type(learner).__qualname__}"
+        stored = cls(next((short for short in BUILT_IN if BUILT_IN[short] == path), path), {}, {})
+        for field in msgspec.structs.fields(learner):
+            # Class weights name classes, so the recipe keeps them, where `forget` finds them.
+            if field.name not in (*learner.speed_options, CLASS_WEIGHT):
+                value, factory = getattr(learner, field.name), field.default_factory
+                default = field.default if factory is msgspec.NODEFAULT else factory()
+                options = stored.defaults if value == default else stored.given
+                options[field.encode_name] = msgspec.to_builtins(value)
+        return stored
+
+    @property
+    def section(self) -> dict[str, Any]:
+        return {"name": self.name} | self.given | self.defaults
+
+    def make(self) -> Learner:
+        return make_learner(self.section)

@@ -11,7 +11,7 @@ from m3mpi.learners.protocol import Symbolic
 from m3mpi.network import rules
 from m3mpi.network.network import Network
 from m3mpi.plots import figures
-from m3mpi.workflows.predict import Evaluation
+from m3mpi.workflows.evaluate import Evaluation
 
 MOST_LEAVES = 64
 _COLOURS = {"MIN": "#cfe6f5", "MAX": "#fbdcc4", "INV": "#e3e3e3", "leaf": "#d3eedd"}
@@ -41,7 +41,7 @@ def _shortened(boxes: list[Box], most: int, noun: str) -> list[Box]:
 def _tree(network: Network, learner: Symbolic) -> Box:
     path = [Box("all rows")]
     for statement in rules.statements(network, learner, 0):
-        premise = textwrap.shorten(rules.premise(network.encoding, statement), 90)
+        premise = textwrap.shorten(rules.premise(network.encoding.stages[0], statement), 90)
         box = Box(premise + rules.conclusion(statement, network.recipe.labels))
         path[statement.depth].children.append(box)
         path[statement.depth + 1 :] = [box]

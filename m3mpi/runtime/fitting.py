@@ -39,7 +39,7 @@ def fit_batch(assignment: Assignment, item: tuple[np.ndarray, Any], grid: Grid) 
 def rehearse(assignment: Assignment) -> None:
     """Fits a module of two rows, which loads the learner's kernels or else compiles them."""
     learner, problem = assignment.learner, assignment.problem
-    if type(learner).__module__.startswith("m3mpi.learners."):
+    if learner.is_compiled:
         ends = [0, len(problem.labels) - 1]
         tiny = problem._replace(
             rows=problem.rows[np.array([0, problem.starts[-1] - 1])],

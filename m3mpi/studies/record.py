@@ -12,7 +12,7 @@ from m3mpi import __version__
 from m3mpi.network.budget import module_needs
 from m3mpi.runtime.executor import Executor
 from m3mpi.studies import ACTIVITIES, ACTIVITY_OF
-from m3mpi.workflows.train import Outcome
+from m3mpi.workflows.fit import Outcome
 
 _PROBE_BYTES = 1 << 22
 
@@ -69,7 +69,7 @@ def run_record(facts: dict[str, Any], outcome: Outcome, executor: Executor) -> d
         "machine": _machine(),
         "cores": executor.cores,
         "rows": int(network.plan.starts[-1]),
-        "columns": len(network.encoding.is_numeric),
+        "columns": len(network.encoding.schema.used),
         "data_bytes": outcome.data_bytes,
         "timelines": records,
         "messages": executor.message_costs(_PROBE_BYTES),

@@ -1,119 +1,144 @@
-"""From examples to the material of a network: encoded, partitioned and checked to fit."""
+"""From examples to all that a network is fitted from: encoded, partitioned and checked to fit."""
 
 import itertools
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import msgspec
 import numpy as np
 
-from m3mpi.checkpoint.folder import Sink
-from m3mpi.config.options import Data, Job
-from m3mpi.data.encoding import Encoding, fit_encoding, stored_values
+from m3mpi.config.options import Data, Decompose, Job
+from m3mpi.data.encoding import Encoding, stored_values
 from m3mpi.data.examples import Examples
-from m3mpi.data.vocabulary import by_label
-from m3mpi.io import cells
+from m3mpi.data.summary import tallies
+from m3mpi.learners.core.runs import offsets_of
 from m3mpi.learners.protocol import Learner
 from m3mpi.network import budget
+from m3mpi.network.hashing import fingerprint
 from m3mpi.network.modules import Modules
-from m3mpi.network.network import LabelType, Recipe, Source, fingerprint
 from m3mpi.network.partition import Partition
 from m3mpi.network.plan import Plan
-from m3mpi.runtime.executor import Executor
+from m3mpi.network.recipe import Recipe, Source
 
 
-@dataclass
-class Material:
-    """All that a network is fitted from. Rows lie subset after subset."""
+class Encoded(NamedTuple):
+    """Encoded rows, class after class."""
+
+    rows: Any
+    classes: list[str]
+    counts: np.ndarray
+    groups: np.ndarray | None
+
+    @classmethod
+    def of(cls, examples: Examples, encoding: Encoding, learner: Learner) -> Self:
+        order, dtype = examples.by_class, encoding.training_type(examples.features, learner)
+        groups = None if examples.groups is None else examples.groups[order]
+        rows = encoding.encode(examples.features, order, dtype)
+        return cls(rows, examples.classes.keys, examples.counts, groups)
+
+    @property
+    def labels(self) -> np.ndarray:
+        return np.repeat(np.arange(len(self.counts)), self.counts)
+
+    def take(self, chosen: np.ndarray) -> "Encoded":
+        """The rows that are marked."""
+        places, groups = np.flatnonzero(chosen), self.groups
+        counts = np.bincount(self.labels[places], minlength=len(self.counts))
+        return Encoded(
+            self.rows[places], self.classes, counts, None if groups is None else groups[places]
+        )
+
+    def of_class(self, key: str) -> Any:
+        first, end = offsets_of(self.counts)[self.classes.index(key) :][:2]
+        return self.rows[first:end]
+
+    def fingerprints(self) -> dict[str, str]:
+        spans = zip(self.classes, itertools.pairwise(offsets_of(self.counts)), strict=True)
+        return {key: fingerprint(None, self.rows[start:end]) for key, (start, end) in spans}
+
+
+class Subsets(NamedTuple):
+    """Training rows, subset after subset, and where each came from."""
+
+    plan: Plan
+    rows: Any
+    sources: np.ndarray  # of each subset
+    origins: np.ndarray  # each row's number within its class in its source
+
+    @classmethod
+    def of(cls, encoded: Encoded, partition: Partition, seed: int, source: int = 0) -> Self:
+        plan, rows = partition.plan, encoded.rows
+        origins = partition.members(rows, seed)
+        if len(plan.sizes) > len(plan.classes):
+            rows = rows[origins + np.repeat(partition.bounds[plan.subset_class], plan.sizes)]
+        return cls(plan, rows, np.full(len(plan.sizes), source), origins)
+
+
+@dataclass(frozen=True)
+class Decomposition:
+    """All that a network is fitted from."""
 
     encoding: Encoding
     learner: Learner
-    plan: Plan
     recipe: Recipe
-    rows: Any
-    subset_sources: np.ndarray
-    origins: np.ndarray
-    keep_rows: bool
+    subsets: Subsets
+    keep_rows: bool = False
     reused: tuple[np.ndarray, Modules] | None = None  # modules that exist, and their numbers
 
 
-class Design:
-    """A job's shape, known before any row is encoded."""
-
-    def __init__(
-        self, examples: Examples, job: Job, learner: Learner, encoding: Encoding | None = None
-    ) -> None:
-        self.job, self.first = job, encoding is None
-        weights = getattr(learner, "class_weight", None)
-        if isinstance(weights, dict):
-            weights = by_label(weights, examples.classes.keys, "learner.class_weight", self.first)
-            learner = msgspec.structs.replace(learner, class_weight=weights)
-        self.examples: Examples | None = examples
-        self.learner, self.stored = learner, stored_values(examples.features)
-        self.encoding = encoding or fit_encoding(
-            examples.schema, examples.features, learner, job.data.scale
-        )
-        self.dtype = self.encoding.training_type(examples.features, learner)
-        width = budget.work_width(self.encoding, self.stored)
-        self.partition = Partition(examples, job.decompose, learner, width, self.first)
-        numbers, categories = examples.features
-        self.table_bytes = categories.nbytes + (
-            numbers.nbytes if isinstance(numbers, np.ndarray) else 12 * numbers.nnz
-        )
-
-    def estimate(self, node: tuple[int, int], plan: Plan | None = None) -> budget.Budget:
-        return budget.estimate(
-            plan or self.partition.plan,
-            self.learner,
-            self.encoding,
-            stored=self.stored,
-            itemsize=self.dtype.itemsize,
-            table_bytes=self.table_bytes,
-            keep_rows=self.job.data.keep_rows,
-            node=node,
-        )
-
-    def check(self, executor: Executor, sink: Sink, plan: Plan | None = None) -> None:
-        needed = self.estimate((executor.node_ranks, executor.threads[0]), plan)
-        budget.check(needed, self.job.memory_mb, sink.free_bytes())
-
-    def material(self) -> Material:
-        """Encodes and partitions the examples, and lets go of them, so their memory is free."""
-        examples, self.examples = self.examples, None
-        assert examples is not None
-        job, plan, spellings = self.job, self.partition.plan, examples.classes.spellings
-        rows, source = encode_source(examples, self.encoding, job.data, self.dtype)
-        del examples
-        origins = self.partition.members(rows, job.seed)
-        if len(plan.sizes) > len(plan.classes):
-            rows = rows[origins + np.repeat(self.partition.bounds[plan.subset_class], plan.sizes)]
-        recipe = Recipe(
-            labels=spellings,
-            label_type=label_type(spellings),
-            decompose=job.decompose,
-            seed=job.seed,
-            sources=[source],
-            reject=job.reject,
-        )
-        sources = np.zeros(len(plan.sizes), np.int64)
-        return Material(
-            self.encoding, self.learner, plan, recipe, rows, sources, origins, job.data.keep_rows
-        )
+def partition_examples(
+    examples: Examples, encoding: Encoding, options: Decompose, learner: Learner
+) -> Partition:
+    groups = None if examples.groups is None else examples.groups[examples.by_class]
+    width = budget.work_width(encoding, stored_values(examples.features))
+    return Partition(examples.classes.keys, examples.counts, groups, options, learner, width)
 
 
-def encode_source(
-    examples: Examples, encoding: Encoding, options: Data, dtype: Any
-) -> tuple[Any, Source]:
-    """The encoded rows in class order, and the record by which they can be found again."""
-    rows = encoding.encode(examples.features, examples.by_class, dtype)
-    spans = zip(examples.classes.keys, itertools.pairwise(examples.bounds), strict=True)
-    fingerprints = {key: fingerprint(None, rows[start:end]) for key, (start, end) in spans}
-    return rows, Source(msgspec.structs.replace(options, test=None), fingerprints)
+def source_of(
+    examples: Examples, encoded: Encoded, encoding: Encoding, options: Data, shares: np.ndarray
+) -> Source:
+    """The record by which the `encoded` rows, those shares of the examples, can be found again."""
+    keys = examples.classes.keys
+    sample = {key: share for key, share in zip(keys, shares.tolist(), strict=True) if share < 1}
+    return Source(
+        options=msgspec.structs.replace(options, test=None, sample=sample or 1.0),
+        stage=len(encoding.stages) - 1,
+        fingerprints=encoded.fingerprints(),
+        counts=dict(zip(keys, examples.counts.tolist(), strict=True)),
+        categories=categories_by_class(examples),
+    )
 
 
-def label_type(spellings: list[str]) -> LabelType:
-    """Labels are numbers in Python if nothing of their spelling, such as 007, would be lost."""
-    bare = [spelling.lstrip("+-") for spelling in spellings]
-    if not all(cells.NUMBER.fullmatch(s) and not (s[0] == "0" and s[1:2].isdigit()) for s in bare):
-        return "text"
-    return "int" if all(map(str.isdigit, bare)) else "float"
+def categories_by_class(examples: Examples) -> dict[str, list[list[int]]]:
+    found: dict[str, list[list[int]]] = {key: [] for key in examples.classes.keys}
+    for tally in tallies(examples):
+        known = np.flatnonzero(tally.slots > 0)
+        order = known[np.argsort(tally.classes[known], kind="stable")]
+        ends = np.cumsum(np.bincount(tally.classes[known], minlength=len(found)))
+        for lists, own in zip(found.values(), np.split(tally.slots[order] - 1, ends), strict=False):
+            lists.append(own.tolist())
+    return found
+
+
+def needs(
+    examples: Examples,
+    encoding: Encoding,
+    learner: Learner,
+    plan: Plan,
+    job: Job,
+    node: tuple[int, int],
+) -> budget.Budget:
+    """`node` is the ranks on a node and the threads of each."""
+    numbers, categories = examples.features
+    table_bytes = numbers.nbytes if isinstance(numbers, np.ndarray) else 12 * numbers.nnz
+    first_rows = examples.features.take(slice(1024))
+    return budget.estimate(
+        plan,
+        learner,
+        encoding,
+        stored=stored_values(examples.features),
+        itemsize=encoding.training_type(first_rows, learner).itemsize,
+        table_bytes=table_bytes + categories.nbytes,
+        keep_rows=job.data.keep_rows,
+        node=node,
+    )

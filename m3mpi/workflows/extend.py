@@ -1,4 +1,7 @@
-"""Changing a trained network (section 3.3): adding classes or rows, and forgetting a class."""
+"""Adding classes or rows to a trained network (section 3.3 of Lu's paper).
+
+The new rows become new subsets, and only the modules that involve one are trained (eq. 18).
+"""
 
 from dataclasses import replace
 from typing import Any
@@ -7,17 +10,20 @@ import msgspec
 import numpy as np
 
 from m3mpi.config.options import Job
-from m3mpi.data import vocabulary
-from m3mpi.data.examples import Examples
-from m3mpi.errors import InputError, nearest
+from m3mpi.data import inference
+from m3mpi.data.examples import Examples, examples_in
+from m3mpi.data.vocabulary import LabelType, Vocabulary, by_label
+from m3mpi.errors import InputError
 from m3mpi.io import cells
-from m3mpi.io.table import stacked
-from m3mpi.network.network import Network, Recipe, anchor_places
+from m3mpi.io.table import Table, stacked
+from m3mpi.network import budget
+from m3mpi.network.network import Network
 from m3mpi.network.plan import Plan
-from m3mpi.reporting import Reporter
-from m3mpi.workflows.decompose import Design, Material, label_type
-from m3mpi.workflows.recorded import with_known_keys
-from m3mpi.workflows.train import Outcome, Run, fit
+from m3mpi.network.recipe import Recipe
+from m3mpi.workflows import calibrate, decompose, weighting
+from m3mpi.workflows.decompose import Decomposition, Encoded, Subsets
+from m3mpi.workflows.fit import Outcome, Run, fit
+from m3mpi.workflows.recorded import as_learnt
 
 
 def check_modular(network: Network) -> None:
@@ -28,105 +34,151 @@ def check_modular(network: Network) -> None:
         )
 
 
-def design_extension(network: Network, examples: Examples, job: Job, reporter: Reporter) -> Design:
-    """`job` gives `reject` and the options of reading and speed. The rest is the network's."""
-    if unseen := np.count_nonzero(examples.features.categories == vocabulary.UNSEEN):
-        reporter.warn(
-            f"{unseen} values are categories that the network lacks, and cannot tell apart"
-        )
-    if examples.dropped:
-        reporter.warn(
-            f"{examples.dropped} values are in columns that the network lacks, and are left out"
-        )
-    job = msgspec.structs.replace(job, decompose=network.recipe.decompose, seed=network.recipe.seed)
-    examples = with_known_keys(examples, network, job.data)
-    return Design(examples, job, network.learner, network.encoding)
+def further_examples(network: Network, table: Table, job: Job) -> Examples:
+    """With the network's schema, grown by the table's new categories and columns."""
+    options, schema = job.data, network.encoding.schema
+    if table.open_ended:
+        first_index = schema.first_index_of(table, options, learning=True)
+        options = msgspec.structs.replace(options, first_index=first_index)
+    schema, group = inference.grown(schema, table, options), network.recipe.decompose.group
+    return examples_in(table, schema, options, network.plan.classes, group, learning=True)
 
 
-def extend(network: Network, old_rows: Any, design: Design, run: Run) -> Outcome:
-    """New rows become new subsets, and only modules that involve one are trained (eq. 18)."""
-    old, new = network.plan, design.partition.plan
+def extend(network: Network, old_rows: Any, examples: Examples, job: Job, run: Run) -> Outcome:
+    """`job` gives `reject`, any class weights, and the options of reading and of speed."""
     with run.executor.timeline.phase("prepare"):
-        appended = _appended(old, new)
-        order = np.argsort(appended.subset_class, kind="stable")
-        plan = Plan(appended.classes, appended.subset_class[order], appended.sizes[order], False)
-        design.check(run.executor, run.sink, plan)
-        added, slots = design.material(), appended.slots_of(order)
-        sources = np.append(
-            network.subset_sources, added.subset_sources + len(network.recipe.sources)
-        )
-        material = Material(
-            network.encoding,
-            network.learner,
-            plan,
-            recipe=_merged_recipe(network, added, plan.classes),
-            rows=stacked([old_rows, added.rows])[slots],
-            subset_sources=sources[order],
-            origins=np.append(network.origins, added.origins)[slots],
-            keep_rows=added.keep_rows or network.kept_rows is not None,
-            reused=(plan.modules_among(np.flatnonzero(order < len(old.sizes))), network.modules),
-        )
-    return fit(material, design.job, run)._replace(reused=network.module_count)
+        decomposition = _decomposed(network, old_rows, examples, job, run)
+    if network.recipe.calibration:
+        with run.executor.timeline.phase("calibrate"):
+            decomposition = _recalibrated(decomposition, run)
+    outcome = fit(decomposition, run)
+    grown = replace(outcome.network, stored_learner=network.stored_learner)
+    return outcome._replace(network=grown, reused=network.module_count)
 
 
-def _appended(old: Plan, new: Plan) -> Plan:
-    """The classes of both, and the new subsets after the old: not yet in class order."""
-    classes = sorted({*old.classes, *new.classes}, key=cells.rank)
+def _decomposed(
+    network: Network, old_rows: Any, examples: Examples, job: Job, run: Run
+) -> Decomposition:
+    old, seed, keys = network.plan, network.recipe.seed, examples.classes.keys
+    classes = sorted({*old.classes, *keys}, key=cells.rank)
+    scale = network.recipe.sources[0].options.scale
+    encoding = network.encoding.grown(examples, old_rows, network.learner, scale, seed)
+    _refuse_learnt(network, old_rows, examples)
+
+    class_weight = weighting.asked_for(job, classes, strict=False) or network.recipe.class_weight
+    if isinstance(class_weight, dict):
+        class_weight = by_label(class_weight, classes, "learner.class_weight", strict=False)
+    in_training = "balanced" if network.recipe.balanced else class_weight
+    learner, counts = (
+        weighting.weighted(network.learner, in_training),
+        network.recipe.counts(classes),
+    )
+    for key, count in zip(keys, examples.counts.tolist(), strict=True):
+        counts[key] += count
+    shares = weighting.shares(learner, in_training, counts, keys)
+    sampled = examples.sampled(shares, seed)
+    partition = decompose.partition_examples(sampled, encoding, network.recipe.decompose, learner)
+
+    appended = _appended(old, partition.plan, classes)
+    order = np.argsort(appended.subset_class, kind="stable")
+    plan = Plan(classes, appended.subset_class[order], appended.sizes[order], False)
+    node = run.executor.node_ranks, run.executor.threads[0]
+    needs = decompose.needs(sampled, encoding, learner, plan, job, node)
+    budget.check(needs, job.memory_mb, run.sink.free_bytes())
+
+    encoded, slots = Encoded.of(sampled, encoding, learner), appended.slots_of(order)
+    new = Subsets.of(encoded, partition, seed, source=len(network.recipe.sources))
+    subsets = Subsets(
+        plan,
+        stacked([encoding.converted(old_rows, network.encoding), new.rows])[slots],
+        np.append(network.subset_sources, new.sources)[order],
+        np.append(network.origins, new.origins)[slots],
+    )
+    source = decompose.source_of(examples, encoded, encoding, job.data, shares)
+    recipe = msgspec.structs.replace(
+        _with_labels(network, examples.classes, classes),
+        sources=[*network.recipe.sources, source],
+        reject=job.reject,
+        class_weight=class_weight,
+    )
+    reused = plan.modules_among(np.flatnonzero(order < len(old.sizes))), network.modules
+    keep_rows = job.data.keep_rows or network.kept_rows is not None
+    return Decomposition(encoding, learner, recipe, subsets, keep_rows, reused)
+
+
+def _appended(old: Plan, new: Plan, classes: list[str]) -> Plan:
+    """The new subsets after the old: not yet in class order."""
     number = {key: place for place, key in enumerate(classes)}
     owners = [number[plan.classes[own]] for plan in (old, new) for own in plan.subset_class]
     return Plan(classes, np.array(owners), np.append(old.sizes, new.sizes), False)
 
 
-def _merged_recipe(network: Network, added: Material, classes: list[str]) -> Recipe:
-    old, new = network.recipe, added.recipe
-    spelt = dict(zip(added.plan.classes, new.labels, strict=True))
+def _with_labels(network: Network, new: Vocabulary, classes: list[str]) -> Recipe:
+    old, spelt = network.recipe, dict(zip(new.keys, new.spellings, strict=True))
     spelt.update(zip(network.plan.classes, old.labels, strict=True))
-    labels = [spelt[key] for key in classes]
-    keeps_type = old.label_type == "text" or len(labels) == len(old.labels)
+    label_type: LabelType = old.label_type
+    if len(classes) > len(old.labels) and new.type != old.label_type:
+        label_type = "float" if {old.label_type, new.type} == {"int", "float"} else "text"
     return msgspec.structs.replace(
-        old,
-        labels=labels,
-        label_type=old.label_type if keeps_type else label_type(labels),
-        reject=new.reject,
-        sources=[*old.sources, *new.sources],
+        old, labels=[spelt[key] for key in classes], label_type=label_type
     )
 
 
-def forget(network: Network, label: str) -> Network:
-    """Without a class: its modules, its rows, and the rows that only its modules needed."""
-    check_modular(network)
-    old, key, recipe = network.plan, cells.key(label), network.recipe
-    if key not in old.classes:
-        raise InputError(f"the network has no class {label!r}; {nearest(label, recipe.labels)}")
-    if len(old.classes) == 2:
-        raise InputError(f"forgetting {label!r} would leave only one class")
-    gone = old.classes.index(key)
-    subsets = np.flatnonzero(old.subset_class != gone)
-    owners, slots = old.subset_class[subsets], old.slots_of(subsets)
-    plan = Plan(
-        [own for own in old.classes if own != key],
-        owners - (owners > gone),
-        old.sizes[subsets],
-        False,
+def _distinct(subsets: Subsets) -> tuple[np.ndarray, np.ndarray]:
+    """The places of the rows, class after class and each row once, and the subset of each."""
+    plan = subsets.plan
+    owners = np.repeat(np.arange(len(plan.sizes)), plan.sizes)
+    tables = plan.subset_class * (subsets.sources.max() + 1) + subsets.sources
+    places = np.unique(tables[owners] << 32 | subsets.origins, return_index=True)[1]
+    return places, owners[places]
+
+
+def _recalibrated(decomposition: Decomposition, run: Run) -> Decomposition:
+    """A new class or new rows change every class's probability."""
+    subsets, recipe = decomposition.subsets, decomposition.recipe
+    places, owners = _distinct(subsets)
+    counts = np.bincount(subsets.plan.subset_class[owners])
+    groups = None if recipe.decompose.group is None else owners
+    encoded = Encoded(subsets.rows[places], subsets.plan.classes, counts, groups)
+    every = np.ones(len(places), bool)
+    found = calibrate.calibrate(
+        encoded, every, decomposition.encoding, decomposition.learner, recipe, run
     )
-    modules = network.modules.take(old.modules_among(subsets)).packed()
-    places = anchor_places(network.learner, plan, modules)
-    sources = [
-        msgspec.structs.replace(
-            source, fingerprints={k: v for k, v in source.fingerprints.items() if k != key}
-        )
-        for source in recipe.sources
-    ]
-    return replace(
-        network,
-        plan=plan,
-        modules=modules,
-        anchors=network.anchors[np.searchsorted(network.anchor_places, slots[places])],
-        anchor_places=places,
-        recipe=msgspec.structs.replace(
-            recipe, labels=recipe.labels[:gone] + recipe.labels[gone + 1 :], sources=sources
-        ),
-        subset_sources=network.subset_sources[subsets],
-        origins=network.origins[slots],
-        kept_rows=None if network.kept_rows is None else network.kept_rows[slots],
+    return replace(decomposition, recipe=calibrate.with_calibration(recipe, found.calibration))
+
+
+def _refuse_learnt(network: Network, old_rows: Any, examples: Examples) -> None:
+    """Repeated rows are normal, but a table that is wholly one of the sources is a slip."""
+    for number, source in enumerate(network.recipe.sources):
+        if _is_source(network, number, old_rows, examples):
+            where = f", from {source.options.train}" if source.options.train else ""
+            raise InputError(f"the network already has the rows of {examples.source}{where}")
+
+
+def _is_source(network: Network, number: int, old_rows: Any, examples: Examples) -> bool:
+    recipe, plan, encoding = network.recipe, network.plan, network.encoding
+    source, keys = recipe.sources[number], examples.classes.keys
+    if set(source.counts) != set(keys) or len(examples) < sum(source.counts.values()):
+        return False
+    learnt = as_learnt(examples, source, recipe.seed)
+    places, owners = _distinct(Subsets(plan, None, network.subset_sources, network.origins))
+    chosen, scale = network.subset_sources[owners] == number, recipe.sources[0].options.scale
+    if len(learnt) != chosen.sum():
+        return False
+    if encoding.further_stage(learnt, old_rows, network.learner, scale, recipe.seed)[1]:
+        return False  # Its rows would look alike only because something new in them is not shown.
+    then = encoding.at(source.stage)
+    old = then.converted(old_rows[places[chosen]], encoding), plan.subset_class[owners[chosen]]
+    new = then.encode(learnt.features), np.array(list(map(plan.classes.index, keys)))[learnt.labels]
+    return np.array_equal(_row_keys(*old), _row_keys(*new))
+
+
+def _row_keys(rows: Any, labels: np.ndarray) -> np.ndarray:
+    """A number for each row and its class, sorted, so that the rows' order has no say."""
+    mixture = np.random.default_rng(0).random(rows.shape[1])
+    sums = (
+        np.einsum("rc,c->r", rows, mixture, dtype=np.float64)
+        if isinstance(rows, np.ndarray)
+        else rows @ mixture
     )
+    return np.sort(sums + np.pi * labels)

@@ -17,8 +17,8 @@ from m3mpi.network.partition import method_of
 from m3mpi.network.registry import make_learner
 from m3mpi.reporting import Reporter
 from m3mpi.runtime.executor import Executor
-from m3mpi.workflows.decompose import Design
-from m3mpi.workflows.train import Run, train
+from m3mpi.workflows.fit import Run
+from m3mpi.workflows.train import train
 
 MOST_TRIALS = 10_000
 
@@ -58,7 +58,7 @@ def _mistakes(examples: Examples, item: tuple[Job, int, int, int], _: Grid) -> t
     job, fold, folds, seed = item
     rest, held = examples.split(fold / folds, (fold + 1) / folds, seed)
     run = Run(Executor(threads=1), Sink(), Reporter())
-    network = train(Design(rest, job, make_learner(job.learner)), run).network
+    network = train(rest, job, run).network
     found = answers.classify(network, network.encoding.encode(held.features), None)
     return int(np.count_nonzero(found != held.labels)), len(held)
 

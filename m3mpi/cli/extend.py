@@ -1,0 +1,48 @@
+"""`m3mpi extend`."""
+
+from argparse import Namespace
+from pathlib import Path
+
+import msgspec
+
+from m3mpi.checkpoint.folder import Checkpoint
+from m3mpi.cli.common import Output, job_for_network
+from m3mpi.cli.loading import announce_compiling
+from m3mpi.cli.train import conclude, read_test
+from m3mpi.config import jobfile
+from m3mpi.errors import some
+from m3mpi.io.sources import read_table
+from m3mpi.network import file as network_file
+from m3mpi.reporting import Reporter
+from m3mpi.runtime.executor import Executor
+from m3mpi.workflows import extend
+from m3mpi.workflows.fit import Run
+from m3mpi.workflows.recorded import recorded_rows
+
+
+def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
+    announce_compiling(reporter)
+    output, source = Path(arguments.output), jobfile.located(arguments.data, Path())
+    with executor.timeline.phase("read"):
+        network = network_file.load(Path(arguments.network), arguments.learner)
+    extend.check_modular(network)
+    recorded = [old.options.train for old in network.recipe.sources]
+    network_file.check_target(output, [arguments.network, source, arguments.test, *recorded])
+    reading = msgspec.structs.replace(network.reading, train=source)
+    job = job_for_network(arguments, reading, network.recipe.reject, ("data.ignore",))
+    executor.use_threads(job.threads)
+    schema, classes = network.encoding.schema, network.plan.classes
+    with Checkpoint(output, job.checkpoint, reporter.warn) as checkpoint:
+        with executor.timeline.phase("read"):
+            table = read_table(source, job.data, schema.expectation(source, job.data, classes))
+            examples, test = extend.further_examples(network, table, job), None
+            reporter.say(f"{examples.source}: {examples.describe()}")
+            if added := examples.schema.added[len(schema.added) :]:
+                reporter.say(f"new columns: {some(map(examples.schema.name, added))}")
+            if arguments.test:
+                known = list(dict.fromkeys([*classes, *examples.classes.keys]))
+                test = read_test(arguments.test, job.data, examples, known)
+            rows = recorded_rows(network, arguments.old_data)
+        surroundings = Run(executor, checkpoint, reporter, job.grid)
+        outcome = extend.extend(network, rows, examples, job, surroundings)
+        return conclude(outcome, checkpoint, test, executor, reporter)

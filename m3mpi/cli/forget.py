@@ -1,0 +1,27 @@
+"""`m3mpi forget`."""
+
+import os
+from argparse import Namespace
+from pathlib import Path
+
+from m3mpi.cli.common import Output, listing
+from m3mpi.network import file as network_file
+from m3mpi.reporting import Reporter
+from m3mpi.runtime.executor import Executor
+from m3mpi.workflows.forget import forget
+
+
+def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
+    output = Path(arguments.output)
+    network_file.check_target(output, [arguments.network])
+    network = network_file.load(Path(arguments.network), arguments.learner)
+    for label in arguments.classes:
+        network = forget(network, label, arguments.old_data, reporter)
+    network_file.save(network, output)
+    facts = {
+        "modules": network.module_count,
+        "classes": network.recipe.labels,
+        "digest": network.digest,
+    }
+    lines = {**facts, "classes": len(network.recipe.labels), "network": output}
+    return Output(facts | {"output": os.fspath(output)}, listing(lines))

@@ -1,0 +1,60 @@
+"""`m3mpi inspect`."""
+
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from m3mpi.cli.common import Output, listing
+from m3mpi.errors import InputError, some
+from m3mpi.io.files import check_output
+from m3mpi.learners.protocol import Symbolic
+from m3mpi.network import file as network_file
+from m3mpi.network import rules
+from m3mpi.reporting import Reporter
+from m3mpi.runtime.executor import Executor
+
+
+def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
+    network = network_file.load(Path(arguments.network), arguments.learner)
+    learner, recipe, kept = network.stored_learner.section, network.recipe, network.kept_rows
+    facts: dict[str, Any] = {
+        "learner": learner,
+        "classes": recipe.labels,
+        "subsets": np.diff(network.plan.class_starts).tolist(),
+        "modules": network.module_count,
+        "features": len(network.encoding.schema.used),
+        "stored_rows": len(network.anchor_places) if kept is None else kept.shape[0],
+        "sources": [
+            source.options.train or "(arrays)" for source in recipe.sources if source.counts
+        ],
+        "class_weight": recipe.class_weight,
+        "reject": recipe.reject,
+        "probability": recipe.calibration is not None,
+        "version": network_file.version_of(Path(arguments.network)),
+        "digest": network.digest,
+    }
+    if isinstance(network.learner, Symbolic):
+        facts["rules"] = rules.count(network, network.learner)
+    lines = {key.replace("_", " "): value for key, value in facts.items() if value is not None}
+    lines["learner"] = ", ".join(
+        f"{key} {value}" for key, value in learner.items() if value is not None
+    ).removeprefix("name ")
+    lines["classes"] = f"{len(recipe.labels)}: {some(recipe.labels, 30)}"
+    lines["subsets"], lines["sources"] = sum(facts["subsets"]), ", ".join(facts["sources"])
+    text = listing(lines)
+    if arguments.rules:
+        if not isinstance(network.learner, Symbolic):
+            raise InputError(
+                f"a network of {learner['name']} modules has no rules; aq and id3 learn them"
+            )
+        facts["text"] = list(rules.lines(network, network.learner))
+        text = "\n".join([text, "", *facts["text"]])
+    if arguments.plot:
+        from m3mpi.plots import figures
+        from m3mpi.plots import networks as drawing
+
+        check_output(Path(arguments.plot), [arguments.network])
+        figures.save(drawing.structure(network), Path(arguments.plot))
+    return Output(facts, text)

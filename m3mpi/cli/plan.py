@@ -1,0 +1,40 @@
+"""`m3mpi plan`."""
+
+import shutil
+from argparse import Namespace
+from pathlib import Path
+
+from m3mpi.cli.common import Output, job_tree, listing, megabytes
+from m3mpi.cli.train import read_job
+from m3mpi.config import jobfile
+from m3mpi.config.options import Job
+from m3mpi.errors import InputError
+from m3mpi.network import budget
+from m3mpi.reporting import Reporter, plural
+from m3mpi.runtime.executor import Executor
+from m3mpi.workflows.train import Training
+
+
+def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
+    job = jobfile.to_job(job_tree(arguments))
+    training = Training.of(read_job(job, executor, reporter)[0], job)
+    ranks = arguments.ranks_per_node
+    node = (ranks, job.threads or 1) if ranks else (executor.node_ranks, executor.threads[0])
+    needed, obstacle = training.needs(node), None
+    try:
+        budget.check(needed, job.memory_mb, free_disk(job))
+    except InputError as error:
+        obstacle = str(error)
+    lines = {
+        "modules": f"{needed.modules}, from {needed.subsets} subsets",
+        "rows per module": f"{needed.fewest_rows} to {needed.most_rows}",
+        "memory per node": f"about {megabytes(needed.memory_bytes)} with {plural(node[0], 'rank')}",
+        "network file": f"about {megabytes(needed.file_bytes)}",
+        "useful ranks": f"up to about {needed.useful_ranks}",
+        "fits here": f"no: {obstacle}" if obstacle else "yes",
+    }
+    return Output(needed._asdict() | {"fits": obstacle is None}, listing(dict(lines)))
+
+
+def free_disk(job: Job) -> int:
+    return shutil.disk_usage(next(p for p in Path(str(job.output)).parents if p.exists())).free

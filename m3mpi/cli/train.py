@@ -1,0 +1,126 @@
+"""`m3mpi train`, and the reading of a job and the report that other commands share with it."""
+
+import json
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from m3mpi.checkpoint.folder import Checkpoint
+from m3mpi.cli.common import Output, job_tree, listing, percent
+from m3mpi.cli.loading import announce_compiling
+from m3mpi.config import jobfile
+from m3mpi.config.options import Data, Job
+from m3mpi.data.examples import Examples, read_examples, read_labelled
+from m3mpi.errors import InputError
+from m3mpi.io.files import write_text
+from m3mpi.network import file as network_file
+from m3mpi.network.partition import method_of
+from m3mpi.network.registry import make_learner
+from m3mpi.reporting import Reporter, duration, plural
+from m3mpi.runtime.executor import Executor
+from m3mpi.studies.record import run_record, time_by_rank
+from m3mpi.workflows.decompose import Decomposition
+from m3mpi.workflows.evaluate import evaluate, true_classes
+from m3mpi.workflows.fit import Outcome, Run, fit
+from m3mpi.workflows.predict import Question
+from m3mpi.workflows.train import decomposed
+
+
+def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
+    job = jobfile.to_job(job_tree(arguments))
+    output, inputs = Path(str(job.output)), [arguments.source, job.data.train, job.data.test]
+    network_file.check_target(output, inputs)
+    if arguments.record:
+        network_file.check_other_output(Path(arguments.record), inputs)
+        if Path(arguments.record).resolve() == output.resolve():
+            raise InputError("--record and -o name the same file")
+    tests: list[Examples | None] = []
+
+    def read_and_decompose(surroundings: Run) -> Decomposition:
+        examples, test = read_job(job, executor, reporter)
+        tests.append(test)
+        return decomposed(examples, job, surroundings)
+
+    with Checkpoint(output, job.checkpoint, reporter.warn) as checkpoint:
+        surroundings = Run(executor, checkpoint, reporter, job.grid)
+        outcome = fit(read_and_decompose(surroundings), surroundings)
+        result = conclude(outcome, checkpoint, tests[0], executor, reporter)
+    if arguments.record:
+        write_text(Path(arguments.record), json.dumps(run_record(result.facts, outcome, executor)))
+    return result
+
+
+def read_job(job: Job, executor: Executor, reporter: Reporter) -> tuple[Examples, Examples | None]:
+    """Reads and checks all of a job's input, so that no fault waits until after training."""
+    announce_compiling(reporter)
+    executor.use_threads(job.threads)
+    with executor.timeline.phase("load"):
+        method_of(job.decompose, make_learner(job.learner))
+    with executor.timeline.phase("read"):
+        if job.data.holdout and job.data.test:
+            raise InputError("give data.test or data.holdout, not both")
+        examples = read_examples(job.data.train, job.data, job.decompose.group)
+        reporter.say(f"{examples.source}: {examples.describe()}")
+        if job.data.test:
+            return examples, read_test(job.data.test, job.data, examples, examples.classes.keys)
+        return examples.without_holdout(job.data, job.seed)
+
+
+def read_test(path: str, options: Data, trained: Examples, classes: list[str]) -> Examples:
+    """The test file's label column and title lines are found afresh: its layout may differ."""
+    names_array = trained.schema.label is None and isinstance(options.label, str)
+    options = msgspec.structs.replace(
+        options, label=options.label if names_array else None, skip=None
+    )
+    test = read_labelled(path, trained.schema, options, classes)
+    true_classes(test, classes)
+    return test
+
+
+def conclude(
+    outcome: Outcome,
+    checkpoint: Checkpoint,
+    test: Examples | None,
+    executor: Executor,
+    reporter: Reporter,
+) -> Output:
+    network, stored = outcome.network, outcome.network.plan.modules
+    with executor.timeline.phase("write"):
+        network_file.save(network, checkpoint.output, checkpoint.folder)
+        usable = network.in_memory() if test else network
+        checkpoint.discard()
+    reused = (stored - outcome.trained) if network.module_count == stored else outcome.reused
+    facts: dict[str, Any] = {
+        "modules": network.module_count,
+        "trained": network.module_count - reused,
+        "reused": reused,
+        "not_converged": int(np.count_nonzero(~outcome.journal.converged)),
+        "ranks": executor.size,
+        "threads": executor.threads[0],
+        "teams": outcome.teams,
+        "digest": network.digest,
+        "output": str(checkpoint.output),
+    }
+    if facts["not_converged"]:
+        limit = network.learner.step_limit
+        reporter.warn(
+            f"{facts['not_converged']} of {plural(stored, 'module')} did not converge: their "
+            f"classes overlap, or they need more {f'learner.{limit}' if limit else 'steps'}"
+        )
+    lines = {"modules": f"{facts['modules']} ({facts['trained']} trained, {reused} reused)"}
+    if test:
+        with executor.timeline.phase("test"):
+            question = Question(usable, network.recipe.reject)
+            found = evaluate(executor, question, test, reporter).summary()
+        facts |= {"test_error": found["error"], "test_rejected": found["rejected"]}
+        rejected = f", {found['rejected']} rejected" if found["rejected"] else ""
+        lines["test error"] = (
+            f"{percent(found['error'])} ({found['wrong']} of {found['rows']} rows{rejected})"
+        )
+    facts["seconds"] = seconds = executor.timeline.seconds()
+    facts["by_rank"] = time_by_rank(executor.records(), seconds["total"])
+    lines["time"] = f"{duration(seconds['train'])} training, {duration(seconds['total'])} in all"
+    return Output(facts, listing({**lines, "network": checkpoint.output, "digest": network.digest}))

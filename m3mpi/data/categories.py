@@ -1,0 +1,57 @@
+"""How much each category weighs. That of a column with few is 1.
+
+A column with very many sets nearly all rows apart from one another, and lets a learner memorise
+them, so it weighs only as much as it is seen to tell about the class.
+"""
+
+import numpy as np
+
+from m3mpi.data.summary import Tally
+
+_MANY = 64
+_AMPLE_ROWS = 1000  # Categories with so many rows each are no easier to memorise than a few.
+_EVIDENCE = 3.0  # standard errors
+_TELLING = 0.25  # A column that explains this share of the classes' variance has full weight.
+_MARKED_SHARE, _MARKED_ROWS = 0.1, 5
+
+
+def weights(tally: Tally, slots: int) -> np.ndarray:
+    """For a missing value and each category. Those that no training row has weigh nothing."""
+    rows = np.bincount(tally.slots, tally.counts, slots)
+    present = np.count_nonzero(rows)
+    is_few = present <= _MANY or rows.sum() >= _AMPLE_ROWS * present
+    return (rows > 0) * (1.0 if is_few else _weight_by_evidence(tally, rows))
+
+
+def _weight_by_evidence(tally: Tally, rows: np.ndarray) -> float:
+    """Compares how often two rows of one category share their class with how often any two do."""
+    counts, of_class = tally.counts.astype(np.float64), np.bincount(tally.classes, tally.counts)
+    total, partners = rows.sum(), np.maximum(rows - 1, 1)
+    repeated = rows[rows > 1]
+    chance = (of_class * (of_class - 1)).sum() / (total * (total - 1))
+    if len(repeated) == 0 or chance == 1:
+        return 0.0
+    agreeing = (counts * (counts - 1) / partners[tally.slots]).sum()
+    # Rows whose category stands alone agree with nothing, so they are left out of the comparison.
+    paired = np.bincount(tally.classes, counts * (rows[tally.slots] > 1)) / repeated.sum()
+    excess = agreeing - (paired**2).sum() * repeated.sum()
+    shares = of_class / total
+    variance = chance + chance**2 - 2 * (shares**3).sum()
+    error = np.sqrt(2 * max(variance, 1e-12) * (repeated / (repeated - 1)).sum())
+    explained = excess / total / (1 - chance)
+    return float(min(1.0, explained / _TELLING) ** 0.5) if excess > _EVIDENCE * error else 0.0
+
+
+def further_weights(tally: Tally, slots: int, earlier: np.ndarray) -> np.ndarray:
+    """For the values of a further table that weigh nothing so far.
+
+    In a column of very many they weigh as the others do, unless they mark a class.
+    """
+    rows = np.bincount(tally.slots, tally.counts, slots)
+    usual = 1.0 if slots <= _MANY + 1 else float(np.median(earlier)) if len(earlier) else 0.0
+    least = np.maximum(_MARKED_SHARE * np.bincount(tally.classes, tally.counts), _MARKED_ROWS)
+    found = np.where(rows > 0, usual, 0.0)
+    found[tally.slots[tally.counts >= least[tally.classes]]] = 1.0
+    found[np.flatnonzero(earlier)] = 0.0
+    found[0] *= len(earlier) > 0  # Earlier rows lack a new column, and have no indicator of that.
+    return found

@@ -1,0 +1,291 @@
+"""Rows of float32, dense or sparse: scaled numbers, then indicators of gaps and of categories."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from m3mpi.data import categories, kernels, scaling
+from m3mpi.data.examples import Examples
+from m3mpi.data.kernels import CEILING, FACTOR, FLOOR, HIGH, LOW, SHIFT, SHIFT_END
+from m3mpi.data.scaling import Scaling
+from m3mpi.data.schema import Features, Schema
+from m3mpi.data.summary import Summary, differ, sample_of, summarise, tallies
+from m3mpi.data.vocabulary import MISSING, UNSEEN
+from m3mpi.io.table import dense
+from m3mpi.learners.core.runs import offsets_of
+from m3mpi.learners.protocol import Learner
+
+SPARSE_BELOW = 0.08  # the share of non-zero values under which sparse products are faster
+_SAMPLE_CELLS, _SAMPLE_ROWS = 1 << 17, (1024, 8192)
+_STANDARD_SAMPLE = 200_000  # `data.scale: standard` is exact up to so many rows.
+_CELLS_AT_ONCE = 1 << 20
+_MARKED_SHARE = 0.1  # A further column is made for what this share of a new class's rows have.
+_FURTHER_DEVIATIONS, _FURTHER_LIMIT = 3.0, 4.0
+
+
+def slot_starts(schema: Schema) -> np.ndarray:
+    """Each categorical feature has a slot for a missing value, and one for each category."""
+    return offsets_of(np.array([1 + len(keys) for keys in schema.categories.values()], np.int64))
+
+
+@dataclass(frozen=True)
+class Block:
+    """The encoded columns that one training table brought."""
+
+    schema: Schema
+    scaling: Scaling
+    weights: np.ndarray  # of each slot; one of 0 has no indicator
+    constants: np.ndarray  # lines of feature, lowest and highest, for those left out that are not 0
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return self.scaling._asdict() | {"weights": self.weights, "constants": self.constants}
+
+    @classmethod
+    def from_arrays(cls, schema: Schema, arrays: dict[str, np.ndarray]) -> Self:
+        own = Scaling(*(arrays[name] for name in Scaling._fields))
+        return cls(schema, own, arrays["weights"], arrays["constants"])
+
+    @functools.cached_property
+    def _slots(self) -> tuple[np.ndarray, np.ndarray]:
+        """Where each feature's slots begin, and the encoded column of each slot."""
+        first = len(self.scaling.columns) + len(self.scaling.gaps)
+        return slot_starts(self.schema), first + np.cumsum(self.weights > 0) - 1
+
+    @functools.cached_property
+    def width(self) -> int:
+        return len(self.scaling.columns) + len(self.scaling.gaps) + int((self.weights > 0).sum())
+
+    @property
+    def changes_nothing(self) -> bool:
+        rules = self.scaling.rules
+        plain = not rules[[SHIFT, SHIFT_END]].any() and (rules[FACTOR] == 1).all()
+        return bool(plain and np.isin(self.weights, (0, 1)).all() and not len(self.scaling.curved))
+
+    def _chosen(self, numbers: Any) -> Any:
+        columns = self.scaling.columns
+        if len(columns) == numbers.shape[1] and (np.diff(columns) == 1).all():
+            return numbers
+        return numbers.take(columns, 1) if isinstance(numbers, np.ndarray) else numbers[:, columns]
+
+    def _rules(self, clip: bool) -> np.ndarray:
+        if clip:
+            return self.scaling.rules
+        rules = self.scaling.rules.copy()
+        rules[LOW], rules[HIGH] = -np.inf, np.inf
+        return rules
+
+    def _indicators(self, lines: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Their rows, columns and values. Categories that came after this block have none."""
+        starts, columns = self._slots
+        lines = lines[: len(starts) - 1]
+        features, rows = np.nonzero((lines != UNSEEN) & (lines < np.diff(starts)[:, None] - 1))
+        slots = starts[features] + lines[features, rows] - MISSING
+        weighed = self.weights[slots] > 0
+        if not weighed.all():
+            rows, slots = rows[weighed], slots[weighed]
+        return rows, columns[slots], self.weights[slots]
+
+    def categories_in(self, rows: Any) -> list[list[int]]:
+        """For each categorical feature, the categories that these encoded rows have."""
+        starts, columns = self._slots
+        is_used = (abs(rows).sum(axis=0) > 0)[columns] & (self.weights > 0)
+        return [np.flatnonzero(own[1:]).tolist() for own in np.split(is_used, starts[1:])[:-1]]
+
+    def dense_rows(self, features: Features, targets: np.ndarray, dtype: Any, clip: bool) -> Any:
+        own, rules = self.scaling, self._rules(clip)
+        out, count = np.zeros((len(targets), self.width), dtype), len(own.columns)
+        step = 1 + _CELLS_AT_ONCE // (1 + count)  # Sparse input is made dense a piece at a time.
+        for first in range(0, len(targets), step):
+            numbers, lines = features.take(slice(first, first + step))
+            values, rows = dense(self._chosen(numbers)), targets[first : first + step]
+            if values.dtype == dtype == np.uint8:
+                out[rows, :count] = values  # Bytes are asked for only where nothing changes.
+            else:
+                _write_numbers(values, rows, own._replace(rules=rules), out)
+            if len(own.gaps):
+                out[rows, count : count + len(own.gaps)] = self._are_gaps(values[:, own.gaps])
+            if len(lines):
+                places, columns, weights = self._indicators(lines)
+                out[rows[places], columns] = weights
+        return out
+
+    def _are_gaps(self, values: np.ndarray) -> np.ndarray:
+        floor, ceiling = self.scaling.rules[[FLOOR, CEILING]][:, self.scaling.gaps]
+        return np.asarray(~((values >= floor) & (values <= ceiling)))
+
+    @functools.cached_property
+    def _filled(self) -> np.ndarray:
+        """The places at which a zero does not stay a zero."""
+        rules = self.scaling.rules
+        at_zero = np.empty((1, rules.shape[1]), np.float32)
+        kernels.scale(np.zeros(at_zero.shape), np.zeros(1, np.int64), rules, at_zero)
+        return np.union1d(np.flatnonzero(at_zero), self.scaling.curved)
+
+    def sparse_rows(self, features: Features, clip: bool) -> Any:
+        from scipy import sparse
+
+        own, filled = self.scaling._replace(rules=self._rules(clip)), self._filled
+        numbers = sparse.csr_array(self._chosen(features.numbers))
+        count = numbers.shape[0]
+        values = np.empty(len(numbers.data), np.float32)
+        kernels.scale_sparse(numbers.data, numbers.indices, own.rules, values)
+        shape = count, self.width
+        parts: list[Any] = []
+        if len(filled):
+            values[np.isin(numbers.indices, filled)] = 0
+            block = np.empty((count, len(filled)), np.float32)
+            part = own._replace(
+                rules=own.rules.take(filled, 1), curved=filled.searchsorted(own.curved)
+            )
+            _write_numbers(dense(numbers[:, filled]), np.arange(count), part, block)
+            starts = np.arange(count + 1) * len(filled)
+            parts.append((block.ravel(), np.tile(filled, count), starts))
+        if len(own.gaps):
+            rows, gaps = self._are_gaps(dense(numbers[:, own.gaps])).nonzero()
+            parts.append((np.ones(len(rows)), (rows, len(own.columns) + gaps)))
+        if len(features.categories):
+            rows, columns, weights = self._indicators(features.categories)
+            parts.append((weights, (rows, columns)))
+        found = sparse.csr_array(
+            (values, numbers.indices.copy(), numbers.indptr.copy()), shape=shape
+        )
+        for other in parts:
+            found = found + sparse.csr_array(other, shape=shape, dtype=np.float32)
+        found.eliminate_zeros()
+        found.sort_indices()
+        return found
+
+
+def _write_numbers(values: np.ndarray, rows: np.ndarray, own: Scaling, out: np.ndarray) -> None:
+    kernels.scale(values, rows, own.rules, out)
+    if len(own.curved):
+        kernels.interpolate(values, rows, own.rules, own.curved, own.knots, own.heights, out)
+
+
+def _sample_size(width: int) -> int:
+    return int(np.clip(_SAMPLE_CELLS // max(width, 1), *_SAMPLE_ROWS))
+
+
+def fit(examples: Examples, learner: Learner, method: str, seed: int) -> tuple[Block, bool]:
+    """The block, and whether its rows are better kept sparse."""
+    schema, rows, form = examples.schema, len(examples), learner.features
+    sizes = np.diff(slot_starts(schema))
+    parts = map(categories.weights, tallies(examples), sizes)
+    weights = np.concatenate([[], *parts])
+    summary = summarise(examples, every_column=method == "none")
+    varies = summary.varies | (method == "none")
+    own, flat = summary.take(varies), summary.take(~varies)
+    is_thin = own.nonzero.sum() < SPARSE_BELOW * rows * len(own.columns)
+    size = _STANDARD_SAMPLE if method == "standard" else _sample_size(len(own.columns))
+    sample = sample_of(examples, size, seed)
+    if method != "auto":
+        found = scaling.as_asked(own, sample, rows, method, form, is_thin)
+    elif is_thin:
+        found = scaling.for_sparse(own, sample, rows, form)
+    else:
+        found = scaling.for_dense(own, sample, rows, form, mixed=bool(weights.any()))
+    # A constant column has no weight, but its gaps may have.
+    holed = flat.columns[(flat.missing > 0) & (flat.missing < rows)]
+    if len(holed):
+        found = scaling.joined([found, scaling.linear(holed, 0, 0, 0, np.arange(len(holed)))])
+    if len(found.columns) == 0 and not weights.any():  # Learners need a column, if only of zeros.
+        if examples.features.numbers.shape[1]:
+            found = scaling.linear(np.zeros(1, np.int64), 0, 0, 0)
+        else:
+            weights[0] = 1
+    constants = np.array([flat.columns, flat.lowest, flat.highest])
+    block = Block(schema, found, weights, constants[:, constants[1:].any(axis=0)])
+    stored = (own.nonzero.sum() / rows if is_thin else len(found.columns)) + len(sizes)
+    return block, bool(learner.takes_sparse and stored < SPARSE_BELOW * block.width)
+
+
+def further_block(
+    blocks: list[Block], examples: Examples, old_rows: Any, method: str, seed: int
+) -> Block:
+    """Columns for what these examples have that the blocks cannot show. Old rows are 0 in them."""
+    summary = summarise(examples)
+    low, high, is_shown, has_gaps = _shown_ranges(blocks, summary)
+    beyond = differ(summary.lowest, np.maximum(low, summary.lowest), summary.single)
+    beyond |= differ(np.minimum(high, summary.highest), summary.highest, summary.single)
+    new_gaps = (summary.missing > 0) & ~has_gaps
+    sample = sample_of(examples, _sample_size(len(summary.columns)), seed)
+    doubtful = np.flatnonzero((beyond & is_shown) | new_gaps)
+    lines = sample.lines(summary.columns[doubtful])
+    outside = (lines < low[doubtful, None]) | (lines > high[doubtful, None])
+    beyond[doubtful] &= ~is_shown[doubtful] | sample.marks_a_class(outside, _MARKED_SHARE)
+    new_gaps[doubtful] &= sample.marks_a_class(np.isnan(lines), _MARKED_SHARE)
+
+    chosen = beyond | new_gaps
+    own, low, high = summary.take(chosen), low[chosen], high[chosen]
+    found = scaling.linear(own.columns, low, 0, low, np.flatnonzero(new_gaps[chosen]))
+    found.rules[SHIFT_END] = high
+    if method == "none":
+        found.rules[FACTOR] = beyond[chosen]
+    else:
+        sizes = _usual_excess(sample.numbers[:, own.columns], own, low, high)
+        found.rules[FACTOR] = beyond[chosen] * _usual_step(old_rows) / sizes
+        found.rules[LOW] = np.maximum(
+            low - _FURTHER_LIMIT * sizes, np.minimum(own.lowest, low) - sizes
+        )
+        found.rules[HIGH] = np.minimum(
+            high + _FURTHER_LIMIT * sizes, np.maximum(own.highest, high) + sizes
+        )
+    unbounded = ~beyond[chosen]
+    found.rules[:, unbounded] = scaling.linear(own.columns[unbounded], 0, 0, 0).rules
+    weights = further_weights(examples, [(block.schema, block.weights) for block in blocks])
+    return Block(examples.schema, found, weights, np.empty((3, 0)))
+
+
+def further_weights(examples: Examples, earlier: list[tuple[Schema, np.ndarray]]) -> np.ndarray:
+    """Of the slots that weigh nothing in any earlier schema."""
+    so_far = sum(in_slots_of(earlier[-1][0], *own) for own in earlier)
+    old = np.split(so_far, slot_starts(earlier[-1][0])[1:-1])[: len(earlier[-1][0].categories)]
+    sizes = np.diff(slot_starts(examples.schema))
+    old += [np.empty(0)] * (len(sizes) - len(old))
+    return np.concatenate([[], *map(categories.further_weights, tallies(examples), sizes, old)])
+
+
+def in_slots_of(later: Schema, earlier: Schema, weights: np.ndarray) -> np.ndarray:
+    """An earlier schema's weights, with zeros for the slots that it lacks."""
+    starts, own = slot_starts(later), slot_starts(earlier)
+    found = np.zeros(starts[-1])
+    found[np.arange(own[-1]) + np.repeat(starts[: len(own) - 1] - own[:-1], np.diff(own))] = weights
+    return found
+
+
+def _shown_ranges(blocks: list[Block], summary: Summary) -> tuple[np.ndarray, ...]:
+    """For each feature, the range in which the blocks tell values apart, whether they have a
+    column for it, and whether they have an indicator of its gaps."""
+    low, high = np.zeros((2, len(summary.columns)))
+    is_shown, has_gaps = np.zeros((2, len(summary.columns)), bool)
+
+    def places(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return np.intersect1d(summary.columns, features, return_indices=True)[1:]
+
+    at, own = places(blocks[0].constants[0].astype(np.int64))
+    low[at], high[at] = blocks[0].constants[1:, own]
+    for block in blocks:
+        columns, rules = block.scaling.columns, block.scaling.rules
+        weighed = np.flatnonzero(rules[FACTOR])
+        at, own = places(columns[weighed])
+        low[at], high[at], is_shown[at] = *rules[[LOW, HIGH]][:, weighed[own]], True
+        has_gaps[places(columns[block.scaling.gaps])[0]] = True
+    return low, high, is_shown, has_gaps
+
+
+def _usual_excess(numbers: Any, own: Summary, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    if low.any() or high.any():
+        numbers = dense(numbers) - np.clip(dense(numbers), low, high)
+    farthest = np.maximum(low - own.lowest, own.highest - high)
+    return scaling.usual_sizes(numbers, np.where(farthest > 0, farthest, 1.0))
+
+
+def _usual_step(old_rows: Any) -> float:
+    """How large a further column's values must be to count beside the old columns."""
+    sample = old_rows[:: 1 + old_rows.shape[0] // _SAMPLE_ROWS[0]]
+    if not isinstance(sample, np.ndarray):
+        return float(np.median(abs(sample.data))) if sample.nnz else 1.0
+    deviation = np.sqrt(sample.var(axis=0, dtype=np.float64).mean())
+    return float(_FURTHER_DEVIATIONS * deviation) or 1.0

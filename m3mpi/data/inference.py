@@ -1,0 +1,317 @@
+"""Deciding what each column of a training table is. Only untyped cells are guessed at."""
+
+import contextlib
+import re
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from m3mpi.config.options import Column, Data
+from m3mpi.data import vocabulary
+from m3mpi.data.columns import Names, find_column, folded_name, parsed_cells
+from m3mpi.data.schema import Schema, with_width
+from m3mpi.errors import MAX_CATEGORIES, InputError
+from m3mpi.io import cells
+from m3mpi.io.cells import Kind
+from m3mpi.io.table import Expectation, Table, Text
+
+_FEW_ROWS = 20  # Below this, values that never repeat prove nothing.
+_MANY_VALUES = 20  # More distinct numbers than this are measurements, not codes.
+_ID_NAME = re.compile(
+    r"(?i)|(.*[ _.-])?(id|idx|index|row|no|nr)\.?|unnamed: 0|#|(?-i:.*[a-z]I[dD])"
+)
+
+
+def expectation(source: str, options: Data, labelled: bool = False) -> Expectation:
+    """For a training table. `labelled` says that its labels are not among its columns."""
+
+    def text_columns(names: list[str] | None, count: int) -> set[int]:
+        codes = range(count) if options.categorical == "all" else declared
+        found = {find_column(own, names, count, "data.categorical", source) for own in codes}
+        if not labelled:
+            label = -1 if options.label is None else options.label
+            found.add(find_column(label, names, count, "data.label", source))
+        return found
+
+    declared = [] if isinstance(options.categorical, str) else options.categorical
+    named = [options.label, *options.ignore, *options.numeric, *declared]
+    return Expectation(text_columns, frozenset(folded_name(n) for n in named if isinstance(n, str)))
+
+
+def infer(table: Table, options: Data, group: Column | None) -> Schema:
+    first_index = 1 if options.first_index is None else options.first_index
+    if table.open_ended:
+        if table.labels is None:
+            raise InputError(f"{table.source} has no labels")
+        if options.first_index is None and (table.numbers.indices == 0).any():
+            first_index = 0
+        table = with_width(table, first_index, table.width - first_index)
+
+    def find(columns: list[Any], key: str) -> set[int]:
+        given = (column for column in columns if column is not None)
+        return {find_column(own, table.names, table.width, key, table.source) for own in given}
+
+    Names(table.names or [], table.source)  # It refuses repeated names.
+    label = None
+    if table.labels is None:
+        (label,) = find([-1 if options.label is None else options.label], "data.label")
+    ignored = find(options.ignore, "data.ignore") | find([group], "decompose.group")
+    if label in ignored:
+        raise InputError(
+            f"column {table.column_name(label or 0)} is the label, so it cannot be ignored; "
+            "name the label with --label"
+        )
+    unused = ignored | ({label} - {None})
+    if table.width == len(unused):
+        raise InputError(
+            f"{table.source} has no columns besides the label",
+            command="if it should, set data.separator",
+        )
+    numeric = find(options.numeric, "data.numeric")
+    listed = find(
+        [] if isinstance(options.categorical, str) else options.categorical, "data.categorical"
+    )
+    coded = set(range(table.width)) if options.categorical == "all" else listed
+    empty = _empty_columns(table, options) - unused - numeric - coded
+    empty = empty if len(unused | empty) < table.width else set()
+    notable = (
+        coded | table.categorical | table.texts.keys() | table.kinds.keys() | _named_ids(table)
+    )
+    categories = {}
+    kinds: dict[int, Kind] = {}
+    for column in sorted(notable - unused - empty):
+        if column in numeric:
+            kind = _as_numbers(table, column, options)
+        else:
+            kind = "text" if column in coded else _kind(table, column, options)
+        if kind == "text":
+            categories[column] = _categories(table, column, options, column in listed)
+        elif kind != "number":
+            kinds[column] = kind
+    return Schema(
+        columns=table.width,
+        names=table.names,
+        label=label,
+        ignored=sorted(ignored),
+        empty=sorted(empty),
+        categories=categories,
+        kinds=kinds,
+        origin="untyped" if table.decimal or _is_untyped(table.labels) else "declared",
+        first_index=first_index,
+        decimal=table.decimal or ".",
+    )
+
+
+def grown(schema: Schema, table: Table, options: Data) -> Schema:
+    """With the categories and the columns that a further training table brings."""
+    if table.open_ended or (table.names is None and not isinstance(table.numbers, np.ndarray)):
+        first_index = schema.first_index_of(table, options) if table.open_ended else 0
+        width = max(table.width - first_index, schema.unlabelled_width)
+        if schema.names is None and schema.label is None and not schema.added:
+            schema = msgspec.structs.replace(schema, columns=width)
+        if table.open_ended:
+            table = with_width(table, first_index, schema.unlabelled_width)
+    labelled = table.labels is not None
+    found, label = schema.locate(table.source, table.names, table.width, labelled, options)
+    categories = dict(schema.categories)
+    for (own, keys), column in zip(
+        schema.categories.items(), found[~schema.is_numeric], strict=True
+    ):
+        if column >= 0:
+            what = _column(table, column)
+            present = vocabulary.collect(table.text(column), options, what, schema.known(keys))[0]
+            old = set(keys)
+            categories[own] = [*keys, *(key for key in present.keys if key not in old)]
+            _refuse_too_many(categories[own], what)
+    schema = msgspec.structs.replace(schema, categories=categories)
+    for number, column in _spare_columns(schema, table, label, options):
+        # A column that training would refuse, such as an id, stays a spare one.
+        with contextlib.suppress(InputError):
+            schema = _with_column(schema, number, table, column, options)
+    return schema
+
+
+def _spare_columns(
+    schema: Schema, table: Table, label: int | None, options: Data
+) -> list[tuple[int | None, int]]:
+    """The columns with values that are no features yet: each one's number, if the schema has it,
+    and its place in the table."""
+    if table.names and schema.names and schema.is_matched_by_name(table.names):
+        places = Names(table.names, table.source).find(schema.names)
+        spare: list[tuple[int | None, int]] = [(own, places[own]) for own in schema.empty]
+        spare += [(None, c) for c in range(table.width) if c not in places and table.names[c]]
+    elif schema.empty:
+        filled = msgspec.structs.replace(schema, empty=[], added=[*schema.added, *schema.empty])
+        found = filled.locate(table.source, None, table.width, table.labels is not None, options)[0]
+        spare = list(zip(schema.empty, found[-len(schema.empty) :].tolist(), strict=True))
+    else:
+        return []
+    ignored = {
+        find_column(c, table.names, table.width, "data.ignore", table.source)
+        for c in options.ignore
+    }
+    useless = _empty_columns(table, options) | ignored | {label, -1}
+    return [(own, column) for own, column in spare if column not in useless]
+
+
+def _with_column(
+    schema: Schema, own: int | None, table: Table, column: int, options: Data
+) -> Schema:
+    kind, changes = _kind(table, column, options), {}
+    if own is None:
+        own, names = schema.columns, [*(schema.names or []), (table.names or [])[column]]
+        changes = {"columns": own + 1, "names": names, "appended": schema.appended + 1}
+    if kind == "text":
+        changes["categories"] = schema.categories | {
+            own: _categories(table, column, options, False)
+        }
+    elif column in table.texts and "text" in parsed_cells(table.texts[column], options)[0]:
+        return schema
+    elif kind != "number":
+        changes["kinds"] = schema.kinds | {own: kind}
+    empty = [other for other in schema.empty if other != own]
+    return msgspec.structs.replace(schema, added=[*schema.added, own], empty=empty, **changes)
+
+
+def _is_untyped(text: Text | None) -> bool:
+    return text is not None and text.kind == "untyped"
+
+
+def _column(table: Table, column: int) -> str:
+    return f"{table.source}: column {table.column_name(column)}"
+
+
+def _kind(table: Table, column: int, options: Data) -> Kind:
+    """What the source declares, or else what the cells suggest. Categories are `text`."""
+    if column in table.categorical:
+        return "text"
+    text = table.text(column) if column in table.texts else None
+    kind = table.kinds.get(column, "number") if text is None else text.kind
+    if text and kind == "untyped":
+        kind = _guess(text, options, _column(table, column))
+    elif text and kind == "text":
+        _refuse_measurements_as_text(text, options, _column(table, column))
+    if kind == "number" and len(table) >= _FEW_ROWS and _is_named_id(table, column):
+        _refuse_row_numbers(table, column)
+    return kind
+
+
+def _as_numbers(table: Table, column: int, options: Data) -> Kind:
+    """The kind of a column that the user calls numeric."""
+    if column not in table.texts:
+        return table.kinds.get(column, "number")
+    text = table.text(column)
+    return _commonest(parsed_cells(text, options)[0], text.counts)
+
+
+def _commonest(kinds: np.ndarray, counts: np.ndarray) -> Kind:
+    numeric: list[Kind] = ["number", "date", "duration"]
+    return max(numeric, key=lambda kind: counts[kinds == kind].sum())
+
+
+def _guess(text: Text, options: Data, what: str) -> Kind:
+    """Words are either strays among numbers, or show categories such as 2, 3, 4, 5more."""
+    (kinds, values), counts = parsed_cells(text, options), text.counts
+    if set(kinds) - {""} == {"boolean"}:
+        return "boolean"
+    kind = _commonest(kinds, counts)
+    is_word, values = (kinds != kind) & (kinds != ""), values[kinds == kind]
+    words, numbers = counts[is_word].sum(), counts[kinds == kind].sum()
+    varied, has_fractions = len(values) > _MANY_VALUES, (values[np.isfinite(values)] % 1).any()
+    if kind == "number" and not has_fractions and _padding_matters(text, kinds == kind):
+        return "text"
+    if words == 0 or words == 1 < numbers or 20 * words <= numbers:
+        return kind
+    if (varied or has_fractions) and words < numbers:
+        return kind
+    if varied and np.count_nonzero(is_word) <= 3:  # Such as "None", however often it stands.
+        return kind
+    _refuse_dressed_numbers(text, is_word, what)
+    return "text"
+
+
+def _padding_matters(text: Text, is_number: np.ndarray) -> bool:
+    """Whether two cells, such as 007 and 7, differ only by the zeros in front."""
+    digits = {
+        cell for code in np.flatnonzero(is_number) if (cell := text.cells[code].strip()).isdigit()
+    }
+    return len({cell.lstrip("0") for cell in digits}) < len(digits)
+
+
+def _refuse_dressed_numbers(text: Text, is_word: np.ndarray, what: str) -> None:
+    tidied = {code: cells.tidy(text.cells[code]) for code in np.flatnonzero(is_word)}
+    dressed = [code for code, cell in tidied.items() if cells.DRESSED_NUMBER.fullmatch(cell)]
+    with_units = [code for code, cell in tidied.items() if cells.WITH_UNIT.fullmatch(cell)]
+    units = {tidied[code].lstrip("+-0123456789., ") for code in with_units}
+    if len(with_units) > 2 * _MANY_VALUES and len(units) <= 3:
+        dressed = sorted({*dressed, *with_units})
+    if 2 * text.counts[dressed].sum() > text.counts[is_word].sum():
+        raise InputError(
+            f"{what} has cells such as {text.cells[dressed[0]].strip()!r}; write plain numbers or "
+            "YYYY-MM-DD dates, or list the column in data.categorical or data.ignore"
+        )
+
+
+def _refuse_measurements_as_text(text: Text, options: Data, what: str) -> None:
+    """As categories they would lose their order, and no later value would be one of them."""
+    sample = text._replace(cells=text.cells[:5])
+    if len(text.cells) <= _MANY_VALUES or "text" in parsed_cells(sample, options)[0]:
+        return
+    kinds, values = parsed_cells(text, options)
+    values, found = values[np.isfinite(values)], set(kinds) - {""}
+    are_fractions = found == {"number"} and (values % 1).any() and len(set(values)) == len(values)
+    if are_fractions or found == {"date"}:
+        raise InputError(
+            f"{what} holds {found.pop()}s as text; list it in data.numeric if they are "
+            "quantities, or in data.categorical if they are codes"
+        )
+
+
+def _empty_columns(table: Table, options: Data) -> set[int]:
+    empty, missing = set(), cells.markers(options.missing)
+    for column, text in table.texts.items():
+        markers = missing if text.kind == "untyped" else {""}
+        if all(cells.tidy(cell).casefold() in markers for cell in text.cells):
+            empty.add(column)
+    if isinstance(table.numbers, np.ndarray) and table.numbers.dtype.kind == "f":
+        suspects = np.flatnonzero(np.isnan(table.numbers[0]))
+        places = suspects[np.isnan(table.numbers[:, suspects]).all(axis=0)]
+        empty.update(np.delete(np.arange(table.width), list(table.texts))[places].tolist())
+    return empty
+
+
+def _categories(table: Table, column: int, options: Data, listed: bool) -> list[str | None]:
+    what = _column(table, column)
+    keys = vocabulary.collect(table.text(column), options, what)[0].keys
+    is_declared = listed or (column in table.categorical and options.categorical != "all")
+    if len(keys) > 0.98 * len(table) and len(table) >= _FEW_ROWS and not is_declared:
+        raise InputError(f"{what} differs in every row, like an id; list it in data.ignore")
+    _refuse_too_many(keys, what)
+    return list(keys)
+
+
+def _refuse_too_many(keys: list[Any], what: str) -> None:
+    if len(keys) > MAX_CATEGORIES:
+        raise InputError(
+            f"{what} has {len(keys)} categories, and the limit is {MAX_CATEGORIES}; "
+            "list it in data.ignore"
+        )
+
+
+def _is_named_id(table: Table, column: int) -> bool:
+    return bool(table.names and _ID_NAME.fullmatch(table.names[column]))
+
+
+def _named_ids(table: Table) -> set[int]:
+    return {column for column in range(len(table.names or [])) if _is_named_id(table, column)}
+
+
+def _refuse_row_numbers(table: Table, column: int) -> None:
+    """An id that is a number would give the class away wherever the rows are sorted by it."""
+    distinct = [cell.strip().removesuffix(".0") for cell in table.text(column).cells]
+    if len(distinct) == len(table) and all(map(str.isdigit, distinct)):
+        raise InputError(
+            f"{_column(table, column)} looks like an id; "
+            "list it in data.ignore, or in data.numeric to learn from it"
+        )

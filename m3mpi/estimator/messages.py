@@ -1,0 +1,28 @@
+"""Messages for a Python caller, in which a job's keys are the estimator's parameters."""
+
+import contextlib
+import re
+from collections.abc import Iterator
+
+from m3mpi.errors import InputError
+
+LEARNER_KEYS = ("C", "kernel", "gamma", "class_weight", "hidden")
+# Text in quotes is the user's own, and stays as it is.
+_KEY = re.compile(r"'[^']*'|\b(?:(data|decompose|learner)\.(\w+)(?:: (\w+))?|seed(?= cannot))")
+
+
+def _parameter(found: re.Match[str]) -> str:
+    section, key, value = found.groups()
+    if section is None:
+        return "random_state" if found[0] == "seed" else re.sub(r"^'learner\.", "'", found[0])
+    if section == "learner" and key not in LEARNER_KEYS:
+        key = f"options[{key!r}]"
+    return key if value is None else f"{key}={'True' if value == 'true' else repr(value)}"
+
+
+@contextlib.contextmanager
+def in_python() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(_KEY.sub(_parameter, error.in_python)) from None

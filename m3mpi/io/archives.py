@@ -1,0 +1,103 @@
+"""Files of named arrays, .npz and HDF5: a matrix or a record array, and perhaps its labels."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from m3mpi.errors import InputError, nearest, some
+from m3mpi.io.memory import from_memory
+from m3mpi.io.table import Expectation, Table
+
+_CELLS_AT_ONCE = 1 << 22
+_ROW_NAMES = ("x", "data", "features", "x_train", "arr_0")
+_LABEL_NAMES = ("y", "labels", "label", "target", "y_train", "arr_1")
+
+
+def read_npz(path: str, label: object, expected: Expectation) -> Iterator[Table]:
+    try:
+        with np.load(path, allow_pickle=False) as archive:
+            arrays = {name: archive[name] for name in archive}
+    except ValueError as error:
+        raise InputError(f"cannot read {path}: {error}") from None
+    if "[Content_Types].xml" in arrays:
+        raise InputError(f"{path} is a workbook; save the sheet as CSV")
+    if any(isinstance(member, bytes) for member in arrays.values()):
+        raise InputError(f"{path} is a zip archive of {some(arrays)}; unzip it first")
+    yield from _read(path, arrays, label, expected, from_matlab=False)
+
+
+def read_hdf5(path: str, label: object, expected: Expectation) -> Iterator[Table]:
+    import h5py
+
+    with open(path, "rb") as raw:
+        from_matlab = raw.read(6) == b"MATLAB"
+    with h5py.File(path, locking=False) as file:
+        if "digest" in file.attrs:
+            raise InputError(f"{path} is a network, not a table")
+        from_matlab |= any("MATLAB_class" in member.attrs for member in file.values())
+        yield from _read(path, file, label, expected, from_matlab)
+
+
+def _read(
+    path: str, members: Any, label: object, expected: Expectation, from_matlab: bool
+) -> Iterator[Table]:
+    arrays = {name: array for name, array in members.items() if getattr(array, "shape", None)}
+    tables = [name for name, own in arrays.items() if own.ndim == 2 - bool(own.dtype.names)]
+    vectors = {name: own.size for name, own in arrays.items() if own.size == max(own.shape)}
+    rows_name = _pick(tables, _ROW_NAMES) or _pick([n for n in tables if n not in vectors], ())
+    if rows_name is None:
+        raise InputError(
+            f"{path} should hold a matrix X and labels y; it has {some(members) or 'nothing'}"
+        )
+    rows = arrays.pop(rows_name)
+    fitting = [name for name in arrays if vectors.get(name) in rows.shape]
+    is_field = label in (rows.dtype.names or ())
+    label_name = None if is_field else _label_array(path, label, arrays, fitting, rows)
+    labels = arrays[label_name][()] if label_name else None
+    by_columns = rows.ndim == 2 and _rows_are_columns(rows.shape, labels, from_matlab)
+    count = rows.shape[by_columns]
+    step = (
+        count if isinstance(rows, np.ndarray) else 1 + _CELLS_AT_ONCE * count // max(rows.size, 1)
+    )
+    for first in range(0, count, max(step, 1)):
+        span = slice(first, first + step)
+        block = rows[:, span].T if by_columns else rows[span]
+        own = None if labels is None else labels.ravel()[span]
+        known = expected if labels is None else Expectation()
+        yield replace(from_memory(block, own, path, known), first_row=first)
+
+
+def _pick(candidates: list[str], usual: tuple[str, ...]) -> str | None:
+    named = [name for name in candidates if name.lower() in usual] or candidates
+    return named[0] if len(named) == 1 else None
+
+
+def _label_array(
+    path: str, label: object, arrays: dict[str, Any], fitting: list[str], rows: Any
+) -> str | None:
+    """`fitting` are the vectors that are as long as a side of the rows."""
+    if isinstance(label, str):
+        if label not in fitting:
+            known = [*fitting, *(rows.dtype.names or ())] or ["a position"]
+            raise InputError(f"{path} has no labels named {label!r}; {nearest(label, known)}")
+        return label
+    # A vector with an entry for each column is more often their names, unless it is called y.
+    likely = [n for n in fitting if n.lower() in _LABEL_NAMES or arrays[n].size == rows.shape[0]]
+    name = _pick(likely, _LABEL_NAMES)
+    if name is None and (strays := [n for n in arrays if n.lower() in _LABEL_NAMES]):
+        shape = arrays[strays[0]].shape
+        raise InputError(f"{path}: {strays[0]} has the shape {shape}, not ({rows.shape[0]},)")
+    if name is None and likely:
+        raise InputError(f"{path}: name the labels with --label, from {some(likely)}")
+    return name
+
+
+def _rows_are_columns(shape: tuple[int, int], labels: Any, from_matlab: bool) -> bool:
+    """MATLAB, R and Julia store a matrix column by column, so HDF5 shows it transposed."""
+    if labels is None:
+        return from_matlab
+    if shape[0] != shape[1]:
+        return bool(labels.size == shape[1])
+    return bool(labels.ndim == 2 and labels.shape[0] == 1)

@@ -1,0 +1,107 @@
+"""Turning discriminants into probabilities.
+
+A class's logit is one rising function of its discriminant g, plus a bias of its own. The bias
+carries how rare the class is, whatever weights or sampling its modules were trained with.
+"""
+
+from typing import Self
+
+import msgspec
+import numpy as np
+
+_LEVELS = np.concatenate([np.geomspace(1e-3, 0.05, 8), np.linspace(0.1, 0.5, 9)])
+_LEVELS = np.union1d(_LEVELS, 1 - _LEVELS)
+_DOUBT = 1.0  # the precision of a Gaussian prior on each slope, in rows
+
+
+class Calibration(msgspec.Struct, frozen=True, kw_only=True):
+    """logit = slope g + the broken line through knots and heights at g + the class's bias."""
+
+    slope: float
+    knots: list[float]
+    heights: list[float]
+    biases: dict[str, float]
+    # The answer is the class with the largest probability times weight. In networks of formats 1
+    # and 2 there are no weights, and the answer is the class with the largest g.
+    weights: dict[str, float] | None
+
+    def logits(self, scores: np.ndarray) -> np.ndarray:
+        scores = scores.astype(np.float64)
+        curve = np.interp(scores, self.knots, self.heights)
+        return np.asarray(self.slope * scores + curve + list(self.biases.values()))
+
+    def without(self, key: str) -> Self:
+        def rest(by_class: dict[str, float]) -> dict[str, float]:
+            return {own: value for own, value in by_class.items() if own != key}
+
+        weights = self.weights and rest(self.weights)
+        return msgspec.structs.replace(self, biases=rest(self.biases), weights=weights)
+
+
+def softmax(logits: np.ndarray) -> np.ndarray:
+    odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+    return np.asarray(odds / odds.sum(axis=1, keepdims=True))
+
+
+def fit(
+    scores: np.ndarray, labels: np.ndarray, counts: dict[str, int], weights: dict[str, float]
+) -> tuple[Calibration, float]:
+    """The likeliest calibration for held-out rows, and its log loss on them.
+
+    `counts` are the classes' rows in the whole table, for which the held-out ones stand.
+    """
+    from scipy.optimize import minimize
+
+    scores, (rows, classes) = scores.astype(np.float64), scores.shape
+    prior = np.array(list(counts.values())) / sum(counts.values())
+    held = np.bincount(labels, minlength=classes)
+    row_weights = (prior / held)[labels]
+    # As in Platt's method, a row of doubt keeps perfect scores from claiming certainty.
+    targets = np.tile(prior / (rows + 1), (rows, 1))
+    targets[np.arange(rows), labels] += rows / (rows + 1)
+    knots, shapes = _shapes(scores)
+    terms = np.array([scores, *(np.interp(scores, knots, shape) for shape in shapes)])
+    contrasts = terms - terms.mean(axis=2, keepdims=True)
+    sizes = np.sqrt(np.square(contrasts).mean(axis=(1, 2)))
+    sizes[sizes < 1e-150] = np.inf
+    contrasts /= sizes[:, None, None]
+    count, steps = len(terms), 1 / np.sqrt(prior)  # The steps even out the biases' curvatures.
+
+    def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
+        slopes, biases = values[:count], values[count:] * steps
+        logits = np.einsum("t,trc->rc", slopes, contrasts) + biases
+        logits -= logits.max(axis=1, keepdims=True)
+        odds = np.exp(logits)
+        totals = odds.sum(axis=1)
+        each = np.log(totals) - np.einsum("rc,rc->r", targets, logits)
+        errors = (odds / totals[:, None] - targets) * row_weights[:, None]
+        by_slopes = np.einsum("trc,rc->t", contrasts, errors) + _DOUBT / rows * slopes
+        penalty = _DOUBT / rows * np.square(slopes).sum() / 2
+        return (each * row_weights).sum() + penalty, np.append(
+            by_slopes, errors.sum(axis=0) * steps
+        )
+
+    start = np.append(np.zeros(count), np.log(prior) / steps)
+    bounds = [(0, None)] * count + [(None, None)] * classes
+    best = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-9)
+    slopes = best.x[:count] / sizes
+    calibration = Calibration(
+        slope=float(slopes[0]),
+        knots=knots.tolist(),
+        heights=(slopes[1:, None] * shapes).sum(axis=0).tolist(),
+        biases=dict(zip(counts, (best.x[count:] * steps).tolist(), strict=True)),
+        weights=weights,
+    )
+    return calibration, float(best.fun)
+
+
+def _shapes(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Knots, and the heights of rising functions that do not depend on the scores' scale: the
+    logit of a score's rank, and its sign. Votes and leaves make scores that need them."""
+    ranked = np.sort(scores, axis=None)
+    first, end = np.searchsorted(ranked, 0), np.searchsorted(ranked, 0, side="right")
+    places = np.append(_LEVELS * len(ranked), [0, first - 1, first, end, len(ranked)])
+    knots = np.unique(ranked[places.astype(np.int64).clip(0, len(ranked) - 1)])
+    ranks = np.searchsorted(ranked, knots) + np.searchsorted(ranked, knots, side="right")
+    shares = (ranks / (2 * len(ranked))).clip(_LEVELS[0], _LEVELS[-1])
+    return knots, np.array([np.log(shares / (1 - shares)), np.sign(knots)])

@@ -1,0 +1,49 @@
+"""Class weights. A learner that has none of its own sees fewer rows of the lighter classes."""
+
+from typing import Any, Literal
+
+import msgspec
+import numpy as np
+
+from m3mpi.config.options import Job, Section, convert
+from m3mpi.data.vocabulary import by_label
+from m3mpi.learners.protocol import Learner, Positive
+from m3mpi.network.recipe import ClassWeight
+from m3mpi.network.registry import CLASS_WEIGHT, weighs_classes
+
+
+class _Option(Section, frozen=True):
+    class_weight: dict[str, Positive] | Literal["balanced"] | None
+
+
+def asked_for(job: Job, classes: list[str], strict: bool = True) -> ClassWeight:
+    """The job's class weights, under the classes' keys."""
+    given = convert({CLASS_WEIGHT: job.learner.get(CLASS_WEIGHT)}, _Option, "learner.").class_weight
+    if isinstance(given, dict):
+        return by_label(given, classes, f"learner.{CLASS_WEIGHT}", strict)
+    return given
+
+
+def of_each_class(class_weight: ClassWeight, counts: dict[str, int]) -> dict[str, float]:
+    """As scikit-learn works them out."""
+    if class_weight == "balanced":
+        total = sum(counts.values())
+        return {key: total / (len(counts) * count) for key, count in counts.items()}
+    named: Any = class_weight or {}
+    return {key: named.get(key, 1.0) for key in counts}
+
+
+def weighted(learner: Learner, class_weight: ClassWeight) -> Learner:
+    if not weighs_classes(learner):
+        return learner
+    return msgspec.structs.replace(learner, class_weight=class_weight)
+
+
+def shares(
+    learner: Learner, class_weight: ClassWeight, counts: dict[str, int], classes: list[str]
+) -> np.ndarray:
+    """The share of each of these classes to train on. `counts` has all the network's classes."""
+    if weighs_classes(learner):
+        return np.ones(len(classes))
+    weights = of_each_class(class_weight, counts)
+    return np.array([weights[key] for key in classes]) / max(weights.values())
