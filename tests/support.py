@@ -1,5 +1,7 @@
 """Running the real command line, alone or under a real launcher."""
 
+import csv
+import io
 import json
 import os
 import subprocess
@@ -130,3 +132,19 @@ def rank_processes(process):
         ]
     except OSError:  # one of them has just ended
         return []
+
+
+def base_table():
+    """Four Gaussian columns, of which two tell the class."""
+    rows = np.random.default_rng(0).normal(size=(1000, 4))
+    return rows, (rows[:, 0] + rows[:, 1] > 0) * 1
+
+
+def written(content, name="t.csv"):
+    Path(name).write_text(content)
+    return name
+
+
+def answers(*words, **options):
+    """The predictions that the command prints."""
+    return [row[0] for row in csv.reader(io.StringIO(succeed("predict", *words, **options)))][1:]

@@ -187,7 +187,7 @@ def _write(state: np.ndarray, converged: bool, unit: float, module: np.ndarray) 
     for node in range(len(module) - EXTRA_WORDS):
         weight = (state[node] - lag * state[size + node]) / unit
         module[node], squares = weight, squares + weight * weight
-    # y = t is negative, so the border lies half a step above t.
-    threshold = counters[THRESHOLD] + (0.5 if converged else 0.0)
+    # y = t is negative, so the border lies above t, by half of an input's smallest step.
+    threshold = counters[THRESHOLD] + (0.5 * unit if converged else 0.0)
     module[-2] = lag * counters[LAGGED_THRESHOLD] - threshold / (unit * unit)
     module[-1] = 1 / np.sqrt(squares) if squares else 1.0  # distances compare across modules

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from m3mpi.data import categories, kernels
+from m3mpi.data.columns import among
 from m3mpi.data.examples import Examples
 from m3mpi.data.floats import further_weights, in_slots_of, slot_starts
 from m3mpi.data.schema import Features, Schema
@@ -174,6 +175,7 @@ def _features_with_gaps(examples: Examples, learner: Symbolic) -> np.ndarray:
     if learner.tests_missing:
         return np.flatnonzero(found)
     found[~is_numeric] = (lines == MISSING).any(axis=1)
+    found |= ~is_numeric & among(examples.schema.used, examples.schema.added)  # Old rows lack it.
     if not isinstance(numbers, np.ndarray):
         found[np.flatnonzero(is_numeric)[numbers.indices[np.isnan(numbers.data)]]] = True
     elif numbers.dtype.kind == "f" and numbers.size and np.isnan(numbers.max()):

@@ -10,6 +10,7 @@ LOWEST, HIGHEST, MISSING, NONZERO, NOT_BINARY = range(5)
 # its distance from the interval SHIFT..SHIFT_END, which is mostly one point, times FACTOR.
 FLOOR, CEILING, FILL, LOW, HIGH, SHIFT, SHIFT_END, FACTOR, RULES = range(9)
 LARGEST = 1e15  # of an encoded value, so that squares stay within float32
+_ABSURD = 1e6  # spans of the limits
 _ROWS_AT_ONCE = 128
 
 
@@ -56,12 +57,13 @@ def summarise_sparse(values: np.ndarray, columns: np.ndarray, out: np.ndarray) -
 
 @inlined
 def _held(value: float, rules: np.ndarray, column: int) -> float:
-    """The value within its limits. Beyond them, a row of nines is the usual code for none."""
+    """The value within its limits. Beyond them, nines or an absurd size are codes for none."""
     size, low, high = abs(value), rules[LOW, column], rules[HIGH, column]
     nines = (size == 999) | (size == 9999) | (size == 99_999) | (size == 999_999)
     known = (value >= rules[FLOOR, column]) & (value <= rules[CEILING, column])
     fill, held = rules[FILL, column], low if value < low else high if value > high else value
-    return held if known & ((held == value) | ~nines) else fill
+    absurd = abs(value - held) > _ABSURD * (high - low)
+    return held if known & ~absurd & ((held == value) | ~nines) else fill
 
 
 @inlined

@@ -11,11 +11,12 @@ from m3mpi.data.tails import Tails
 from m3mpi.learners.protocol import RowForm
 
 _MARGIN = 0.2  # A later value may lie this share of the training range beyond it.
-_WIDEST = 12.0  # the most deviations that a column may span, however rare its ends are
+_WIDEST = 8.0  # the most deviations that a column may span, however rare its ends are
 _ALIKE = 0.75  # If this share of the columns have one range, as pixels do, they stay in proportion.
 _FULL = 0.75  # A sparse table's column with this share of values is centred like a dense one.
 # Sizes in a sparse table, as multiples of its usual value.
 _SPARSE_BAND, _SPARSE_LIMIT, _SPARSE_WILD = (1 / 16, 4.0), 16.0, 100.0
+_ENOUGH_WILD = 16
 _CELLS_AT_ONCE = 1 << 20
 
 
@@ -120,12 +121,13 @@ def for_dense(summary: Summary, sample: Sample, rows: int, form: RowForm, mixed:
         alike, found = _in_one_range(found, others, len(binary.columns))
     wild = (lines < found.floor[:, None]) | (lines > found.ceiling[:, None])
     copies = _telling_wild_values(others, lines, wild, sample.labels)
+    gaps = _gaps(others, wild, found, sample.labels)
     lines[wild] = np.nan
-    own = _standardised(others, lines, found, alike, sample.labels)
+    own = _standardised(others, lines, found, gaps, sample.labels)
     size = 0.5 if mixed else 1.0  # Beside categories, a number weighs as much as an indicator.
     if alike.any():
         size = _keep_in_proportion(own, lines, found, alike, form)
-    own.rules[FACTOR, ~alike] *= size
+    own.rules[FACTOR, ~alike & ~found.is_binary] *= size
     own.heights[:] *= size
     copies.rules[FACTOR] *= size
     return joined([flags, own, copies])
@@ -136,20 +138,16 @@ def _in_one_range(found: Tails, summary: Summary, binary: int) -> tuple[np.ndarr
 
     Some may be quiet, as the pixels at an image's edge are, if they rest on the common floor.
     """
-    floor, top = np.median(found.lowest), np.median(found.highest)
-    span, spans = top - floor, found.highest - found.lowest
+    graded = ~found.is_binary
+    if not graded.any():
+        return graded, found
+    floor, top = np.median(found.lowest[graded]), np.median(found.highest[graded])
+    span, on_floor = top - floor, found.lowest == floor
     inside = (found.lowest >= floor - span / 2) & (found.highest <= top + span / 2)
-    wide = inside & (spans >= span / 2) & ~found.is_heavy
-    on_floor = found.lowest == floor
-    alike = wide | (inside & on_floor & (on_floor.mean() >= _ALIKE))
-    alike |= (
-        (found.lowest <= floor)
-        & (found.highest >= floor)
-        & (on_floor.mean() >= 0.9)
-        & ~inside
-        & found.is_heavy
-    )
-    total = len(wide) + binary * (span > 2 or span < 0.5)
+    wide = inside & (found.highest - found.lowest >= span / 2) & ~found.is_heavy
+    quiet = on_floor & (inside | found.is_heavy) & (on_floor.mean() >= _ALIKE)
+    alike = wide | quiet
+    total = len(wide) + binary * (not 0.5 <= span <= 2)  # Columns of 0 and 1 have a range too.
     if alike.sum() < _ALIKE * total or wide.sum() < total / 2:
         return np.zeros_like(wide), found
     low, high = found.lowest[wide].min(), found.highest[wide].max()
@@ -162,8 +160,17 @@ def _in_one_range(found: Tails, summary: Summary, binary: int) -> tuple[np.ndarr
         low=low,
         high=high,
         is_heavy=np.array(False),
+        is_binary=np.array(False),
     )
     return alike, Tails(*(np.where(alike, *pair) for pair in zip(common, found, strict=True)))
+
+
+def _gaps(summary: Summary, wild: np.ndarray, found: Tails, labels: np.ndarray) -> np.ndarray:
+    """Wild values need no indicator if there are enough to show that they tell nothing."""
+    has_wild = (found.floor > -np.inf) | (found.ceiling < np.inf)
+    for line in np.flatnonzero(wild.sum(axis=1) >= _ENOUGH_WILD):
+        has_wild[line] = tails.tells_the_class(wild[line], labels)
+    return np.flatnonzero((summary.missing > 0) | has_wild)
 
 
 def _telling_wild_values(
@@ -185,7 +192,7 @@ def _telling_wild_values(
 
 
 def _standardised(
-    summary: Summary, lines: np.ndarray, found: Tails, alike: np.ndarray, labels: np.ndarray
+    summary: Summary, lines: np.ndarray, found: Tails, gaps: np.ndarray, labels: np.ndarray
 ) -> Scaling:
     """To a deviation of 1. `lines` have NaN for wild values, and are clipped in place."""
     margin = _MARGIN * (found.highest - found.lowest)
@@ -201,17 +208,15 @@ def _standardised(
     np.clip(lines, low[:, None], high[:, None], out=lines)
     mean, deviation = _moments(lines)
     span = np.minimum(high, found.highest) - np.maximum(low, found.lowest)
-    has_gaps = (summary.missing > 0) | (found.floor > -np.inf) | (found.ceiling < np.inf)
-    factor = 1 / np.maximum(deviation, span / _WIDEST)
-    own = linear(summary.columns, mean, factor, np.clip(mean, low, high), np.flatnonzero(has_gaps))
+    factor = 1 / np.where(found.is_binary, span, np.maximum(deviation, span / _WIDEST))
+    own = linear(summary.columns, mean, factor, np.clip(mean, low, high), gaps)
     own.rules[[FLOOR, CEILING, LOW, HIGH]] = found.floor, found.ceiling, low, high
     curved = np.flatnonzero(found.is_heavy)
     knots, heights = np.empty((2, len(curved), tails.KNOTS))
     for curve, line in enumerate(curved):
         values = lines[line][~np.isnan(lines[line])]
         knots[curve], scores = tails.normal_scores(values)
-        mapped = np.interp(values, knots[curve], scores)
-        heights[curve] = (scores - mapped.mean()) / max(mapped.std(), np.ptp(scores) / _WIDEST)
+        heights[curve] = scores - np.interp(values, knots[curve], scores).mean()
         own.rules[FILL, line] = np.interp(0, heights[curve], knots[curve])
         own.rules[[LOW, HIGH], line] = knots[curve, [0, -1]]
     return own._replace(curved=curved, knots=knots, heights=heights)

@@ -1,7 +1,7 @@
 """Where each numeric column's ordinary values end, and whether its tails are heavy.
 
-Everything is measured on a column's distinct values, so neither a mass of zeros nor a sentinel
-in half the rows has more say than any other value.
+No value counts more often than the column's third commonest, so neither a mass of zeros nor a
+sentinel in half the rows hides how the others spread.
 """
 
 from statistics import NormalDist
@@ -11,8 +11,7 @@ import numpy as np
 
 _SENTINEL_GAP = 5.0  # An end value is a sentinel if it lies so many spans from all the others.
 _NEAR, _FAR = 1.5, 5.0  # The fences, in spans of the middle 80%: 5 and 14 deviations of a Gaussian.
-_HEAVY = 3.5  # The middle 90% over the middle 50%: 2.4 for a Gaussian, 3.4 for its exponential.
-_LEAST_DISTINCT = 5
+_HEAVY = 3.2  # The middle 90% over the middle 50%: 2.4 for a Gaussian, 3.4 for its exponential.
 _LEVELS = np.array([NormalDist().cdf(score) for score in np.linspace(-3.5, 3.5, 29)])
 _NORMAL_SCORES = np.linspace(-3.5, 3.5, 29)
 KNOTS = len(_LEVELS) + 4
@@ -28,46 +27,68 @@ class Tails(NamedTuple):
     low: np.ndarray  # the near fences
     high: np.ndarray
     is_heavy: np.ndarray
+    is_binary: np.ndarray  # whether only two values are not wild
+
+
+def _thinned(lines: np.ndarray) -> np.ndarray:
+    """Each line sorted, with NaN at its end in place of its commonest values' surplus."""
+    ranked, places = np.sort(lines), np.arange(1, lines.shape[1] + 1, dtype=np.int32)
+    repeats = ranked[:, 1:] == ranked[:, :-1]
+    if repeats.any():
+        in_run = places[:-1] - np.maximum.accumulate(~repeats * places[:-1], axis=1)
+        surpluses = in_run.copy()
+        surpluses[:, :-1] *= ~repeats[:, 1:]
+        third = np.sort(surpluses)[:, -min(3, surpluses.shape[1])]
+        ranked[:, 1:][in_run > third[:, None]] = np.nan
+        ranked.sort()
+    return ranked
 
 
 def measure(lines: np.ndarray) -> Tails:
-    """From a line of values for each column, which has at least one that is not NaN."""
-    distinct = np.sort(lines)
-    distinct[:, 1:][distinct[:, 1:] == distinct[:, :-1]] = np.nan
-    distinct.sort()
-    every = np.arange(len(lines))
-    first, last = np.zeros(len(lines), np.int64), np.count_nonzero(distinct == distinct, axis=1) - 1
+    """From a line of values for each column, which has at least two different ones."""
+    ranked, every = _thinned(lines), np.arange(len(lines))
 
-    def at(places: np.ndarray) -> np.ndarray:
-        return np.asarray(distinct[every, np.clip(places, first, last)])
+    def count(holds: np.ndarray) -> np.ndarray:
+        return np.asarray(holds.sum(axis=1, dtype=np.int32))
 
-    bottom, second, penultimate, top = at(first), at(first + 1), at(last - 1), at(last)
-    # With three values, each end is measured against the other two.
-    below = np.where(last == 2, top, penultimate) - second
-    above = penultimate - np.where(last == 2, bottom, second)
-    cuts_bottom = (last >= 2) & (second - bottom > _SENTINEL_GAP * below)
-    cuts_top = (last >= 2) & (top - penultimate > _SENTINEL_GAP * above)
-    first, last = first + cuts_bottom, last - cuts_top
+    last = count(ranked == ranked) - 1
+    bottom, top = ranked[:, 0], ranked[every, last]
+    after_bottom, before_top = (
+        count(ranked == bottom[:, None]),
+        last - count(ranked == top[:, None]),
+    )
+    second, penultimate = ranked[every, after_bottom], ranked[every, before_top]
+    # Each end is measured against the values between, or with only one such, against both others.
+    inner, has_inner = penultimate - second, penultimate >= second
+    cuts_bottom = has_inner & (
+        second - bottom > _SENTINEL_GAP * np.where(inner, inner, top - second)
+    )
+    cuts_top = has_inner & (
+        top - penultimate > _SENTINEL_GAP * np.where(inner, inner, second - bottom)
+    )
+    first, last = cuts_bottom * after_bottom, np.where(cuts_top, before_top, last)
 
     def middle(share: float) -> tuple[np.ndarray, np.ndarray]:
         skipped = ((last - first + 1) * (1 - share) / 2).astype(np.int64)
-        return at(first + skipped), at(last - skipped)
+        return ranked[every, first + skipped], ranked[every, last - skipped]
 
     (low, high), wide, narrow = middle(0.8), middle(0.9), middle(0.5)
     is_heavy = wide[1] - wide[0] > _HEAVY * (narrow[1] - narrow[0])
-    is_heavy &= last - first + 1 >= _LEAST_DISTINCT
     reach = np.where(is_heavy, np.inf, _FAR * (high - low))
     floor = np.maximum(low - reach, np.where(cuts_bottom, (bottom + second) / 2, -np.inf))
     ceiling = np.minimum(high + reach, np.where(cuts_top, (top + penultimate) / 2, np.inf))
+    lowest = ranked[every, count(ranked < floor[:, None])]
+    highest = ranked[every, count(ranked <= ceiling[:, None]) - 1]
     return Tails(
         # A fence stands only where training had something beyond it.
         floor=np.where(bottom < floor, floor, -np.inf),
         ceiling=np.where(top > ceiling, ceiling, np.inf),
-        lowest=at(np.count_nonzero(distinct < floor[:, None], axis=1)),
-        highest=at(np.count_nonzero(distinct <= ceiling[:, None], axis=1) - 1),
+        lowest=lowest,
+        highest=highest,
         low=low - _NEAR * (high - low),
         high=high + _NEAR * (high - low),
         is_heavy=is_heavy,
+        is_binary=~((ranked > lowest[:, None]) & (ranked < highest[:, None])).any(axis=1),
     )
 
 

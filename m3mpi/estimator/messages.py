@@ -8,7 +8,9 @@ from m3mpi.errors import InputError
 
 LEARNER_KEYS = ("C", "kernel", "gamma", "class_weight", "hidden")
 # Text in quotes is the user's own, and stays as it is.
-_KEY = re.compile(r"'[^']*'|\b(?:(data|decompose|learner)\.(\w+)(?:: (\w+))?|seed(?= cannot))")
+_KEY = re.compile(
+    r"'[^']*'|\b(data|decompose|learner)\.(\w+)(?:: (none|random|group|true)\b)?|^seed(?= cannot)"
+)
 
 
 def _parameter(found: re.Match[str]) -> str:

@@ -82,9 +82,9 @@ def _blocks(source: str, options: Data, expected: Expectation) -> Iterator[Table
         return arff.read(source, options.encoding)
     # A time of day, after a date at the end of a row, looks like a pair too.
     pairs = [
-        _is_pair(w[1]) and not re.search(r"\d-\d\d-|\d/\d", w[0])
+        _is_pair(w[:2][-1]) and not re.search(r"\d-\d\d-|\d/\d", w[0])
         for w in content[:40]
-        if len(w) > 1
+        if len(w) > 1 or (":" in w[0] and min(expected.widths, default=0) > 1)
     ]
     if options.separator is None and 2 * sum(pairs) > len(pairs):
         from m3mpi.io import libsvm

@@ -4,13 +4,14 @@ A class's logit is one rising function of its discriminant g, plus a bias of its
 carries how rare the class is, whatever weights or sampling its modules were trained with.
 """
 
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 import msgspec
 import numpy as np
 
 _LEVELS = np.concatenate([np.geomspace(1e-3, 0.05, 8), np.linspace(0.1, 0.5, 9)])
 _LEVELS = np.union1d(_LEVELS, 1 - _LEVELS)
+_BIAS_STEPS = 4
 _DOUBT = 1.0  # the precision of a Gaussian prior on each slope, in rows
 
 
@@ -30,12 +31,49 @@ class Calibration(msgspec.Struct, frozen=True, kw_only=True):
         curve = np.interp(scores, self.knots, self.heights)
         return np.asarray(self.slope * scores + curve + list(self.biases.values()))
 
+    def means(self, scores: np.ndarray, row_weights: np.ndarray) -> np.ndarray:
+        return np.asarray((softmax(self.logits(scores)) * row_weights[:, None]).sum(axis=0))
+
+    def with_means(self, scores: np.ndarray, row_weights: np.ndarray, wanted: np.ndarray) -> Self:
+        """With the biases moved so that these rows' mean probabilities come near those wanted.
+
+        There are only a few steps, since for rows that are all but certain no bias would do.
+        """
+        found = self
+        for _ in range(_BIAS_STEPS):
+            change = np.log(wanted / np.maximum(found.means(scores, row_weights), 1e-12))
+            biases = (list(found.biases.values()) + change).tolist()
+            found = msgspec.structs.replace(
+                found, biases=dict(zip(self.biases, biases, strict=True))
+            )
+        return found
+
     def without(self, key: str) -> Self:
         def rest(by_class: dict[str, float]) -> dict[str, float]:
             return {own: value for own, value in by_class.items() if own != key}
 
         weights = self.weights and rest(self.weights)
         return msgspec.structs.replace(self, biases=rest(self.biases), weights=weights)
+
+
+class Calibrated(NamedTuple):
+    """What cross-validation found.
+
+    The final network's scores may lie higher or lower than those of the folds' networks. So it
+    is held to their mean probabilities on some of its own training rows, the probes.
+    """
+
+    calibration: Calibration
+    loss: float
+    probes: Any
+    probe_weights: np.ndarray
+    means: np.ndarray
+
+
+def row_weights(labels: np.ndarray, counts: dict[str, int]) -> np.ndarray:
+    """With which rows of these classes stand for a table that has so many of each."""
+    prior = np.array(list(counts.values())) / sum(counts.values())
+    return np.asarray((prior / np.bincount(labels, minlength=len(prior)))[labels])
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:
@@ -54,8 +92,7 @@ def fit(
 
     scores, (rows, classes) = scores.astype(np.float64), scores.shape
     prior = np.array(list(counts.values())) / sum(counts.values())
-    held = np.bincount(labels, minlength=classes)
-    row_weights = (prior / held)[labels]
+    shares = row_weights(labels, counts)
     # As in Platt's method, a row of doubt keeps perfect scores from claiming certainty.
     targets = np.tile(prior / (rows + 1), (rows, 1))
     targets[np.arange(rows), labels] += rows / (rows + 1)
@@ -74,12 +111,10 @@ def fit(
         odds = np.exp(logits)
         totals = odds.sum(axis=1)
         each = np.log(totals) - np.einsum("rc,rc->r", targets, logits)
-        errors = (odds / totals[:, None] - targets) * row_weights[:, None]
+        errors = (odds / totals[:, None] - targets) * shares[:, None]
         by_slopes = np.einsum("trc,rc->t", contrasts, errors) + _DOUBT / rows * slopes
         penalty = _DOUBT / rows * np.square(slopes).sum() / 2
-        return (each * row_weights).sum() + penalty, np.append(
-            by_slopes, errors.sum(axis=0) * steps
-        )
+        return (each * shares).sum() + penalty, np.append(by_slopes, errors.sum(axis=0) * steps)
 
     start = np.append(np.zeros(count), np.log(prior) / steps)
     bounds = [(0, None)] * count + [(None, None)] * classes

@@ -10,7 +10,7 @@ import numpy as np
 
 from m3mpi.config.options import Data
 from m3mpi.data.encoding import Encoding
-from m3mpi.io.cells import USUAL_MISSING
+from m3mpi.io.cells import USUAL_MISSING, tidy
 from m3mpi.learners.core.runs import offsets_of
 from m3mpi.learners.protocol import Learner, Scorer, Trained
 from m3mpi.network.hashing import arrays_of, hashed
@@ -110,10 +110,11 @@ class Network:
     def digest(self) -> str:
         """SHA-256 of all that decides predictions. Names and spellings decide none."""
         plan, encoding, recipe = self.plan, self.encoding, self.recipe
+        categories = encoding.schema.categories.values()
         facts = [
             [self.stored_learner.name, self.stored_learner.given],
             [plan.classes, plan.whole, recipe.reject, recipe.calibration],
-            [encoding.form, list(encoding.schema.categories.values())],
+            [encoding.form, [[key and tidy(key) for key in keys] for keys in categories]],
         ]
         arrays = [
             encoding.schema.is_numeric,

@@ -1,6 +1,6 @@
 """What a network was made from, and the settings that decide its answers."""
 
-from typing import Literal
+from typing import Literal, Self
 
 import msgspec
 
@@ -39,6 +39,10 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def calibration(self) -> Calibration | None:
         return self.sources[-1].calibration
+
+    def with_calibration(self, calibration: Calibration) -> Self:
+        last = msgspec.structs.replace(self.sources[-1], calibration=calibration)
+        return msgspec.structs.replace(self, sources=[*self.sources[:-1], last])
 
     def counts(self, classes: list[str]) -> dict[str, int]:
         return {key: sum(source.counts.get(key, 0) for source in self.sources) for key in classes}

@@ -14,6 +14,7 @@ from m3mpi.data.summary import tallies
 from m3mpi.learners.core.runs import offsets_of
 from m3mpi.learners.protocol import Learner
 from m3mpi.network import budget
+from m3mpi.network.calibration import Calibrated
 from m3mpi.network.hashing import fingerprint
 from m3mpi.network.modules import Modules
 from m3mpi.network.partition import Partition
@@ -84,6 +85,7 @@ class Decomposition:
     subsets: Subsets
     keep_rows: bool = False
     reused: tuple[np.ndarray, Modules] | None = None  # modules that exist, and their numbers
+    calibrated: Calibrated | None = None
 
 
 def partition_examples(

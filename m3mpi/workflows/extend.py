@@ -144,7 +144,7 @@ def _recalibrated(decomposition: Decomposition, run: Run) -> Decomposition:
     found = calibrate.calibrate(
         encoded, every, decomposition.encoding, decomposition.learner, recipe, run
     )
-    return replace(decomposition, recipe=calibrate.with_calibration(recipe, found.calibration))
+    return replace(decomposition, calibrated=found)
 
 
 def _refuse_learnt(network: Network, old_rows: Any, examples: Examples) -> None:
@@ -160,7 +160,10 @@ def _is_source(network: Network, number: int, old_rows: Any, examples: Examples)
     source, keys = recipe.sources[number], examples.classes.keys
     if set(source.counts) != set(keys) or len(examples) < sum(source.counts.values()):
         return False
-    learnt = as_learnt(examples, source, recipe.seed)
+    try:
+        learnt = as_learnt(examples, source, recipe.seed)
+    except InputError:  # It is too small for the source's holdout.
+        return False
     places, owners = _distinct(Subsets(plan, None, network.subset_sources, network.origins))
     chosen, scale = network.subset_sources[owners] == number, recipe.sources[0].options.scale
     if len(learnt) != chosen.sum():

@@ -10,7 +10,7 @@ from m3mpi.checkpoint.folder import Sink
 from m3mpi.checkpoint.journal import Journal, entry_of
 from m3mpi.learners.core.batches import blank
 from m3mpi.learners.protocol import Problem
-from m3mpi.network import budget
+from m3mpi.network import answers, budget
 from m3mpi.network.hashing import fingerprint
 from m3mpi.network.modules import Modules
 from m3mpi.network.network import Network, anchor_places
@@ -88,6 +88,13 @@ def fit(decomposition: Decomposition, run: Run) -> Outcome:
             # Under MPI the rows lie in a shared window, which is freed.
             kept_rows=(rows.copy() if executor.comm else rows) if decomposition.keep_rows else None,
         )
+    if calibrated := decomposition.calibrated:
+        with phase("calibrate"):
+            scores = answers.scores(network.in_memory(), calibrated.probes)
+            found = calibrated.calibration.with_means(
+                scores, calibrated.probe_weights, calibrated.means
+            )
+            network = replace(network, recipe=network.recipe.with_calibration(found))
     data_bytes = int(rows.shape[0] * budget.row_bytes(encoding, width, rows.dtype.itemsize))
     return Outcome(network, journal, trained, teams, width, data_bytes)
 

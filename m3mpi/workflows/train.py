@@ -11,7 +11,7 @@ from m3mpi.data.examples import Examples
 from m3mpi.data.vocabulary import by_label
 from m3mpi.learners.protocol import Learner
 from m3mpi.network import budget
-from m3mpi.network.calibration import Calibration
+from m3mpi.network.calibration import Calibrated
 from m3mpi.network.recipe import ClassWeight, Recipe
 from m3mpi.network.registry import make_learner
 from m3mpi.workflows import calibrate, decompose, weighting
@@ -64,23 +64,22 @@ def train(examples: Examples, job: Job, run: Run) -> Outcome:
 
 
 def decomposed(examples: Examples, job: Job, run: Run) -> Decomposition:
-    executor, calibration = run.executor, None
+    executor, calibrated = run.executor, None
     with executor.timeline.phase("prepare"):
         training = asked = Training.of(examples, job)
         needs = training.needs((executor.node_ranks, executor.threads[0]))
         budget.check(needs, job.memory_mb, run.sink.free_bytes())
     if job.probability:
         with executor.timeline.phase("calibrate"):
-            training, calibration = _calibrated(asked, run)
+            training, calibrated = _calibrated(asked, run)
     with executor.timeline.phase("prepare"):
         job, examples, encoding, learner, _ = training
         sampled = examples.sampled(training.shares, job.seed)
         encoded = Encoded.of(sampled, encoding, learner)
         partition = decompose.partition_examples(sampled, encoding, job.decompose, learner)
         recipe = _recipe(training, asked, encoded)
-        recipe = calibrate.with_calibration(recipe, calibration) if calibration else recipe
         subsets = Subsets.of(encoded, partition, job.seed)
-    return Decomposition(encoding, learner, recipe, subsets, job.data.keep_rows)
+    return Decomposition(encoding, learner, recipe, subsets, job.data.keep_rows, None, calibrated)
 
 
 def _recipe(training: Training, asked: Training, encoded: Encoded) -> Recipe:
@@ -99,7 +98,7 @@ def _recipe(training: Training, asked: Training, encoded: Encoded) -> Recipe:
     )
 
 
-def _calibrated(asked: Training, run: Run) -> tuple[Training, Calibration]:
+def _calibrated(asked: Training, run: Run) -> tuple[Training, Calibrated]:
     """Modules that were left to ignore a rare class cannot rank its rows. So unless the user
     weighs the classes, balanced modules are tried too, and those with the lower loss are kept."""
     job, examples, encoding, learner, class_weight = asked
@@ -113,4 +112,4 @@ def _calibrated(asked: Training, run: Run) -> tuple[Training, Calibration]:
             calibrate.calibrate(encoded, trained, encoding, training.learner, recipe, run)
         )
     best = min(range(len(results)), key=lambda place: results[place].loss)
-    return candidates[best], results[best].calibration
+    return candidates[best], results[best]

@@ -6,6 +6,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.svm import SVC
 
 from m3mpi import M3Classifier
+from m3mpi.data import floats
 from tests.support import blobs
 
 
@@ -64,12 +65,13 @@ def test_indicators_beside_numbers_give_libsvms_decisions():
 
 
 @pytest.mark.parametrize("learner", ["svm", "perceptron"])
-def test_sparse_rows_stay_sparse_and_give_the_dense_answers(learner):
+def test_sparse_rows_stay_sparse_and_give_the_dense_answers(learner, monkeypatch):
     rows = sparse.random_array((300, 2000), density=0.01, format="csr", rng=0)
     labels = (rows @ np.random.default_rng(0).normal(size=2000) > 0).astype(int)
-    thin, full = (
-        M3Classifier(learner, scale="none").fit(x, labels) for x in (rows, rows.toarray())
-    )
+    thin = M3Classifier(learner, scale="none").fit(rows, labels)
+    assert M3Classifier(learner, scale="none").fit(rows.toarray(), labels).digest_ == thin.digest_
+    monkeypatch.setattr(floats, "SPARSE_BELOW", 0)
+    full = M3Classifier(learner, scale="none").fit(rows, labels)
     assert (thin.network_.encoding.form, full.network_.encoding.form) == ("sparse", "dense")
     expected = full.decision_function(rows)
     np.testing.assert_allclose(thin.decision_function(rows), expected, atol=0.02)

@@ -13,7 +13,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from m3mpi import InputError, M3Classifier, check_learner, load
 from m3mpi.network import answers
-from tests.support import LEARNERS, ROOT, blobs, facts, refusal, succeed, write_csv
+from tests.support import LEARNERS, ROOT, blobs, facts, refusal, succeed, write_csv, written
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -176,3 +176,50 @@ def test_a_dropped_model_frees_its_rows_without_the_garbage_collector(learner):
         tracemalloc.stop()
         gc.enable()
     assert held < rows.size / 4
+
+
+def test_reject_is_saved_as_it_was_last_set():
+    rows, labels = blobs(spread=2)
+    model = M3Classifier().fit(rows, labels).set_params(reject=1)
+    model.save("n.h5")
+    assert load("n.h5").reject == 1 and "unknown" in model.predict(rows).tolist()
+    assert load("n.h5").predict(rows).tolist() == model.predict(rows).tolist()
+    assert model.digest_ == M3Classifier(reject=1).fit(rows, labels).digest_
+
+
+PLUG_IN = """
+from centroid import Centroid
+
+class Mine(Centroid, frozen=True, kw_only=True):
+    {}
+"""
+
+
+def test_a_plug_in_may_gain_an_option_or_change_a_default():
+    job = ["train", write_csv("t.csv", *blobs()), "--learner=mine:Mine"]
+    written(PLUG_IN.format("width: int = 1"), "mine.py")
+    digest = facts(*job, "-o", "old.h5")["digest"]
+    written(PLUG_IN.format("width: int = 1; depth: int = 2"), "mine.py")
+    assert facts(*job)["digest"] == digest
+    written(PLUG_IN.format("width: int = 5; depth: int = 22"), "mine.py")
+    found = facts("inspect", "old.h5", "--learner=mine:Mine")
+    assert (found["digest"], found["learner"]["width"]) == (digest, 1)
+
+
+@pytest.mark.parametrize(
+    "options, rows, labels, message",
+    [
+        ({"C": -1}, None, None, "^C cannot be -1"),
+        ({"options": {"tolerance": 9}}, None, None, r"^options\['tolerance'\] cannot be 9"),
+        ({"random_state": -1}, None, None, "^random_state cannot be"),
+        ({"ignore": ["z"]}, None, None, "^ignore: X has no column 'z'"),
+        ({"subsets": 2, "subset_size": 9}, None, None, "^give subset_size or subsets, not both"),
+        ({}, [[f"p{n}"] for n in range(30)], [0, 1] * 15, "like an id; list it in ignore$"),
+        ({}, [[0], [1], [2]], ["a", "", "b"], "row 2 has no label$"),
+        ({}, [[0], [1], [2]], ["a", None, "b"], "row 2: None is missing"),
+        ({}, [[0], [1]], ["", ""], "has no labels$"),
+    ],
+)
+def test_messages_name_pythons_parameters(options, rows, labels, message):
+    with pytest.raises(InputError, match=message):
+        M3Classifier(**options).fit(*((rows, labels) if rows else blobs()))

@@ -6,7 +6,7 @@ import pytest
 
 from m3mpi import load
 from m3mpi.cluster import batch
-from tests import cluster
+from tests.cluster import pretend as cluster
 from tests.support import M3MPI, blobs, facts, launcher, refusal, succeed, write_csv
 
 SLOW = ["synthetic:blobs,rows=200,classes=40", "--learner=tests.plugins:Slow"]

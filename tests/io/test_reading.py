@@ -144,6 +144,12 @@ def test_a_stray_word_is_found_however_late_it_comes(monkeypatch):
         read(text([HEADER, *ROWS * 1000, ["big", 1, "red", "a"]]))
 
 
+def test_a_late_word_does_not_cost_earlier_cells_their_spelling(monkeypatch):
+    monkeypatch.setattr(textfile, "BLOCK_CHARACTERS", 10_000)
+    examples = read("c,y\n" + "1,a\n1.0,b\n" * 6000 + "V1,a\nV2,b\n" * 600)
+    assert examples.schema.categories == {0: ["1", "1.0", "V1", "V2"]}
+
+
 def test_spellings_of_one_label_are_one_class_and_the_first_is_kept():
     examples = read("x,y\n1,+1\n2,-1\n3,-1.0\n4, 1\n")
     assert examples.classes.spellings == ["-1", "+1"] and examples.labels.tolist() == [1, 0, 0, 1]
@@ -234,7 +240,9 @@ def test_every_format_gives_the_estimators_digest():
 
 @given(st.decimals(allow_nan=False, allow_infinity=False, places=3))
 def test_a_number_has_one_key_however_it_is_written(value):
-    assert len({cells.key(form) for form in (f"{value:f}", f" {value:+f}00 ", f"{value:e}")}) == 1
+    assert (
+        len({cells.canonical(form) for form in (f"{value:f}", f"{value:+f}00", f"{value:e}")}) == 1
+    )
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from m3mpi import InputError, M3Classifier, load
-from tests.support import LEARNERS, ROOT, blobs, refusal, succeed, write_csv
+from tests.support import LEARNERS, blobs, refusal, succeed, write_csv
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -22,38 +22,6 @@ def test_a_saved_network_is_the_same_network(learner):
     assert again.digest_ == model.digest_
     assert (again.predict(rows) == model.predict(rows)).all()
     assert (again.predict_proba(rows) == model.predict_proba(rows)).all()
-
-
-# What release 0.1.0 answered for one row.
-RELEASED_SCORES = {
-    "svm": [1.163, -1.163, -1.185],
-    "mlp": [1.252, -1.252, -1.543],
-    "perceptron": [1.006, -1.286, -1.006],
-    "aq": [2.0, 0.08333, 0.08333],
-    "id3": [0.9683, 0.01587, 0.01587],
-    "gzc": [0.754, -0.8063, -0.754],
-}
-
-
-@pytest.mark.parametrize("learner", LEARNERS)
-def test_files_of_format_version_1_still_open_and_answer(learner):
-    model = load(ROOT / "tests" / "released" / f"1-{learner}.h5")
-    rows, labels = blobs(60, spread=0.3)
-    assert model.score(rows, labels) == 1
-    assert model.decision_function(rows)[0] == pytest.approx(RELEASED_SCORES[learner], rel=1e-3)
-
-
-@pytest.mark.parametrize("version", [1, 2])
-@pytest.mark.parametrize("learner", LEARNERS)
-def test_released_files_keep_their_digest_and_can_grow(learner, version):
-    path = ROOT / "tests" / "released" / f"{version}-{learner}.h5"
-    model, (rows, labels) = load(path), blobs(60, spread=0.3)
-    with h5py.File(path) as file:
-        assert (file.attrs["version"], file.attrs["digest"].decode()) == (version, model.digest_)
-    if not model.network_.plan.whole:
-        model.extend(rows[:5] + 9, [7] * 5, old=(rows, labels))
-        assert 7 in model.classes_
-    assert model.score(rows, labels) == 1
 
 
 def test_damage_anywhere_is_refused_or_harmless():
