@@ -102,18 +102,43 @@ def interpolate(
     out: np.ndarray,
 ) -> None:
     """Writes each of these columns as the broken line through its knots and heights."""
-    values, codes = np.empty(_ROWS_AT_ONCE), np.empty(_ROWS_AT_ONCE, np.uint64)
+    values, slopes = np.empty(_ROWS_AT_ONCE), np.empty(knots.shape)
+    found, starts = np.empty(_ROWS_AT_ONCE, np.float32), np.empty(_ROWS_AT_ONCE, np.uint64)
+    for curve in range(len(knots)):
+        xs, ys = knots[curve], heights[curve]
+        for knot in range(1, len(xs)):
+            slopes[curve, knot - 1] = (ys[knot] - ys[knot - 1]) / (xs[knot] - xs[knot - 1])
     for top in range(0, len(numbers), _ROWS_AT_ONCE):
         block, lines = numbers[top : top + _ROWS_AT_ONCE], targets[top : top + _ROWS_AT_ONCE]
         for curve, column in enumerate(columns):
-            xs, ys = knots[curve], heights[curve]
             for row in range(len(block)):
-                values[row] = _held(np.float64(block[row, column]), rules, column)
-            _count_below(xs[1:-1], values[: len(block)], codes)
+                values[row] = block[row, column]
+            own = values[: len(block)]
+            _hold(own, rules, column)
+            _along(knots[curve], heights[curve], slopes[curve], own, starts, found)
             for row in range(len(block)):
-                end, start = codes[row], codes[row] - np.uint64(1)
-                along = (values[row] - xs[start]) / (xs[end] - xs[start])
-                out[np.uint64(lines[row]), column] = ys[start] + along * (ys[end] - ys[start])
+                out[np.uint64(lines[row]), np.uint64(column)] = found[row]
+
+
+@leaf
+def _hold(values: np.ndarray, rules: np.ndarray, column: int) -> None:
+    for row in range(len(values)):
+        values[row] = _held(values[row], rules, np.uint64(column))
+
+
+@leaf
+def _along(
+    xs: np.ndarray,
+    ys: np.ndarray,
+    slopes: np.ndarray,
+    values: np.ndarray,
+    starts: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    _count_below(xs[1:-1], values, starts)
+    for row in range(len(values)):
+        start = starts[row] - np.uint64(1)
+        out[row] = ys[start] + slopes[start] * (values[row] - xs[start])
 
 
 @kernel

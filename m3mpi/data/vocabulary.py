@@ -97,7 +97,13 @@ def collect(
         c for c in present if places[c] == UNSEEN and not _is_marked(text, text.cells[c], markers)
     ]
     new_keys, label_type = _keys_of(text, [text.cells[code] for code in new])
-    key_of.update(zip(new, _one_case(new_keys, text, known if learning else Known(), options, what), strict=True))
+    key_of.update(
+        zip(
+            new,
+            _one_case(new_keys, text, known if learning else Known(), options, what),
+            strict=True,
+        )
+    )
     spelt: dict[str, str] = {}
     for code in sorted(key_of):
         cell = text.cells[code]
