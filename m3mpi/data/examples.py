@@ -141,7 +141,8 @@ def training_examples(table: Table, options: Data, group: Column | None = None) 
     if len(keys) < 2:
         raise InputError(f"{table.source} has only one class{column}, {keys[0]!r}", advice)
     fractions = examples.classes.type == "float" and any("." in key for key in keys)
-    if (fractions and len(keys) > min(20, rows / 2)) or (column and 25 < rows / 2 < len(keys)):
+    rarely_repeats = len(keys) > max(rows / 2, 25 if rows > 50 else 0.75 * max(rows, 20))
+    if (fractions and len(keys) > min(20, rows / 2)) or (column and rarely_repeats):
         raise InputError(
             f"{table.source}: the label{column} has {len(keys)} values in {rows} rows, "
             "so it looks continuous or like an id, not like classes",

@@ -14,7 +14,7 @@ from m3mpi.config.options import Data
 from m3mpi.errors import InputError
 from m3mpi.io import cells, textfile
 from m3mpi.io.arrow import from_arrow
-from m3mpi.io.dialect import BLANK, Dialect, sniff
+from m3mpi.io.dialect import BLANK, Dialect, records, sniff
 from m3mpi.io.table import Expectation, Table
 
 _QUOTED = rb'"(?:[^"]|"")*"'
@@ -66,18 +66,10 @@ def _without_padding(block: bytes, separator: str) -> bytes:
     return re.sub(rb'(%b)|(?<=%b) +(?=")' % (_QUOTED, mark), rb"\1", block)
 
 
-def _records(text: str, separator: str) -> list[str]:
-    """The lines, of which those that a quoted cell runs through count as one."""
-    if '"' not in text:
-        return text.split("\n")
-    quoted = rf'(?:^|(?<={re.escape(separator)})) *"(?:[^"]|"")*"'
-    return [line.removesuffix("\n") for line in re.findall(rf"(?m)(?:{quoted}|.)+\n?|\n", text)]
-
-
 def _cleaned(block: bytes, dialect: Dialect, empty_rows: bool) -> bytes:
     """Without blank lines, and with single blanks where those separate."""
     separator, rows = dialect.separator, []
-    for record in _records(block.decode(), separator):
+    for record in records(block.decode(), separator):
         if dialect.has_values(record):
             rows.append(_single_blanks(record) if separator == BLANK else record)
         elif empty_rows and dialect.is_empty_row(record):
@@ -93,7 +85,7 @@ def _line_of_row(path: str, encoding: str, dialect: Dialect, empty_rows: bool, r
     """Only messages need this, so the file is simply read again."""
     line = dialect.skipped_lines + 1
     for block in textfile.blocks(path, encoding, dialect.skipped_lines):
-        for record in _records(block.decode().removesuffix("\n"), dialect.separator):
+        for record in records(block.decode().removesuffix("\n"), dialect.separator):
             row -= dialect.has_values(record) or (empty_rows and dialect.is_empty_row(record))
             if row < 0:
                 return line

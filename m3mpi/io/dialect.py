@@ -89,6 +89,14 @@ def sniff(lines: list[str], source: str, options: Data, expected: Expectation) -
     return Dialect(separator, decimal, skipped, fields, used, names, numeric or [True] * len(used))
 
 
+def records(text: str, separator: str) -> list[str]:
+    """The lines, of which those that a quoted cell runs through count as one."""
+    if '"' not in text:
+        return text.split("\n")
+    quoted = rf'(?:^|(?<={re.escape(separator)})) *"(?:[^"]|"")*+"'
+    return [line.removesuffix("\n") for line in re.findall(rf"(?m)(?:{quoted}|.)++\n?|\n", text)]
+
+
 def _split(lines: list[str], separator: str, most_cells: int) -> tuple[list[int], list[Row]]:
     """Rows that are not empty, and the count of lines up to the end of each."""
     if separator == BLANK:
@@ -115,14 +123,13 @@ def _separator(lines: list[str]) -> str:
     """The first that cuts most lines into the same number of fields."""
     merits = {}
     for separator in _SEPARATORS:
+        filled = list(filter(str.strip, records("".join(lines[:60]), separator)[:40]))
         try:
-            rows = _split([line for line in lines[:40] if separator in line], separator, 0)[1]
+            rows = _split([record for record in filled if separator in record], separator, 0)[1]
         except csv.Error:
             continue
         if rows and (length := _usual_length(rows)) > 1:
-            share = sum(len(row) == length for row in rows) / sum(
-                map(bool, map(str.strip, lines[:40]))
-            )
+            share = sum(len(row) == length for row in rows) / len(filled)
             merits[separator] = min(share, 0.45), share if separator != BLANK else 0
     best = max(merits, key=merits.__getitem__, default=",")
     if best == "," and BLANK in merits:  # such as "1,5 2,5", where the commas are decimal marks

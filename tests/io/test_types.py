@@ -315,6 +315,7 @@ def test_record_arrays_have_named_and_typed_columns():
             "d\n2024-1-9\n2024.03.01\n",
             "ab",
         ),
+        ("x,c,y\n1,u v,a\n2,w,b\n", "x,c\n" + '1,"u\nv"\n' * 3, "aaa"),
         ("x;y\n1;1,2\n2;1,2\n8;3\n9;3\n", None, ["1,2", "1,2", "3", "3"]),
     ],
 )
