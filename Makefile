@@ -14,6 +14,7 @@ lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 faults: $(VENV)/.installed-test
 	$(BIN)/python -m tests.campaign --runs 200

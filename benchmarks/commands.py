@@ -112,15 +112,16 @@ def _read_table(path, peer):
     import pyarrow as pa
     from pyarrow import csv
 
-    from m3mpi.config.options import Data
-    from m3mpi.data.encoding import fit_encoding
-    from m3mpi.data.examples import read_examples
-    from m3mpi.network.registry import make_learner
+    from m3mpi.checkpoint.folder import Sink
+    from m3mpi.config.options import Job
+    from m3mpi.reporting import Reporter
+    from m3mpi.runtime.executor import Executor
+    from m3mpi.workflows.run import Run
+    from m3mpi.workflows.train import decomposed
 
     def own():
-        examples = read_examples(path, Data())
-        encoding = fit_encoding(examples, make_learner({}), "auto", 0)
-        return encoding.encode(examples.features, examples.by_class).shape
+        run, job = Run(Executor(threads=1), Sink(), Reporter()), Job()
+        return decomposed(run.reader.training(path, job.data), job, run)[0].rows.width
 
     pa.set_cpu_count(1)
     seconds, _ = timed((lambda: csv.read_csv(path).shape) if peer else own, most=3, budget=20)

@@ -13,13 +13,12 @@ from benchmarks.harness import ROOT, markdown
 from m3mpi.checkpoint.folder import Sink
 from m3mpi.cluster import launcher
 from m3mpi.config import jobfile
-from m3mpi.data.examples import training_examples
 from m3mpi.io.memory import from_memory
 from m3mpi.plots import figures
 from m3mpi.reporting import Reporter
 from m3mpi.runtime import launch
 from m3mpi.runtime.executor import Executor
-from m3mpi.workflows.fit import Run
+from m3mpi.workflows.run import Run
 from m3mpi.workflows.train import train
 
 PERCEPTRON = {"name": "perceptron", "epochs": 100_000}
@@ -41,8 +40,9 @@ def fit(executor, learner, rows, labels):
     spent = []
     for grid in [1, 2] * 5:
         job = jobfile.to_job({"data": {"categorical": "all"}, "learner": learner, "grid": grid})
-        examples = training_examples(from_memory(rows, labels), job.data)
-        journal = train(examples, job, Run(executor, Sink(), Reporter(), grid)).journal
+        run = Run(executor, Sink(), Reporter(), grid)
+        examples = run.reader.training(from_memory(rows, labels), job.data)
+        journal = train(examples, job, run).journal
         spent.append(1000 * float(journal.seconds[0]))
     return min(spent[::2]), min(spent[1::2]), float(journal.iterations[0])
 

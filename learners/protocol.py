@@ -23,7 +23,10 @@ RowForm = Literal["centred", "distances", "plain", "codes"]
 
 
 class Problem(NamedTuple):
-    """All training rows. Subset s is rows[starts[s] : starts[s + 1]], and is of one class."""
+    """Training rows: all of them, or if they lie on disk those that a batch needs.
+
+    Subset s is rows[starts[s] : starts[s + 1]], and is of one class.
+    """
 
     rows: Any
     starts: np.ndarray
@@ -33,6 +36,7 @@ class Problem(NamedTuple):
     ordered: np.ndarray  # codes only: whether each column is numeric
     aids: Any = None  # what `Learner.prepare` returned
     weights: Any = 1.0  # of each subset's rows, by `decompose.reweight`
+    survey: Any = None  # the largest values that `Learner.survey` found in any training rows
 
 
 class Batch(NamedTuple):
@@ -124,16 +128,27 @@ class Learner(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
         """Whether modules need training rows at prediction, which `mark_anchors` then marks."""
         return type(self).mark_anchors is not Learner.mark_anchors
 
+    @property
+    def settles(self) -> bool:
+        return type(self).settle is not Learner.settle
+
     def implicit_subsets(self, sizes: np.ndarray) -> np.ndarray:
         """How many of the paper's subsets each stored subset stands for, given its rows."""
         return np.ones_like(sizes)
 
+    def survey(self, rows: Any) -> np.ndarray | None:
+        """Numbers about some of the rows, whose maxima over all of them `prepare` needs."""
+        return None
+
     def settle(self, problem: Problem) -> Self:
-        """Fixes the options that depend on the data. They stay fixed when a network grows."""
+        """Fixes the options that depend on the data. They stay fixed when a network grows.
+
+        Of a large table, the problem has evenly spaced rows of each subset.
+        """
         return self
 
     def prepare(self, problem: Problem) -> Any:
-        """Arrays derived from the rows, made once and held once per node as `Problem.aids`."""
+        """Arrays derived from the problem's rows, which `fit` then finds in `Problem.aids`."""
         return None
 
     def needs(self, rows: Any, width: float) -> Needs:

@@ -6,6 +6,7 @@ import signal
 
 from m3mpi.cli.main import main
 from m3mpi.runtime import workers
+from m3mpi.runtime.fitting import fit_batch
 from m3mpi.runtime.team import Team
 from tests.support import until
 
@@ -16,6 +17,8 @@ class Pausing(Team):
     """Its leader goes on only when a periodic save is due, so every safe point saves."""
 
     def run(self, work, on_progress):
+        if work.func is not fit_batch:
+            return super().run(work, on_progress)
         saves = itertools.count(1)
 
         def save_and_pause(state):
@@ -25,7 +28,7 @@ class Pausing(Team):
                 until(lambda: self.cancelled)
             until(lambda: self.saving[0])
 
-        until(lambda: self.comm.rank or self.saving[0])
+        until(lambda: (self.comm and self.comm.rank) or self.saving[0])
         return super().run(work, save_and_pause)
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from m3mpi import Learner, Needs, star_sum
+from m3mpi.learners.core.grid import checkpoint_due, keep
 
 
 def _world_rank():
@@ -66,3 +67,25 @@ class Unrepeatable(Learner, frozen=True, kw_only=True):
     def score_one(self, module, rows):
         near, far = (((rows - m) ** 2).sum(axis=1) for m in module.view("f4").reshape(2, -1))
         return far - near
+
+
+class FailsInGrid(Seeded, frozen=True, kw_only=True):
+    place: int = 0
+
+    def fit_one(self, problem, chosen, sides, seed, grid):
+        star_sum(grid, np.zeros(9))
+        if grid.rank == self.place:
+            raise ZeroDivisionError("on purpose")
+        star_sum(grid, np.zeros(1000))
+        return super().fit_one(problem, chosen, sides, seed, grid)
+
+
+class Waiting(Seeded, frozen=True, kw_only=True):
+    """Says in a file that it has begun, and ends only if it is stopped."""
+
+    def fit_one(self, problem, chosen, sides, seed, grid):
+        Path("waiting").touch()
+        while True:
+            time.sleep(0.01)
+            if checkpoint_due(grid):
+                keep(grid, np.zeros(1, np.int64))

@@ -134,6 +134,13 @@ def rank_processes(process):
         return []
 
 
+def reader():
+    from m3mpi.runtime.executor import Executor
+    from m3mpi.workflows.read import Reader
+
+    return Reader(Executor(threads=1))
+
+
 def base_table():
     """Four Gaussian columns, of which two tell the class."""
     rows = np.random.default_rng(0).normal(size=(1000, 4))
@@ -148,3 +155,7 @@ def written(content, name="t.csv"):
 def answers(*words, **options):
     """The predictions that the command prints."""
     return [row[0] for row in csv.reader(io.StringIO(succeed("predict", *words, **options)))][1:]
+
+
+IN_PARTS = {"program": [sys.executable, "-m", "tests.small_parts"]}
+ON_DISK = IN_PARTS | {"env": {"ROWS_ON_DISK": "1"}}

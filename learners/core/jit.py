@@ -15,6 +15,8 @@ from typing import Any
 
 import numba
 
+from m3mpi.learners.core import internals
+
 Kernel = Callable[..., Any]
 
 
@@ -44,22 +46,14 @@ def _cache_for(folder: Path) -> str:
 
 def _compiler(**options: Any) -> Callable[[Kernel], Kernel]:
     def decorate(function: Kernel) -> Kernel:
-        # numba reads this setting while it decorates, so the user's own kernels keep theirs.
-        settings: Any = numba.config
-        users_cache = settings.CACHE_DIR
-        settings.CACHE_DIR = _cache_for(Path(inspect.getfile(function)).parent)
-        try:
-            return numba.njit(
-                cache=True, nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options
-            )(function)
-        finally:
-            settings.CACHE_DIR = users_cache
+        folder = _cache_for(Path(inspect.getfile(function)).parent)
+        return internals.cached(function, folder, nogil=True, error_model="numpy", **options)
 
     return decorate
 
 
 kernel = _compiler()
 # For hot loops that allocate nothing: their array views cost no reference counting.
-leaf = _compiler(_nrt=False)
+leaf = _compiler(**internals.NO_COUNTING)
 # For helpers of a few instructions, which must vanish into their callers.
-inlined = _compiler(_nrt=False, forceinline=True)
+inlined = _compiler(forceinline=True, **internals.NO_COUNTING)

@@ -11,15 +11,14 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
-from numba.core.registry import cpu_target
 from numba.extending import intrinsic, models, overload, register_model
 
+from m3mpi.learners.core import internals
 from m3mpi.learners.core.jit import inlined
 
 WIDTH = 16
 # The widest vector of which the registers hold six, with room to spare for operands.
-WIDE = 64 if "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2] else 16
+WIDE = 64 if "+avx512f" in internals.cpu_features() else 16
 
 _INT = ir.IntType(32)
 
@@ -46,7 +45,7 @@ def _operation(typing: Callable[..., Any]) -> Any:
         result, build = typing(*kinds)
 
         def generate(context: Any, builder: Any, signature: Any, packed: Any) -> Any:
-            return build(context, builder, *cgutils.unpack_tuple(builder, packed[0]))
+            return build(context, builder, *internals.unpack_tuple(builder, packed[0]))
 
         return result(types.StarArgTuple.from_types(kinds)), generate
 
@@ -81,7 +80,7 @@ def _call(builder: Any, name: str, result: Any, *values: Any, flags: tuple[str, 
     vector = values[-1].type
     signature = ir.FunctionType(result, [value.type for value in values])
     full_name = f"llvm.{name}.v{vector.count}{vector.element.intrinsic_name}"
-    function = cgutils.get_or_insert_function(builder.module, signature, full_name)
+    function = internals.declared_function(builder.module, signature, full_name)
     return builder.call(function, values, fastmath=flags)
 
 
@@ -199,10 +198,12 @@ def prefetch(array: Any, _: Any) -> Any:
 
     def lower(context: Any, builder: Any, values: Any, at: Any) -> Any:
         address = _address(context, builder, array, values, at, Vector(array.dtype, 1))
-        signature = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT, _INT, _INT])
-        function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+        signature = ir.FunctionType(ir.VoidType(), [ir.IntType(8).as_pointer(), _INT, _INT, _INT])
+        function = internals.declared_function(builder.module, signature, "llvm.prefetch.p0")
         read, keep, data = _INT(0), _INT(3), _INT(1)
-        builder.call(function, [builder.bitcast(address, cgutils.voidptr_t), read, keep, data])
+        builder.call(
+            function, [builder.bitcast(address, ir.IntType(8).as_pointer()), read, keep, data]
+        )
         return context.get_dummy_value()
 
     return types.none, lower

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
+from m3mpi.learners.core import internals
 from m3mpi.learners.core.jit import inlined, kernel
 
 _LONG = ir.IntType(64)
@@ -17,9 +17,9 @@ _LONG = ir.IntType(64)
 @intrinsic
 def nanoseconds(_: Any) -> Any:
     def generate(context: Any, builder: Any, *_: Any) -> Any:
-        moment = cgutils.alloca_once(builder, _LONG, size=2)
+        moment = internals.stack_slots(builder, _LONG, size=2)
         signature = ir.FunctionType(ir.IntType(32), [ir.IntType(32), moment.type])
-        read = cgutils.get_or_insert_function(builder.module, signature, "clock_gettime")
+        read = internals.declared_function(builder.module, signature, "clock_gettime")
         builder.call(read, [ir.IntType(32)(time.CLOCK_MONOTONIC), moment])
         seconds, rest = (builder.load(builder.gep(moment, [_LONG(i)])) for i in range(2))
         return builder.add(builder.mul(seconds, _LONG(10**9)), rest)
@@ -47,11 +47,9 @@ def borrowed(_: Any, value: Any) -> Any:
 
     def disowned(context: Any, builder: Any, kind: Any, own: Any) -> Any:
         if isinstance(kind, types.Array):
-            array = context.make_array(kind)(context, builder, own)
-            array.meminfo = array.meminfo.type(None)
-            return array._getvalue()
+            return internals.without_owner(context, builder, kind, own)
         if isinstance(kind, types.BaseTuple):
-            parts = zip(kind, cgutils.unpack_tuple(builder, own), strict=True)
+            parts = zip(kind, internals.unpack_tuple(builder, own), strict=True)
             return context.make_tuple(
                 builder, kind, [disowned(context, builder, *p) for p in parts]
             )

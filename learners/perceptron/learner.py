@@ -26,19 +26,11 @@ from m3mpi.learners.protocol import (
 
 PRECISION_BITS = 15
 _MOST_AUTO_EPOCHS, _USUAL_AUTO_EPOCHS = 100, 16
-_BLOCK = 1 << 16
 
 
-def _unit(values: np.ndarray) -> float:
+def _unit(largest: float, has_fractions: float) -> float:
     """1 for small whole numbers, else the power of two that leaves PRECISION_BITS bits."""
-    if values.dtype == np.uint8:
-        return 1.0
-    largest, whole = 0.0, True
-    for first in range(0, len(values), _BLOCK):
-        block = values[first : first + _BLOCK]
-        largest = max(largest, float(block.max()), -float(block.min()))
-        whole = whole and np.array_equal(block, np.rint(block))
-    if whole and largest <= 2**PRECISION_BITS:
+    if not has_fractions and largest <= 2**PRECISION_BITS:
         return 1.0
     return 2.0 ** min(PRECISION_BITS - math.ceil(math.log2(largest)), 20)
 
@@ -56,10 +48,18 @@ class Perceptron(Learner, frozen=True, kw_only=True):
     def features(self) -> RowForm:
         return "plain"
 
+    def survey(self, rows: Any) -> np.ndarray:
+        """The largest size of a value, and whether any has a fraction."""
+        values = rows.reshape(-1) if isinstance(rows, np.ndarray) else rows.data
+        if values.dtype == np.uint8 or len(values) == 0:
+            return np.zeros(2)
+        has_fractions = any((part != np.rint(part)).any() for part in (values[:1000], values))
+        return np.array([max(values.max(), -values.min()), has_fractions], np.float64)
+
     def prepare(self, problem: Problem) -> tuple[np.ndarray, np.ndarray, float]:
         count, width = problem.rows.shape
         # It is not settled, since the rows that extend a network may need a finer one.
-        unit = self.unit or _unit(matrix(problem.rows).values)
+        unit = self.unit or _unit(*problem.survey)
         bits = np.empty((0, 0), np.uint32)
         if isinstance(problem.rows, np.ndarray) and unit == 1:
             packed = np.empty((count, -(-width // GROUP)), np.uint32)

@@ -25,7 +25,7 @@ from m3mpi.learners.protocol import (
     Trained,
 )
 from m3mpi.learners.svm import modules
-from m3mpi.learners.svm.indicators import with_packed_indicators
+from m3mpi.learners.svm.indicators import mark_graded, with_packed_indicators
 from m3mpi.learners.svm.kernels import Points, Terms, new_workspace
 from m3mpi.learners.svm.solver import Settings
 
@@ -67,6 +67,12 @@ class Svm(Learner, frozen=True, kw_only=True):
     def scores_together(self) -> bool:
         return self.kernel == "rbf"
 
+    def survey(self, rows: Any) -> np.ndarray | None:
+        if self.kernel != "rbf" or not isinstance(rows, np.ndarray):
+            return None
+        mark_graded(rows, is_graded := np.zeros(rows.shape[1], bool))
+        return is_graded
+
     def settle(self, problem: Problem) -> Self:
         settled: dict[str, float] = {}
         if self.kernel == "rbf" and self.gamma == "scale":
@@ -83,8 +89,8 @@ class Svm(Learner, frozen=True, kw_only=True):
         else:
             weights = np.array([(self.class_weight or {}).get(key, 1.0) for key in problem.labels])
         points = _points(problem.rows)
-        packs = self.kernel == "rbf" and points.rows.dense
-        packed = with_packed_indicators(problem.rows) if packs else None
+        is_graded = problem.survey
+        packed = None if is_graded is None else with_packed_indicators(problem.rows, is_graded)
         return points.rows.starts, points.norms, packed, self.C * weights * problem.weights
 
     def needs(self, rows: Any, width: float) -> Needs:

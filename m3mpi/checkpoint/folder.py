@@ -28,6 +28,7 @@ class Sink:
 
     every = float("inf")
     spool: Spool | None = None
+    marker: Path | None = None  # a file of this run, which shows which ranks see its folder
 
     def free_bytes(self) -> int | None:
         return None
@@ -55,14 +56,14 @@ class Checkpoint(Sink):
         self.output, self.enabled, self.warn = output, settings.enabled, warn
         self.every = settings.every_seconds if settings.enabled else Sink.every
         self.keys: list[str] = []
-        self._marker = self.folder / f"{uuid.uuid4().hex}.run"
+        self.marker: Path = self.folder / f"{uuid.uuid4().hex}.run"
 
     def __enter__(self) -> Self:
         with writing(self.folder):
             while not self._lock():
                 self._lock_file.close()
             self._tidy()
-            self._marker.touch()
+            self.marker.touch()
         return self
 
     def _lock(self) -> bool:
@@ -103,7 +104,7 @@ class Checkpoint(Sink):
 
     def open(self, key: str, modules: int) -> Journal:
         self.keys.append(key if self.enabled else f"{_SCRATCH}{len(self.keys)}")
-        self.spool = Spool(self._marker, self.keys[-1], self.every)
+        self.spool = Spool(self.marker, self.keys[-1], self.every)
         journal = super().open(key, modules)
         for path in sorted(self.folder.glob(f"{self.keys[-1]}.*.modules")):
             for entry in entries_in(path):
@@ -131,7 +132,7 @@ class Checkpoint(Sink):
         for key in self.keys:
             for path in self.folder.glob(f"{key}.*"):
                 path.unlink()
-        if any(path.suffix in (".modules", ".progress") for path in self.folder.iterdir()):
+        if any(path.suffix in (".modules", ".progress", ".rows") for path in self.folder.iterdir()):
             self.warn(
                 f"{self.folder} holds a checkpoint for other data or options; it was left alone"
             )

@@ -3,13 +3,19 @@
 import re
 from argparse import Namespace
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
 from m3mpi.config import jobfile
 from m3mpi.config.options import Data, Job
 from m3mpi.errors import InputError
+from m3mpi.reporting import Reporter
+from m3mpi.runtime.executor import Executor
+
+if TYPE_CHECKING:
+    from m3mpi.checkpoint.folder import Sink
+    from m3mpi.workflows.run import Run
 
 _FLAGS = {"learner": "learner.name", "label": "data.label", "test": "data.test", "output": "output"}
 _FROZEN = (
@@ -58,6 +64,16 @@ def job_for_network(
         reject = arguments.reject
     tree = {"data": msgspec.to_builtins(reading), "reject": reject}
     return jobfile.to_job(jobfile.overridden(tree, settings))
+
+
+def surroundings(
+    job: Job, executor: Executor, reporter: Reporter, sink: "Sink | None" = None
+) -> "Run":
+    from m3mpi.checkpoint.folder import Sink
+    from m3mpi.workflows.run import Run
+
+    executor.use_threads(job.threads)
+    return Run(executor, sink or Sink(), reporter, job.grid, job.memory_mb, may_use_disk=True)
 
 
 def columns(rows: Sequence[Sequence[object]]) -> str:

@@ -3,9 +3,8 @@
 from argparse import Namespace
 from pathlib import Path
 
-from m3mpi.cli.common import Output, columns, listing, percent
+from m3mpi.cli.common import Output, columns, listing, percent, surroundings
 from m3mpi.cli.predict import open_network
-from m3mpi.data.examples import read_labelled
 from m3mpi.io.files import check_output
 from m3mpi.reporting import Reporter
 from m3mpi.runtime.executor import Executor
@@ -19,9 +18,8 @@ def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
     network, job = open_network(arguments, executor, reporter)
     if arguments.plot:
         check_output(Path(arguments.plot), [arguments.network, arguments.data])
-    examples = read_labelled(
-        arguments.data, network.encoding.schema, job.data, network.plan.classes
-    )
+    reader = surroundings(job, executor, reporter).reader
+    examples = reader.later(arguments.data, network.encoding.schema, job.data, network.plan.classes)
     evaluation = evaluate(executor, Question(network, job.reject), examples, reporter)
     facts = evaluation.summary()
     if arguments.plot:

@@ -6,18 +6,16 @@ from pathlib import Path
 import msgspec
 
 from m3mpi.checkpoint.folder import Checkpoint
-from m3mpi.cli.common import Output, job_for_network
+from m3mpi.cli.common import Output, job_for_network, surroundings
 from m3mpi.cli.loading import announce_compiling
 from m3mpi.cli.train import conclude, read_test
 from m3mpi.config import jobfile
 from m3mpi.errors import some
-from m3mpi.io.sources import read_table
 from m3mpi.network import file as network_file
 from m3mpi.reporting import Reporter
 from m3mpi.runtime.executor import Executor
 from m3mpi.workflows import extend
-from m3mpi.workflows.fit import Run
-from m3mpi.workflows.recorded import recorded_rows
+from m3mpi.workflows.recorded import recorded_examples
 
 
 def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
@@ -30,19 +28,20 @@ def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
     network_file.check_target(output, [arguments.network, source, arguments.test, *recorded])
     reading = msgspec.structs.replace(network.reading, train=source)
     job = job_for_network(arguments, reading, network.recipe.reject, ("data.ignore",))
-    executor.use_threads(job.threads)
-    schema, classes = network.encoding.schema, network.plan.classes
+    schema, classes, group = (
+        network.encoding.schema,
+        network.plan.classes,
+        network.recipe.decompose.group,
+    )
     with Checkpoint(output, job.checkpoint, reporter.warn) as checkpoint:
+        run = surroundings(job, executor, reporter, checkpoint)
         with executor.timeline.phase("read"):
-            table = read_table(source, job.data, schema.expectation(source, job.data, classes))
-            examples, test = extend.further_examples(network, table, job), None
+            examples, test = run.reader.further(source, schema, job.data, classes, group), None
             reporter.say(f"{examples.source}: {examples.describe()}")
             if added := examples.schema.added[len(schema.added) :]:
                 reporter.say(f"new columns: {some(map(examples.schema.name, added))}")
             if arguments.test:
                 known = list(dict.fromkeys([*classes, *examples.classes.keys]))
-                test = read_test(arguments.test, job.data, examples, known)
-            rows = recorded_rows(network, arguments.old_data)
-        surroundings = Run(executor, checkpoint, reporter, job.grid)
-        outcome = extend.extend(network, rows, examples, job, surroundings)
-        return conclude(outcome, checkpoint, test, executor, reporter)
+                test = read_test(arguments.test, job.data, examples, known, run)
+            old = recorded_examples(network, run.reader, arguments.old_data)
+        return conclude(extend.extend(network, old, examples, job, run), checkpoint, test, run)

@@ -9,6 +9,7 @@ import numpy as np
 from m3mpi.cli.common import Output, listing
 from m3mpi.errors import InputError, some
 from m3mpi.io.files import check_output
+from m3mpi.io.shards import name_of
 from m3mpi.learners.protocol import Symbolic
 from m3mpi.network import file as network_file
 from m3mpi.network import rules
@@ -27,7 +28,9 @@ def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
         "features": len(network.encoding.schema.used),
         "stored_rows": len(network.anchor_places) if kept is None else kept.shape[0],
         "sources": [
-            source.options.train or "(arrays)" for source in recipe.sources if source.counts
+            name_of(source.options.train) or "(arrays)"
+            for source in recipe.sources
+            if source.counts
         ],
         "class_weight": recipe.class_weight,
         "reject": recipe.reject,

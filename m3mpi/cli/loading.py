@@ -1,32 +1,25 @@
 """Loading code ahead of need, and saying when it has to be compiled."""
 
+import functools
 from typing import Any
 
 from m3mpi.reporting import Reporter
 
 
 def load_compiler(_: Any = None) -> None:
-    """numba takes a while to start, which other ranks can spend while rank 0 reads."""
-    from numba.core.registry import cpu_target
+    """The other ranks start numba and import their work while rank 0 does."""
+    import m3mpi.workflows.predict
+    import m3mpi.workflows.train  # noqa: F401
+    from m3mpi.learners.core import internals
 
-    import m3mpi.runtime.fitting
-    import m3mpi.workflows.predict  # noqa: F401
-
-    cpu_target.target_context.refresh()
+    internals.load_compiler()
 
 
 def announce_compiling(reporter: Reporter) -> None:
-    from numba.core import event
+    from m3mpi.learners.core import internals
 
-    class Once(event.Listener):
-        said = False
+    @functools.cache
+    def say_once() -> None:
+        reporter.say("compiling kernels; this happens once, and later runs start at once")
 
-        def on_start(self, _: Any) -> None:
-            if not self.said:
-                self.said = True
-                reporter.say("compiling kernels; this happens once, and later runs start at once")
-
-        def on_end(self, _: Any) -> None:
-            pass
-
-    event.register("numba:compile", Once())
+    internals.on_compiling(say_once)

@@ -37,7 +37,9 @@ def _settings(command: Any) -> None:
 
 
 def _job(command: Any, output: str = "NETWORK.h5") -> None:
-    command.add_argument("source", metavar="SOURCE", help="a YAML job file, or a data file")
+    command.add_argument(
+        "source", metavar="SOURCE", help="a YAML job file, or a data file, folder or quoted glob"
+    )
     command.add_argument("--test", metavar="DATA", help="report the error on this file")
     command.add_argument(
         "--learner", metavar="NAME", help="svm, mlp, perceptron, aq, id3, gzc or module:Class"

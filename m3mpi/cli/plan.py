@@ -4,7 +4,7 @@ import shutil
 from argparse import Namespace
 from pathlib import Path
 
-from m3mpi.cli.common import Output, job_tree, listing, megabytes
+from m3mpi.cli.common import Output, job_tree, listing, megabytes, surroundings
 from m3mpi.cli.train import read_job
 from m3mpi.config import jobfile
 from m3mpi.config.options import Job
@@ -17,18 +17,21 @@ from m3mpi.workflows.train import Training
 
 def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
     job = jobfile.to_job(job_tree(arguments))
-    training = Training.of(read_job(job, executor, reporter)[0], job)
+    run = surroundings(job, executor, reporter)
+    training = Training.of(read_job(job, run)[0], job)
     ranks = arguments.ranks_per_node
     node = (ranks, job.threads or 1) if ranks else (executor.node_ranks, executor.threads[0])
-    needed, obstacle = training.needs(node), None
+    needed, obstacle = training.needs(run, node), None
     try:
         budget.check(needed, job.memory_mb, free_disk(job))
     except InputError as error:
         obstacle = str(error)
+    place = "on disk" if needed.on_disk else "in memory"
     lines = {
         "modules": f"{needed.modules}, from {needed.subsets} subsets",
         "rows per module": f"{needed.fewest_rows} to {needed.most_rows}",
         "memory per node": f"about {megabytes(needed.memory_bytes)} with {plural(node[0], 'rank')}",
+        "encoded rows": f"{megabytes(needed.data_bytes)}, {place}",
         "network file": f"about {megabytes(needed.file_bytes)}",
         "useful ranks": f"up to about {needed.useful_ranks}",
         "fits here": f"no: {obstacle}" if obstacle else "yes",

@@ -1,7 +1,10 @@
 """`m3mpi predict`."""
 
+import functools
+import itertools
 from argparse import Namespace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -10,13 +13,12 @@ from m3mpi.cli.loading import announce_compiling
 from m3mpi.config.options import Job
 from m3mpi.errors import InputError
 from m3mpi.io import predictions
-from m3mpi.io.sources import read_blocks
 from m3mpi.network import file as network_file
 from m3mpi.network.answers import REJECTED, Answer
 from m3mpi.network.network import UNKNOWN, Network
 from m3mpi.reporting import Reporter
 from m3mpi.runtime.executor import Executor
-from m3mpi.workflows.predict import Question, answer_blocks, new_rows
+from m3mpi.workflows.predict import Question, answer_source
 
 
 def open_network(
@@ -45,19 +47,22 @@ def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
     extras = {"score": arguments.scores, "probability": arguments.probabilities}
     header = [f"{name}_{label}" for name in extras if extras[name] for label in recipe.labels]
     facts = {"rows": 0, "rejected": 0, "output": arguments.output}
-    expected = network.encoding.schema.expectation(source, job.data, network.plan.classes)
-    tables = read_blocks(source, job.data, expected._replace(empty_rows=True))
-    with predictions.writer(
-        output, ["prediction", *header], [*recipe.labels, network.refusal]
-    ) as write:
+    form = predictions.Format.of(output, [*recipe.labels, network.refusal])
+    as_rows = functools.partial(_as_rows, form, list(extras.values()))
+    with predictions.writer(output, ["prediction", *header], form) as write:
 
-        def receive(answer: Answer) -> None:
-            blocks = zip(answer[1:], extras.values(), strict=True)
-            asked = [block for block, wanted in blocks if wanted and block is not None]
-            write(answer.classes, [line for block in asked for line in block.T])
-            facts["rows"] += len(answer.classes)
-            facts["rejected"] += int(np.count_nonzero(answer.classes == REJECTED))
+        def receive(result: tuple[Any, int, int]) -> None:
+            write(result[0])
+            facts["rows"] += result[1]
+            facts["rejected"] += result[2]
 
-        question = Question(network, job.reject, bool(header))
-        answer_blocks(executor, question, new_rows(tables, network, job.data, reporter), receive)
+        question = Question(network, job.reject, bool(header), as_rows)
+        answer_source(source, job.data, question, executor, reporter, receive)
     return Output(facts, "")
+
+
+def _as_rows(form: predictions.Format, wanted: list[bool], answer: Answer) -> tuple[Any, int, int]:
+    """With the counts of all rows and of the rejected ones."""
+    blocks: list[Any] = list(itertools.compress(answer[1:], wanted))
+    rows = form.rows(answer.classes, [line for block in blocks for line in block.T])
+    return rows, len(answer.classes), int(np.count_nonzero(answer.classes == REJECTED))

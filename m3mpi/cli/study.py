@@ -4,7 +4,7 @@ import shlex
 from argparse import Namespace
 from pathlib import Path
 
-from m3mpi.cli.common import Output, columns, job_tree
+from m3mpi.cli.common import Output, columns, job_tree, surroundings
 from m3mpi.cluster import batch
 from m3mpi.cluster.launcher import command as launch_command
 from m3mpi.config import jobfile
@@ -58,8 +58,8 @@ def _check_input(job: Job, ranks_per_node: int, executor: Executor, reporter: Re
     from m3mpi.network import budget
     from m3mpi.workflows.train import Training
 
-    training = Training.of(read_job(job, executor, reporter)[0], job)
-    needed = training.needs((ranks_per_node, job.threads or 1))
+    run = surroundings(job, executor, reporter)
+    needed = Training.of(read_job(job, run)[0], job).needs(run, (ranks_per_node, job.threads or 1))
     # This machine's memory says nothing about that of the nodes.
     budget.check(needed, job.memory_mb or 2**40, free_disk(job))
     reporter.say(

@@ -9,11 +9,11 @@ import msgspec
 import numpy as np
 
 from m3mpi.checkpoint.folder import Checkpoint
-from m3mpi.cli.common import Output, job_tree, listing, percent
+from m3mpi.cli.common import Output, job_tree, listing, percent, surroundings
 from m3mpi.cli.loading import announce_compiling
 from m3mpi.config import jobfile
-from m3mpi.config.options import Data, Job
-from m3mpi.data.examples import Examples, read_examples, read_labelled
+from m3mpi.config.options import Data, Job, Paths
+from m3mpi.data.examples import Examples
 from m3mpi.errors import InputError
 from m3mpi.io.files import write_text
 from m3mpi.network import file as network_file
@@ -22,11 +22,13 @@ from m3mpi.network.registry import make_learner
 from m3mpi.reporting import Reporter, duration, plural
 from m3mpi.runtime.executor import Executor
 from m3mpi.studies.record import run_record, time_by_rank
-from m3mpi.workflows.decompose import Decomposition
+from m3mpi.workflows import decompose, gather
+from m3mpi.workflows.calibrate import Calibrated
 from m3mpi.workflows.evaluate import evaluate, true_classes
-from m3mpi.workflows.fit import Outcome, Run, fit
+from m3mpi.workflows.fit import Decomposition, Outcome
 from m3mpi.workflows.predict import Question
-from m3mpi.workflows.train import decomposed
+from m3mpi.workflows.run import Run
+from m3mpi.workflows.train import complete, decomposed
 
 
 def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
@@ -37,61 +39,60 @@ def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
         network_file.check_other_output(Path(arguments.record), inputs)
         if Path(arguments.record).resolve() == output.resolve():
             raise InputError("--record and -o name the same file")
-    tests: list[Examples | None] = []
-
-    def read_and_decompose(surroundings: Run) -> Decomposition:
-        examples, test = read_job(job, executor, reporter)
-        tests.append(test)
-        return decomposed(examples, job, surroundings)
-
     with Checkpoint(output, job.checkpoint, reporter.warn) as checkpoint:
-        surroundings = Run(executor, checkpoint, reporter, job.grid)
-        outcome = fit(read_and_decompose(surroundings), surroundings)
-        result = conclude(outcome, checkpoint, tests[0], executor, reporter)
+        run = surroundings(job, executor, reporter, checkpoint)
+        decomposition, calibrated, test = _read_and_decompose(job, run)
+        outcome = complete(decomposition, calibrated, run)
+        result = conclude(outcome, checkpoint, test, run)
     if arguments.record:
         write_text(Path(arguments.record), json.dumps(run_record(result.facts, outcome, executor)))
     return result
 
 
-def read_job(job: Job, executor: Executor, reporter: Reporter) -> tuple[Examples, Examples | None]:
+def _read_and_decompose(
+    job: Job, run: Run
+) -> tuple[Decomposition, Calibrated | None, Examples | None]:
+    """The table lives only as long as this call, unless some of its rows are held out."""
+    examples, test = read_job(job, run)
+    return *decomposed(examples, job, run), test
+
+
+def read_job(job: Job, run: Run) -> tuple[Examples, Examples | None]:
     """Reads and checks all of a job's input, so that no fault waits until after training."""
-    announce_compiling(reporter)
-    executor.use_threads(job.threads)
-    with executor.timeline.phase("load"):
+    announce_compiling(run.reporter)
+    with run.executor.timeline.phase("load"):
         method_of(job.decompose, make_learner(job.learner))
-    with executor.timeline.phase("read"):
+    with run.executor.timeline.phase("read"):
         if job.data.holdout and job.data.test:
             raise InputError("give data.test or data.holdout, not both")
-        examples = read_examples(job.data.train, job.data, job.decompose.group)
-        reporter.say(f"{examples.source}: {examples.describe()}")
+        examples = run.reader.training(job.data.train, job.data, job.decompose.group)
+        run.reporter.say(f"{examples.source}: {examples.describe()}")
         if job.data.test:
-            return examples, read_test(job.data.test, job.data, examples, examples.classes.keys)
+            return examples, read_test(
+                job.data.test, job.data, examples, examples.classes.keys, run
+            )
         return examples.without_holdout(job.data, job.seed)
 
 
-def read_test(path: str, options: Data, trained: Examples, classes: list[str]) -> Examples:
+def read_test(
+    path: Paths, options: Data, trained: Examples, classes: list[str], run: Run
+) -> Examples:
     """The test file's label column and title lines are found afresh: its layout may differ."""
     names_array = trained.schema.label is None and isinstance(options.label, str)
     options = msgspec.structs.replace(
         options, label=options.label if names_array else None, skip=None
     )
-    test = read_labelled(path, trained.schema, options, classes)
+    test = run.reader.later(path, trained.schema, options, classes)
     true_classes(test, classes)
     return test
 
 
-def conclude(
-    outcome: Outcome,
-    checkpoint: Checkpoint,
-    test: Examples | None,
-    executor: Executor,
-    reporter: Reporter,
-) -> Output:
+def conclude(outcome: Outcome, checkpoint: Checkpoint, test: Examples | None, run: Run) -> Output:
+    """The checkpoint goes last, so a run that is stopped while it tests has lost nothing."""
     network, stored = outcome.network, outcome.network.plan.modules
+    executor, reporter = run.executor, run.reporter
     with executor.timeline.phase("write"):
-        network_file.save(network, checkpoint.output, checkpoint.folder)
-        usable = network.in_memory() if test else network
-        checkpoint.discard()
+        gather.save(network, checkpoint.output, run)
     reused = (stored - outcome.trained) if network.module_count == stored else outcome.reused
     facts: dict[str, Any] = {
         "modules": network.module_count,
@@ -101,6 +102,8 @@ def conclude(
         "ranks": executor.size,
         "threads": executor.threads[0],
         "teams": outcome.teams,
+        "team_threads": outcome.team_threads,
+        "rows_on_disk": outcome.rows.store.rows is None,
         "digest": network.digest,
         "output": str(checkpoint.output),
     }
@@ -113,13 +116,18 @@ def conclude(
     lines = {"modules": f"{facts['modules']} ({facts['trained']} trained, {reused} reused)"}
     if test:
         with executor.timeline.phase("test"):
-            question = Question(usable, network.recipe.reject)
+            question = Question(network.in_memory(), network.recipe.reject)
             found = evaluate(executor, question, test, reporter).summary()
         facts |= {"test_error": found["error"], "test_rejected": found["rejected"]}
         rejected = f", {found['rejected']} rejected" if found["rejected"] else ""
         lines["test error"] = (
             f"{percent(found['error'])} ({found['wrong']} of {found['rows']} rows{rejected})"
         )
+    executor.wait()  # A signal to any rank until now still stops the run.
+    executor.finish()
+    with executor.timeline.phase("write"):
+        decompose.discard(outcome.rows.store, run)
+        checkpoint.discard()
     facts["seconds"] = seconds = executor.timeline.seconds()
     facts["by_rank"] = time_by_rank(executor.records(), seconds["total"])
     lines["time"] = f"{duration(seconds['train'])} training, {duration(seconds['total'])} in all"

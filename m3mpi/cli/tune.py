@@ -3,7 +3,7 @@
 from argparse import Namespace
 from pathlib import Path
 
-from m3mpi.cli.common import Output, columns, job_tree, percent
+from m3mpi.cli.common import Output, columns, job_tree, percent, surroundings
 from m3mpi.cli.train import read_job
 from m3mpi.config import jobfile
 from m3mpi.errors import InputError
@@ -20,7 +20,7 @@ def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
     check_output(output, [arguments.source, job.data.train, job.data.test])
     if output.suffix.lower() not in (".yaml", ".yml"):
         raise InputError(f"tune writes a job file, so {output} must end in .yaml")
-    examples = read_job(job, executor, reporter)[0]
+    examples = read_job(job, surroundings(job, executor, reporter))[0]
     errors = tuning.cross_validate(executor, examples, trials, arguments.folds, job.seed, reporter)
     means, spreads = errors.mean(axis=1), errors.std(axis=1, ddof=1) / arguments.folds**0.5
     best = trials[int(means.argmin())]

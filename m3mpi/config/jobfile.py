@@ -126,7 +126,9 @@ def read_tree(source: str, settings: dict[str, Any]) -> dict[str, Any]:
     typed = dict(settings)
     for key in ("data.train", "data.test", "data.folder", "output"):
         if typed.get(key) is not None:
-            typed[key] = located(str(typed[key]), Path())
+            typed[key] = located(
+                typed[key] if isinstance(typed[key], list) else str(typed[key]), Path()
+            )
     tree = overridden(tree, typed)
     job = to_job(tree)
     if not job.data.train:
@@ -143,7 +145,10 @@ def _output(source: str) -> str:
     """run.v2.csv.gz makes run.v2.h5, which spares the network of run.v1.csv.gz."""
     if source.startswith(GENERATED):
         return f"{source.partition(':')[0]}.h5"
-    return Path(re.sub(r"(?i)\.(gz|bz2|xz)$", "", Path(source).name)).stem + ".h5"
+    path = Path(os.path.abspath(source))
+    while not path.exists() and re.search(r"[*?[]", str(path)):  # A glob goes by its folder.
+        path = path.parent
+    return Path(re.sub(r"(?i)\.(gz|bz2|xz)$", "", path.name) or "network").stem + ".h5"
 
 
 def _read_job_file(path: Path) -> dict[str, Any]:
@@ -162,7 +167,10 @@ def _read_job_file(path: Path) -> dict[str, Any]:
     return tree
 
 
-def located(path: str, folder: Path) -> str:
+def located(path: Any, folder: Path) -> Any:
+    """A path or a list of them, made absolute."""
+    if isinstance(path, list):
+        return [located(str(own), folder) for own in path]
     return (
         path if path.startswith(GENERATED) else os.path.abspath(folder / os.path.expanduser(path))
     )

@@ -15,6 +15,7 @@ DEFAULT_LEARNER = "svm"
 Count = Annotated[int, Meta(ge=1, le=2**31 - 1)]
 Share = Annotated[float, Meta(gt=0, le=1)]
 Column = int | str
+Paths = str | list[str]  # each a file, a folder or a glob
 Options = TypeVar("Options", bound=Struct)
 
 
@@ -23,8 +24,8 @@ class Section(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 
 class Data(Section, frozen=True, kw_only=True):
-    train: str = ""
-    test: str | None = None
+    train: Paths = ""
+    test: Paths | None = None
     folder: str = ""
     holdout: Annotated[float, Meta(ge=0, lt=1)] = 0.0
     sample: Share | dict[str, Share] = 1.0

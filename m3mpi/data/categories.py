@@ -8,8 +8,10 @@ import numpy as np
 
 from m3mpi.data.summary import Tally
 
-_MANY = 64
-_AMPLE_ROWS = 1000  # Categories with so many rows each are no easier to memorise than a few.
+_FEW, _MANY = 24, 64
+# Categories with so many rows each are no easier to memorise than a few.
+_AMPLE_ROWS = 1000
+_ROWS_TO_JUDGE = range(5, 200)  # for each of a middling number of categories
 _EVIDENCE = 3.0  # standard errors
 _TELLING = 0.25  # A column that explains this share of the classes' variance has full weight.
 _MARKED_SHARE, _MARKED_ROWS = 0.1, 5
@@ -18,9 +20,12 @@ _MARKED_SHARE, _MARKED_ROWS = 0.1, 5
 def weights(tally: Tally, slots: int) -> np.ndarray:
     """For a missing value and each category. Those that no training row has weigh nothing."""
     rows = np.bincount(tally.slots, tally.counts, slots)
-    present = np.count_nonzero(rows)
-    is_few = present <= _MANY or rows.sum() >= _AMPLE_ROWS * present
-    return (rows > 0) * (1.0 if is_few else _weight_by_evidence(tally, rows))
+    present, weight = np.count_nonzero(rows), 1.0
+    if present > _MANY and rows.sum() < _AMPLE_ROWS * present:
+        weight = _weight_by_evidence(tally, rows)
+    elif present > _FEW and int(rows.sum() // present) in _ROWS_TO_JUDGE:
+        weight = float(_weight_by_evidence(tally, rows) > 0)  # 0 and 1 are multiplied as bits.
+    return (rows > 0) * weight
 
 
 def _weight_by_evidence(tally: Tally, rows: np.ndarray) -> float:
@@ -47,11 +52,19 @@ def further_weights(tally: Tally, slots: int, earlier: np.ndarray) -> np.ndarray
 
     In a column of very many they weigh as the others do, unless they mark a class.
     """
-    rows = np.bincount(tally.slots, tally.counts, slots)
-    usual = 1.0 if slots <= _MANY + 1 else float(np.median(earlier)) if len(earlier) else 0.0
-    least = np.maximum(_MARKED_SHARE * np.bincount(tally.classes, tally.counts), _MARKED_ROWS)
-    found = np.where(rows > 0, usual, 0.0)
-    found[tally.slots[tally.counts >= least[tally.classes]]] = 1.0
+    rows, of_class = (
+        np.bincount(tally.slots, tally.counts, slots),
+        np.bincount(tally.classes, tally.counts),
+    )
+    is_full = len(earlier) <= _FEW + 1 and slots <= _MANY + 1
+    found = np.where(rows > 0, 1.0 if is_full else np.median(earlier) if len(earlier) else 0.0, 0.0)
+    # A class is marked by one category that many of its rows have, or by new ones that recur.
+    is_common = tally.counts >= np.maximum(_MARKED_SHARE * of_class, _MARKED_ROWS)[tally.classes]
+    recurs = (tally.slots >= len(earlier)) & (tally.counts >= 3)
+    recurs &= (2 * np.bincount(tally.classes, tally.counts * recurs) > of_class)[tally.classes]
+    found[tally.slots[is_common | recurs]] = 1.0
+    if len(earlier) <= _FEW + 1:
+        found[1 : len(earlier)] = 0.0  # The earlier rows had these too, and no indicator of them.
     found[np.flatnonzero(earlier)] = 0.0
     found[0] *= len(earlier) > 0  # Earlier rows lack a new column, and have no indicator of that.
     return found

@@ -11,10 +11,10 @@ import numpy as np
 
 from m3mpi.data import categories, kernels
 from m3mpi.data.columns import among
-from m3mpi.data.examples import Examples
+from m3mpi.data.examples import Examples, Piece
 from m3mpi.data.floats import further_weights, in_slots_of, slot_starts
 from m3mpi.data.schema import Features, Schema
-from m3mpi.data.summary import differ, sample_of, tallies
+from m3mpi.data.summary import differ
 from m3mpi.data.vocabulary import MISSING, UNSEEN
 from m3mpi.io.table import dense, resized
 from m3mpi.learners.core.runs import offsets_of
@@ -92,17 +92,18 @@ class Coding:
     def dtype(self) -> np.dtype[Any]:
         return np.min_scalar_type(self.levels.max() - 1)
 
-    def rows(self, features: Features, targets: np.ndarray) -> np.ndarray:
-        out = np.zeros((len(targets), self.width), self.dtype)
+    def rows(self, features: Features) -> np.ndarray:
+        out = np.zeros((features.numbers.shape[0], self.width), self.dtype)
         step = 1 + _CELLS_AT_ONCE // self.width  # Sparse input is made dense a piece at a time.
-        for first in range(0, len(targets), step):
-            numbers, lines = features.take(slice(first, first + step))
-            rows = targets[first : first + step]
-            self._write_bins(dense(resized(numbers, len(self.edge_starts) - 1)), rows, out)
-            for column, codes, line in zip(
-                np.flatnonzero(~self.is_numeric), self._category_codes, lines, strict=False
-            ):
-                out[rows, column] = codes[np.minimum(line - UNSEEN, len(codes) - 1)]
+        for first in range(0, len(out), step):
+            (numbers, lines), rows = (
+                features.take(slice(first, first + step)),
+                out[first : first + step],
+            )
+            self._write_bins(dense(resized(numbers, len(self.edge_starts) - 1)), rows)
+            columns = np.flatnonzero(~self.is_numeric)
+            for column, codes, line in zip(columns, self._category_codes, lines, strict=False):
+                rows[:, column] = codes[np.minimum(line - UNSEEN, len(codes) - 1)]
         if len(self.gaps):
             out[:, -len(self.gaps) :] = np.where(out[:, self.gaps] == 0, GAP, KNOWN)
         return out
@@ -116,15 +117,15 @@ class Coding:
             found.append(np.concatenate([[len(own), 0], known, [len(own)]]).astype(self.dtype))
         return found
 
-    def _write_bins(self, numbers: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
+    def _write_bins(self, numbers: np.ndarray, out: np.ndarray) -> None:
         edges = np.flatnonzero(self.is_numeric), self.edges, self.edge_starts
         if numbers.itemsize == 1 and len(numbers) > 1024 and numbers.shape[1] == self.width:
             every_byte = np.repeat(np.arange(256, dtype=np.uint8)[:, None], self.width, axis=1)
             table = np.empty(every_byte.shape, out.dtype)
-            kernels.assign_bins(every_byte.view(numbers.dtype), np.arange(256), *edges, table)
-            kernels.look_up_bins(numbers.view(np.uint8), rows, table, out)
+            kernels.assign_bins(every_byte.view(numbers.dtype), *edges, table)
+            kernels.look_up_bins(numbers.view(np.uint8), table, out)
         elif numbers.size:
-            kernels.assign_bins(numbers, rows, *edges, out)
+            kernels.assign_bins(numbers, *edges, out)
 
     def categories_in(self, rows: np.ndarray) -> list[list[int]]:
         """For each categorical feature, the categories that these encoded rows have."""
@@ -144,7 +145,7 @@ class Coding:
         lines = np.full((len(self.schema.categories), len(rows)), MISSING)
         lines[: codes.shape[1]] = codes.T[: len(lines)]
         features = Features(np.ascontiguousarray(numbers), lines)
-        return self.rows(features, np.arange(len(rows)))
+        return self.rows(features)
 
 
 def _cut(values: np.ndarray, steps: np.ndarray) -> Bins:
@@ -169,35 +170,39 @@ def _bins_of(column: np.ndarray, bins: int) -> Bins:
     return _cut(values, _at_quantiles(np.flatnonzero(values[1:] > values[:-1]), bins))
 
 
-def _features_with_gaps(examples: Examples, learner: Symbolic) -> np.ndarray:
-    (numbers, lines), is_numeric = examples.features, examples.schema.is_numeric
-    found = np.zeros(len(is_numeric), bool)
-    if learner.tests_missing:
-        return np.flatnonzero(found)
-    found[~is_numeric] = (lines == MISSING).any(axis=1)
-    found |= ~is_numeric & among(examples.schema.used, examples.schema.added)  # Old rows lack it.
+def _numbers_with_gaps(piece: Piece) -> np.ndarray:
+    numbers = piece.features.numbers
     if not isinstance(numbers, np.ndarray):
-        found[np.flatnonzero(is_numeric)[numbers.indices[np.isnan(numbers.data)]]] = True
-    elif numbers.dtype.kind == "f" and numbers.size and np.isnan(numbers.max()):
-        found[is_numeric] = np.isnan(numbers).any(axis=0)
+        return np.unique(numbers.indices[np.isnan(numbers.data)])
+    has_gaps = numbers.dtype.kind == "f" and numbers.size and np.isnan(numbers.max())
+    return np.flatnonzero(np.isnan(numbers).any(axis=0) if has_gaps else [])
+
+
+def _features_with_gaps(examples: Examples, learner: Symbolic) -> np.ndarray:
+    schema, is_numeric = examples.schema, examples.schema.is_numeric
+    found = np.zeros(len(is_numeric), bool)
+    if not learner.tests_missing:
+        found[~is_numeric] = [tally.slots[0] == 0 for tally in examples.tallies]
+        found |= ~is_numeric & among(schema.used, schema.added)  # Old rows lack these.
+        found[np.flatnonzero(is_numeric)[np.concatenate(examples.map(_numbers_with_gaps))]] = True
     return np.flatnonzero(found)
 
 
 def fit(examples: Examples, learner: Symbolic, seed: int) -> Coding:
-    sample = sample_of(examples, max(_SAMPLE, 20 * learner.bins), seed).numbers
+    sample = examples.sample(max(_SAMPLE, 20 * learner.bins), seed).numbers
     found = [_bins_of(line, learner.bins) for line in np.ascontiguousarray(dense(sample).T)]
     low, high = np.reshape([(own.floors[0], own.ceilings[-1]) for own in found], (-1, 2)).T
     for flat in np.flatnonzero(~differ(low, high, examples.single)):
         found[flat] = Bins(np.empty(0), low[flat : flat + 1], high[flat : flat + 1])
     sizes = np.diff(slot_starts(examples.schema))
-    weights = np.concatenate([[], *map(categories.weights, tallies(examples), sizes)])
+    weights = np.concatenate([[], *map(categories.weights, examples.tallies, sizes)])
     gaps = _features_with_gaps(examples, learner)
     return Coding.of(examples.schema, found, gaps, np.sign(weights))
 
 
 def finer(coding: Coding, examples: Examples, learner: Symbolic, seed: int) -> Coding:
     """With codes for what these examples have that the coding cannot tell from what it has seen."""
-    sample, found = sample_of(examples, _SAMPLE, seed), []
+    sample, found = examples.sample(_SAMPLE, seed), []
     count, single = (
         sample.numbers.shape[1],
         np.broadcast_to(examples.single, sample.numbers.shape[1]),

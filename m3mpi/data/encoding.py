@@ -19,7 +19,6 @@ from m3mpi.io.table import resized
 from m3mpi.learners.protocol import Learner, Symbolic
 
 Form = Literal["codes", "dense", "sparse"]
-_CELLS_IN_CACHE = 1 << 17
 
 
 @dataclass(frozen=True)
@@ -57,38 +56,25 @@ class Encoding:
         """As it was at that stage."""
         return replace(self, stages=self.stages[: stage + 1])
 
-    def training_type(self, features: Features, learner: Learner) -> np.dtype[Any]:
+    def training_type(self, examples: Examples, learner: Learner) -> np.dtype[Any]:
         """Bytes, where the learner takes them and all encoded values are 0 or 1."""
         if self.form != "dense" or learner.features != "plain":
             return self.dtype
         if not all(stage.changes_nothing for stage in self.stages):
             return self.dtype
-        numbers = features.numbers
-        values = numbers.reshape(-1) if isinstance(numbers, np.ndarray) else numbers.data
-        blocks = np.array_split(values, 1 + len(values) // _CELLS_IN_CACHE)
-        binary = all(((block == 0) | (block == 1)).all() for block in blocks)
-        return np.dtype(np.uint8) if binary else self.dtype
+        is_binary = examples.summary.is_binary.all() and not examples.summary.missing.any()
+        return np.dtype(np.uint8) if is_binary else self.dtype
 
-    def encode(
-        self,
-        features: Features,
-        order: np.ndarray | None = None,
-        dtype: Any = np.float32,
-        clip: bool = True,
-    ) -> Any:
-        """The rows, in the `order` that lists each once. Unless `clip`, far values stay far."""
+    def encode(self, features: Features, dtype: Any = np.float32, clip: bool = True) -> Any:
+        """Unless `clip`, values far outside the training range stay there."""
+        if self.form == "codes":
+            return self.stages[-1].rows(features)
         if self.form == "sparse":
             from scipy import sparse
 
             parts = [stage.sparse_rows(features, clip) for stage in self.stages]
-            rows = parts[0] if len(parts) == 1 else sparse.hstack(parts, format="csr")
-            return rows if order is None else rows[order]
-        targets = np.arange(features.numbers.shape[0])
-        if order is not None:
-            targets[order] = targets.copy()
-        if self.form == "codes":
-            return self.stages[-1].rows(features, targets)
-        parts = [stage.dense_rows(features, targets, dtype, clip) for stage in self.stages]
+            return parts[0] if len(parts) == 1 else sparse.hstack(parts, format="csr")
+        parts = [stage.dense_rows(features, dtype, clip) for stage in self.stages]
         return parts[0] if len(parts) == 1 else np.hstack(parts)
 
     def converted(self, rows: Any, source: "Encoding") -> Any:
@@ -100,22 +86,22 @@ class Encoding:
         return resized(rows, self.width)
 
     def further_stage(
-        self, examples: Examples, old_rows: Any, learner: Learner, method: str, seed: int
+        self, examples: Examples, old_sample: Any, learner: Learner, method: str, seed: int
     ) -> tuple[Any, bool]:
         """For examples whose schema includes this one's, and whether it shows anything more."""
         last = self.stages[-1]
         if not isinstance(learner, Symbolic):
-            block = floats.further_block(list(self.stages), examples, old_rows, method, seed)
+            block = floats.further_block(list(self.stages), examples, old_sample, method, seed)
             return block, block.width > 0
         coding = codes.finer(last, examples, learner, seed)
         sizes = [(own.width, len(own.edges), own.weights.sum()) for own in (coding, last)]
         return coding, sizes[0] != sizes[1]
 
     def grown(
-        self, examples: Examples, old_rows: Any, learner: Learner, method: str, seed: int
+        self, examples: Examples, old_sample: Any, learner: Learner, method: str, seed: int
     ) -> Self:
         """With a further stage, if these examples need one."""
-        stage, shows_more = self.further_stage(examples, old_rows, learner, method, seed)
+        stage, shows_more = self.further_stage(examples, old_sample, learner, method, seed)
         is_needed = shows_more or examples.schema != self.schema
         return replace(self, stages=(*self.stages, stage)) if is_needed else self
 
@@ -125,10 +111,3 @@ def fit_encoding(examples: Examples, learner: Learner, method: str, seed: int) -
         return Encoding("codes", (codes.fit(examples, learner, seed),))
     block, is_sparse = floats.fit(examples, learner, method, seed)
     return Encoding("sparse" if is_sparse else "dense", (block,))
-
-
-def stored_values(features: Features) -> float:
-    """About how many values a row has that are not zero."""
-    numbers = features.numbers[:: 1 + features.numbers.shape[0] // 1024]
-    count = np.count_nonzero(numbers if isinstance(numbers, np.ndarray) else numbers.data)
-    return float(count / numbers.shape[0] + len(features.categories))

@@ -1,78 +1,211 @@
-"""Labelled rows: what training, extending and testing all start from."""
+"""Labelled rows, which lie in chunks on the ranks that read them.
+
+Rank 0 holds two bytes for each row: its class, or that it is left out. Whatever needs the rows
+themselves is a function that each rank applies to its chunks.
+"""
 
 import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, NamedTuple, Protocol, Self, TypeVar, cast
 
 import msgspec
 import numpy as np
 
-from m3mpi.config.options import Column, Data
-from m3mpi.data import inference, vocabulary
-from m3mpi.data.columns import among, find_column
+from m3mpi.config.options import Data
+from m3mpi.data import kernels, resident, summary, vocabulary
 from m3mpi.data.schema import Features, Schema
-from m3mpi.data.vocabulary import MISSING, UNSEEN, Known, Vocabulary
-from m3mpi.errors import MAX_CLASSES, InputError
-from m3mpi.io import cells
-from m3mpi.io.sources import read_table
-from m3mpi.io.table import Table, Text
+from m3mpi.data.summary import Sample, Summary, Tally
+from m3mpi.data.vocabulary import Vocabulary
+from m3mpi.errors import InputError
+from m3mpi.io.table import stacked
 from m3mpi.learners.core.runs import offsets_of
 
-_NAME_THE_LABEL = "name the label column with --label"
+LEFT_OUT = -1
+Result = TypeVar("Result")
+
+
+class Pool(Protocol):
+    """The part of an executor that the data needs."""
+
+    def run(
+        self,
+        function: Callable[[Any], Result],
+        items: Sequence[Any],
+        owners: Sequence[int] | None = None,
+    ) -> list[Result]: ...
+
+
+class Chunk(NamedTuple):
+    owner: int
+    content: Any  # its numbers and its categories, each perhaps spilled, or a ticket for them
+    rows: int
+    stage: int | None = None  # the stage of the encoding that reads it, if not the last
+    is_encoded: bool = False  # whether its numbers are rows of that stage already
+
+
+class Piece(NamedTuple):
+    """The chosen rows of a chunk, on the rank that holds it."""
+
+    features: Features
+    labels: np.ndarray
+    before: np.ndarray  # the rows of each class in earlier chunks
+    stage: int | None = None
+    is_encoded: bool = False
+
+    @property
+    def origins(self) -> np.ndarray:
+        """Each row's number within its class."""
+        origins = np.empty(len(self.labels), np.int64)
+        kernels.number_within_classes(self.labels, self.before.copy(), origins)
+        return origins
+
+    def take(self, rows: np.ndarray | slice) -> "Piece":
+        return self._replace(features=self.features.take(rows), labels=self.labels[rows])
+
+
+def load_piece(chunk: Chunk, labels: np.ndarray, before: np.ndarray) -> Piece:
+    features = Features(*map(resident.loaded, resident.redeem(chunk.content)))
+    piece = Piece(features, labels, before, chunk.stage, chunk.is_encoded)
+    return piece.take(np.flatnonzero(labels != LEFT_OUT)) if labels.min() == LEFT_OUT else piece
+
+
+def _apply(function: Callable[..., Any], task: tuple[Any, ...]) -> Any:
+    return function(load_piece(*task[:3]), *task[3:])
 
 
 @dataclass(frozen=True)
 class Examples:
     source: str
     schema: Schema
-    features: Features
     classes: Vocabulary
-    labels: np.ndarray  # each row's place among the classes
-    groups: np.ndarray | None  # a number for each row's group, under `decompose.method: group`
-    single: np.ndarray  # whether the source held each numeric feature, or all, as float32
+    labels: np.ndarray  # int16: each row's place among the classes, or LEFT_OUT
+    chunks: tuple[Chunk, ...]
+    pool: Pool
+    groups: np.ndarray | None = None  # a number for each row, under `decompose.method: group`
+    single: Any = False  # whether the source held each numeric feature, or all, as float32
+    missing: int = 0  # values
 
     def __len__(self) -> int:
-        return len(self.labels)
+        return int(self.counts.sum())
 
     @functools.cached_property
-    def counts(self) -> np.ndarray:
-        return np.bincount(self.labels, minlength=len(self.classes.keys))
+    def _chunk_labels(self) -> list[np.ndarray]:
+        ends = np.cumsum([chunk.rows for chunk in self.chunks]).tolist()
+        return [
+            self.labels[end - own.rows : end] for own, end in zip(self.chunks, ends, strict=True)
+        ]
+
+    @functools.cached_property
+    def before(self) -> np.ndarray:
+        """before[chunk, class] counts the class's rows in earlier chunks. The last line has all."""
+        size = len(self.classes.keys) + 1
+        counts = [np.bincount(own + 1, minlength=size)[1:] for own in self._chunk_labels]
+        return np.cumsum([np.zeros(size - 1, np.int64), *counts], axis=0)
 
     @property
-    def by_class(self) -> np.ndarray:
-        """The rows in the order in which they are encoded."""
-        return np.argsort(self.labels.astype(np.int16), kind="stable")
+    def counts(self) -> np.ndarray:
+        return np.asarray(self.before[-1])
 
-    def take(self, rows: np.ndarray) -> Self:
-        return replace(
-            self,
-            features=self.features.take(rows),
-            labels=self.labels[rows],
-            groups=None if self.groups is None else self.groups[rows],
+    @property
+    def filled(self) -> list[int]:
+        """The chunks that have a chosen row."""
+        return np.flatnonzero(np.diff(self.before.sum(axis=1))).tolist()
+
+    @property
+    def chosen_labels(self) -> np.ndarray:
+        return (
+            self.labels if len(self) == len(self.labels) else self.labels[self.labels != LEFT_OUT]
         )
+
+    @property
+    def numeric(self) -> int:
+        return int(self.schema.is_numeric.sum())
+
+    def task(self, chunk: int) -> tuple[Chunk, np.ndarray, np.ndarray]:
+        """The arguments of `load_piece`."""
+        return self.chunks[chunk], self._chunk_labels[chunk], self.before[chunk]
+
+    def map(self, function: Callable[..., Result], *arguments: Sequence[Any]) -> list[Result]:
+        """function(piece, ...) for each of the `filled` chunks, with an item of each argument."""
+        filled = self.filled
+        tasks = [(*self.task(chunk), *own) for chunk, *own in zip(filled, *arguments, strict=True)]
+        owners = [self.chunks[chunk].owner for chunk in filled]
+        return self.pool.run(functools.partial(_apply, function), tasks, owners)
+
+    def release(self) -> None:
+        """Frees the other ranks' chunks, for this and all selections from the same table."""
+        held = [chunk for chunk in self.chunks if chunk.owner]
+        self.pool.run(_release, [own.content for own in held], [own.owner for own in held])
+
+    @functools.cached_property
+    def summary(self) -> Summary:
+        counts = functools.reduce(summary.merged, self.map(_count))
+        return summary.summary_of(counts, len(self), np.broadcast_to(self.single, self.numeric))
+
+    @functools.cached_property
+    def tallies(self) -> list[Tally]:
+        """For each categorical feature."""
+        classes = len(self.counts)
+        parts = self.map(functools.partial(_count_pairs, classes)) if self.schema.categories else []
+        return [summary.tally_of(list(own), classes) for own in zip(*parts, strict=True)]
+
+    def sample(self, size: int, seed: int) -> Sample:
+        labels = self.chosen_labels
+        rows = summary.sample_rows(labels, self.counts, size, seed)
+        starts = self.before.sum(axis=1)[self.filled]
+        picks = [
+            own - start
+            for own, start in zip(
+                np.split(rows, rows.searchsorted(starts[1:])), starts, strict=True
+            )
+        ]
+        return Sample(stacked(self.map(_pick, picks)), labels[rows])
+
+    @property
+    def features(self) -> Features:
+        """Of all the chosen rows, brought to rank 0."""
+        numbers, lines = zip(*self.map(_features), strict=True)
+        return Features(stacked(numbers), np.concatenate(lines, axis=1))
+
+    def gathered(self) -> Self:
+        """As one chunk in memory, which can be sent whole. It then needs another pool."""
+        chosen, features = self.labels != LEFT_OUT, self.features
+        groups = None if self.groups is None else self.groups[chosen]
+        chunks = (Chunk(0, features, len(self)),)
+        return replace(
+            self, labels=self.labels[chosen], chunks=chunks, pool=cast(Pool, None), groups=groups
+        )
+
+    def where(self, chosen: np.ndarray) -> Self:
+        """Those of the rows that are marked, among all rows of the chunks."""
+        return replace(self, labels=np.where(chosen, self.labels, np.int16(LEFT_OUT)))
+
+    def between(self, low: Any, high: Any, seed: int) -> np.ndarray:
+        """Marks the rows that stand so far along their shuffled class, from 0 to 1.
+
+        The first of each class stands at -1, so no split leaves a class without training rows.
+        """
+        labels, counts = self.chosen_labels, self.counts
+        shuffled = np.arange(len(labels), dtype=np.min_scalar_type(len(labels)))
+        np.random.default_rng(seed).shuffle(shuffled)
+        marks, limits = np.empty(len(labels), bool), np.broadcast_arrays(low, high, counts)[:2]
+        kernels.mark_between(shuffled, labels, counts, *np.array(limits, np.float64), marks)
+        if len(labels) == len(self.labels):
+            return marks
+        among_all = np.zeros(len(self.labels), bool)
+        among_all[self.labels != LEFT_OUT] = marks
+        return among_all
 
     def split(self, low: float, high: float, seed: int) -> tuple[Self, Self]:
         """The rows to train on, and a stratified part of them held out."""
-        places = shuffled_places(self.labels, seed)
-        held = (low <= places) & (places < high)
+        held = self.between(low, high, seed)
         if not held.any():
             raise InputError(f"{self.source} has too few rows to hold some out")
-        return self.take(np.flatnonzero(~held)), self.take(np.flatnonzero(held))
+        return self.where(~held), self.where(held)
 
     def without_holdout(self, options: Data, seed: int) -> tuple[Self, Self | None]:
         return self.split(0, options.holdout, seed) if options.holdout else (self, None)
-
-    def without_absent_categories(self) -> Self:
-        """Those that only held-out or skipped rows had are no part of a network."""
-        categories = {}
-        for (column, keys), line in zip(
-            self.schema.categories.items(), self.features.categories, strict=True
-        ):
-            counts = np.bincount(line - UNSEEN, minlength=len(keys) - UNSEEN)[-UNSEEN:]
-            categories[column] = [
-                key if count else None for key, count in zip(keys, counts, strict=True)
-            ]
-        return replace(self, schema=msgspec.structs.replace(self.schema, categories=categories))
 
     def shares(self, sample: float | dict[str, float]) -> np.ndarray:
         """`data.sample` for each class."""
@@ -81,142 +214,73 @@ class Examples:
         named = vocabulary.by_label(sample, self.classes.keys, "data.sample", strict=False)
         return np.array([named.get(key, 1.0) for key in self.classes.keys])
 
-    def is_sampled(self, shares: np.ndarray, seed: int) -> np.ndarray:
-        return shuffled_places(self.labels, seed) < shares[self.labels]
-
     def sampled(self, shares: np.ndarray, seed: int) -> Self:
-        if (shares == 1).all():
+        return self if (shares == 1).all() else self.where(self.between(-1, shares, seed))
+
+    def without_absent_categories(self) -> Self:
+        """Those that only held-out or skipped rows had are no part of a network."""
+        categories = {}
+        for (column, keys), tally in zip(self.schema.categories.items(), self.tallies, strict=True):
+            present = set((tally.slots - 1).tolist())
+            categories[column] = [key if code in present else None for code, key in enumerate(keys)]
+        if categories == self.schema.categories:
             return self
-        return self.take(np.flatnonzero(self.is_sampled(shares, seed)))
+        return replace(self, schema=msgspec.structs.replace(self.schema, categories=categories))
+
+    def in_classes(self, classes: Vocabulary) -> Self:
+        """With other numbers for its classes. The rows of those not among them are left out."""
+        numbers = {key: number for number, key in enumerate(classes.keys)}
+        table = [*(numbers.get(key, LEFT_OUT) for key in self.classes.keys), LEFT_OUT]
+        return replace(self, classes=classes, labels=np.array(table, np.int16)[self.labels])
+
+    def at_stage(self, stage: int) -> Self:
+        return replace(self, chunks=tuple(chunk._replace(stage=stage) for chunk in self.chunks))
+
+    @property
+    def class_order(self) -> np.ndarray:
+        """The chosen rows, class after class."""
+        return np.argsort(self.labels, kind="stable")[len(self.labels) - len(self) :]
+
+    @property
+    def class_starts(self) -> np.ndarray:
+        return offsets_of(self.counts)
 
     def describe(self) -> str:
-        schema, numbers = self.schema, self.features.numbers
+        schema = self.schema
         label = "" if schema.label is None else f" in column {schema.label}"
         if schema.names and schema.label is not None:
             label = f" in column {schema.names[schema.label]!r}"
-        values = numbers if isinstance(numbers, np.ndarray) else numbers.data
-        missing = np.count_nonzero(self.features.categories == MISSING)
-        missing += np.count_nonzero(np.isnan(values)) if values.dtype.kind == "f" else 0
         return (
             f"{len(self)} rows, {len(self.classes.keys)} classes{label}; "
-            f"{numbers.shape[1]} numeric, {len(schema.categories)} categorical "
+            f"{self.numeric} numeric, {len(schema.categories)} categorical "
             f"and {len(schema.ignored) + len(schema.empty)} ignored columns; "
-            f"{missing} missing values"
+            f"{self.missing} missing values"
         )
 
 
-def shuffled_places(labels: np.ndarray, seed: int) -> np.ndarray:
-    """For each row, how far along its shuffled class it stands, from 0 to 1.
-
-    The first of each class stands at -1, so no split leaves a class without training rows.
-    """
-    shuffled, counts = np.random.default_rng(seed).permutation(len(labels)), np.bincount(labels)
-    order = shuffled[np.argsort(labels[shuffled].astype(np.int16), kind="stable")]
-    within = np.arange(len(labels)) - np.repeat(offsets_of(counts)[:-1], counts)
-    others = np.repeat(counts - 0.999, counts)  # all but the first, yet never zero
-    places = np.empty(len(labels))
-    places[order] = np.where(within, (within - 0.5) / others, -1)
-    return places
+def one_after_another(tables: list[Examples]) -> Examples:
+    """Of tables that have the same classes. It has the last one's schema."""
+    labels = np.concatenate([own.labels for own in tables])
+    chunks = tuple(chunk for own in tables for chunk in own.chunks)
+    return replace(tables[-1], labels=labels, chunks=chunks, groups=None)
 
 
-def read_examples(source: str, options: Data, group: Column | None = None) -> Examples:
-    table = read_table(source, options, inference.expectation(source, options))
-    return training_examples(table, options, group)
+def _release(content: Any) -> None:
+    resident.redeem(content, for_good=True)
 
 
-def read_labelled(source: str, schema: Schema, options: Data, classes: list[str]) -> Examples:
-    """A table with the columns of an earlier one."""
-    table = read_table(source, options, schema.expectation(source, options, classes))
-    return examples_in(table, schema, options, classes)
+def _count(piece: Piece) -> summary.Counts:
+    return summary.count(piece.features.numbers)
 
 
-def training_examples(table: Table, options: Data, group: Column | None = None) -> Examples:
-    """Examples with the schema that their own table suggests."""
-    schema = inference.infer(table, options, group)
-    stated = msgspec.structs.replace(options, first_index=schema.first_index)
-    examples = examples_in(table, schema, stated, [], group, learning=True)
-    keys, rows = examples.classes.keys, len(examples)
-    column = "" if schema.label is None else f" (column {table.column_name(schema.label)})"
-    advice = "" if schema.label is None else _NAME_THE_LABEL
-    if len(keys) < 2:
-        raise InputError(f"{table.source} has only one class{column}, {keys[0]!r}", advice)
-    fractions = examples.classes.type == "float" and any("." in key for key in keys)
-    rarely_repeats = len(keys) > max(rows / 2, 25 if rows > 50 else 0.75 * max(rows, 20))
-    if (fractions and len(keys) > min(20, rows / 2)) or (column and rarely_repeats):
-        raise InputError(
-            f"{table.source}: the label{column} has {len(keys)} values in {rows} rows, "
-            "so it looks continuous or like an id, not like classes",
-            advice,
-        )
-    if isinstance(options.sample, dict):
-        vocabulary.by_label(options.sample, keys, "data.sample", strict=True)
-    return examples
+def _count_pairs(classes: int, piece: Piece) -> list[tuple[np.ndarray, np.ndarray]]:
+    return [summary.count_pairs(line, piece.labels, classes) for line in piece.features.categories]
 
 
-def examples_in(
-    table: Table,
-    schema: Schema,
-    options: Data,
-    known: list[str],
-    group: Column | None = None,
-    learning: bool = False,
-) -> Examples:
-    """Labels that are among the `known` classes take their keys."""
-    features, text = schema.extract(table, options)
-    if text is None:
-        name = (
-            "" if schema.label is None or not schema.names else f" {schema.names[schema.label]!r}"
-        )
-        raise InputError(f"{table.source} lacks the label column{name}")
-    classes, labels = _classes(table, text, options, schema.known(known), learning)
-    groups = None
-    if group is not None:
-        column = find_column(group, table.names, table.width, "decompose.group", table.source)
-        what = f"{table.source}: the group column"
-        groups = vocabulary.collect(table.text(column), options, what)[1]
-    single = np.array(table.numbers.dtype == np.float32 and not table.texts)
-    if table.single:
-        found = schema.locate(table.source, table.names, table.width, bool(table.labels), options)
-        single = among(found[0][schema.is_numeric], table.single)
-    examples = Examples(table.source, schema, features, classes, labels, groups, single)
-    unlabelled = np.flatnonzero(labels == MISSING)
-    if len(unlabelled) == len(labels):
-        raise InputError(f"{table.source} has no labels", _NAME_THE_LABEL)
-    if len(unlabelled) == 0:
-        return examples
-    if options.unlabelled == "refuse":
-        _refuse_unlabelled(table, text, features.take(unlabelled), unlabelled)
-    return examples.take(np.flatnonzero(labels != MISSING))
+def _pick(piece: Piece, rows: np.ndarray) -> Any:
+    numbers = piece.features.numbers
+    return numbers if len(rows) == numbers.shape[0] else numbers[rows]
 
 
-def _refuse_unlabelled(table: Table, labels: Text, features: Features, rows: np.ndarray) -> None:
-    """A row with no values at all is no example, and is passed over."""
-    has_values = (features.categories != MISSING).any(axis=0)
-    if isinstance(features.numbers, np.ndarray):
-        has_values |= ~np.isnan(features.numbers).all(axis=1)
-    elif features.numbers.shape[1]:
-        has_values[:] = True
-    if has_values.any():
-        row = rows[has_values.argmax()]
-        cell = cells.tidy(labels.cells[labels.codes[row]])
-        named = f", or data.missing to [] if {cell!r} is a class" if cell else ""
-        raise InputError(
-            f"{table.where(row)} has no label", f"set data.unlabelled to skip such rows{named}"
-        )
-
-
-def _classes(
-    table: Table, text: Text, options: Data, known: Known, learning: bool
-) -> tuple[Vocabulary, np.ndarray]:
-    if table.labels is not None and text.kind != "untyped":
-        options = msgspec.structs.replace(options, missing=None)  # Those words are for columns.
-    if len(text.cells) <= 4 * MAX_CLASSES:  # More are not worth sorting out.
-        what = f"{table.source}: the label"
-        classes, labels = vocabulary.collect(text, options, what, known, learning)
-        if len({*classes.keys, *known.keys}) <= MAX_CLASSES:
-            return classes, labels
-    raise InputError(
-        f"{table.source}: the label has more than {MAX_CLASSES} values, which is the limit on "
-        "classes",
-        f"if it is continuous or an id, {_NAME_THE_LABEL}",
-    )
+def _features(piece: Piece) -> Features:
+    return piece.features

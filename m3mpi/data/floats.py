@@ -11,7 +11,7 @@ from m3mpi.data.examples import Examples
 from m3mpi.data.kernels import CEILING, FACTOR, FLOOR, HIGH, LOW, SHIFT, SHIFT_END
 from m3mpi.data.scaling import Scaling
 from m3mpi.data.schema import Features, Schema
-from m3mpi.data.summary import Summary, differ, sample_of, summarise, tallies
+from m3mpi.data.summary import Summary, differ
 from m3mpi.data.vocabulary import MISSING, UNSEEN
 from m3mpi.io.table import dense
 from m3mpi.learners.core.runs import offsets_of
@@ -93,22 +93,22 @@ class Block:
         is_used = (abs(rows).sum(axis=0) > 0)[columns] & (self.weights > 0)
         return [np.flatnonzero(own[1:]).tolist() for own in np.split(is_used, starts[1:])[:-1]]
 
-    def dense_rows(self, features: Features, targets: np.ndarray, dtype: Any, clip: bool) -> Any:
-        own, rules = self.scaling, self._rules(clip)
-        out, count = np.zeros((len(targets), self.width), dtype), len(own.columns)
+    def dense_rows(self, features: Features, dtype: Any, clip: bool) -> np.ndarray:
+        own, count = self.scaling._replace(rules=self._rules(clip)), len(self.scaling.columns)
+        if features.numbers.dtype == dtype == np.uint8 and count == self.width:
+            return dense(self._chosen(features.numbers))  # Bytes are asked for only if unchanged.
+        shape = features.numbers.shape[0], self.width
+        out = np.empty(shape, dtype) if count == self.width else np.zeros(shape, dtype)
         step = 1 + _CELLS_AT_ONCE // (1 + count)  # Sparse input is made dense a piece at a time.
-        for first in range(0, len(targets), step):
+        for first in range(0, len(out), step):
             numbers, lines = features.take(slice(first, first + step))
-            values, rows = dense(self._chosen(numbers)), targets[first : first + step]
-            if values.dtype == dtype == np.uint8:
-                out[rows, :count] = values  # Bytes are asked for only where nothing changes.
-            else:
-                _write_numbers(values, rows, own._replace(rules=rules), out)
+            values, rows = dense(self._chosen(numbers)), out[first : first + step]
+            _write_numbers(values, own, rows)
             if len(own.gaps):
-                out[rows, count : count + len(own.gaps)] = self._are_gaps(values[:, own.gaps])
+                rows[:, count : count + len(own.gaps)] = self._are_gaps(values[:, own.gaps])
             if len(lines):
                 places, columns, weights = self._indicators(lines)
-                out[rows[places], columns] = weights
+                rows[places, columns] = weights
         return out
 
     def _are_gaps(self, values: np.ndarray) -> np.ndarray:
@@ -120,7 +120,7 @@ class Block:
         """The places at which a zero does not stay a zero."""
         rules = self.scaling.rules
         at_zero = np.empty((1, rules.shape[1]), np.float32)
-        kernels.scale(np.zeros(at_zero.shape), np.zeros(1, np.int64), rules, at_zero)
+        kernels.scale(np.zeros(at_zero.shape), rules, at_zero)
         return np.union1d(np.flatnonzero(at_zero), self.scaling.curved)
 
     def sparse_rows(self, features: Features, clip: bool) -> Any:
@@ -139,7 +139,7 @@ class Block:
             part = own._replace(
                 rules=own.rules.take(filled, 1), curved=filled.searchsorted(own.curved)
             )
-            _write_numbers(dense(numbers[:, filled]), np.arange(count), part, block)
+            _write_numbers(dense(numbers[:, filled]), part, block)
             starts = np.arange(count + 1) * len(filled)
             parts.append((block.ravel(), np.tile(filled, count), starts))
         if len(own.gaps):
@@ -158,10 +158,10 @@ class Block:
         return found
 
 
-def _write_numbers(values: np.ndarray, rows: np.ndarray, own: Scaling, out: np.ndarray) -> None:
-    kernels.scale(values, rows, own.rules, out)
+def _write_numbers(values: np.ndarray, own: Scaling, out: np.ndarray) -> None:
+    kernels.scale(values, own.rules, out)
     if len(own.curved):
-        kernels.interpolate(values, rows, own.rules, own.curved, own.knots, own.heights, out)
+        kernels.interpolate(values, own.rules, own.curved, own.knots, own.heights, out)
 
 
 def _sample_size(width: int) -> int:
@@ -172,14 +172,15 @@ def fit(examples: Examples, learner: Learner, method: str, seed: int) -> tuple[B
     """The block, and whether its rows are better kept sparse."""
     schema, rows, form = examples.schema, len(examples), learner.features
     sizes = np.diff(slot_starts(schema))
-    parts = map(categories.weights, tallies(examples), sizes)
-    weights = np.concatenate([[], *parts])
-    summary = summarise(examples, every_column=method == "none")
+    parts = map(categories.weights, examples.tallies, sizes)
+    # A lone category is a constant.
+    weights = np.concatenate([[], *(own * (np.count_nonzero(own) > 1) for own in parts)])
+    summary = examples.summary.widened(examples.numeric) if method == "none" else examples.summary
     varies = summary.varies | (method == "none")
     own, flat = summary.take(varies), summary.take(~varies)
     is_thin = own.nonzero.sum() < SPARSE_BELOW * rows * len(own.columns)
     size = _STANDARD_SAMPLE if method == "standard" else _sample_size(len(own.columns))
-    sample = sample_of(examples, size, seed)
+    sample = examples.sample(size, seed)
     if method != "auto":
         found = scaling.as_asked(own, sample, rows, method, form, is_thin)
     elif is_thin:
@@ -191,7 +192,7 @@ def fit(examples: Examples, learner: Learner, method: str, seed: int) -> tuple[B
     if len(holed):
         found = scaling.joined([found, scaling.linear(holed, 0, 0, 0, np.arange(len(holed)))])
     if len(found.columns) == 0 and not weights.any():  # Learners need a column, if only of zeros.
-        if examples.features.numbers.shape[1]:
+        if examples.numeric:
             found = scaling.linear(np.zeros(1, np.int64), 0, 0, 0)
         else:
             weights[0] = 1
@@ -202,15 +203,15 @@ def fit(examples: Examples, learner: Learner, method: str, seed: int) -> tuple[B
 
 
 def further_block(
-    blocks: list[Block], examples: Examples, old_rows: Any, method: str, seed: int
+    blocks: list[Block], examples: Examples, old_sample: Any, method: str, seed: int
 ) -> Block:
     """Columns for what these examples have that the blocks cannot show. Old rows are 0 in them."""
-    summary = summarise(examples)
+    summary = examples.summary
     low, high, is_shown, has_gaps = _shown_ranges(blocks, summary)
     beyond = differ(summary.lowest, np.maximum(low, summary.lowest), summary.single)
     beyond |= differ(np.minimum(high, summary.highest), summary.highest, summary.single)
     new_gaps = (summary.missing > 0) & ~has_gaps
-    sample = sample_of(examples, _sample_size(len(summary.columns)), seed)
+    sample = examples.sample(_sample_size(len(summary.columns)), seed)
     doubtful = np.flatnonzero((beyond & is_shown) | new_gaps)
     lines = sample.lines(summary.columns[doubtful])
     outside = (lines < low[doubtful, None]) | (lines > high[doubtful, None])
@@ -225,7 +226,7 @@ def further_block(
         found.rules[FACTOR] = beyond[chosen]
     else:
         sizes = _usual_excess(sample.numbers[:, own.columns], own, low, high)
-        found.rules[FACTOR] = beyond[chosen] * _usual_step(old_rows) / sizes
+        found.rules[FACTOR] = beyond[chosen] * _usual_step(old_sample) / sizes
         found.rules[LOW] = np.maximum(
             low - _FURTHER_LIMIT * sizes, np.minimum(own.lowest, low) - sizes
         )
@@ -234,8 +235,22 @@ def further_block(
         )
     unbounded = ~beyond[chosen]
     found.rules[:, unbounded] = scaling.linear(own.columns[unbounded], 0, 0, 0).rules
+    found = scaling.joined([found, _close_up(own, low, high, found.rules[FACTOR], method)])
     weights = further_weights(examples, [(block.schema, block.weights) for block in blocks])
     return Block(examples.schema, found, weights, np.empty((3, 0)))
+
+
+def _close_up(
+    own: Summary, low: np.ndarray, high: np.ndarray, factor: np.ndarray, method: str
+) -> Scaling:
+    """A second column where the new values lie close together, far from the old, as years do
+    from 0. It spreads them out, and is 0 for any other value."""
+    spans, gaps = own.highest - own.lowest, np.maximum(own.lowest - high, low - own.highest)
+    chosen = own.varies & (4 * spans < gaps) & (method != "none")
+    spans, gaps, middles = spans[chosen], gaps[chosen], (own.lowest + own.highest)[chosen] / 2
+    found = scaling.linear(own.columns[chosen], middles, factor[chosen] * gaps / spans, middles)
+    found.rules[[FLOOR, CEILING, LOW, HIGH]] = np.add(middles, [-gaps / 2, gaps / 2, -spans, spans])
+    return found
 
 
 def further_weights(examples: Examples, earlier: list[tuple[Schema, np.ndarray]]) -> np.ndarray:
@@ -244,7 +259,7 @@ def further_weights(examples: Examples, earlier: list[tuple[Schema, np.ndarray]]
     old = np.split(so_far, slot_starts(earlier[-1][0])[1:-1])[: len(earlier[-1][0].categories)]
     sizes = np.diff(slot_starts(examples.schema))
     old += [np.empty(0)] * (len(sizes) - len(old))
-    return np.concatenate([[], *map(categories.further_weights, tallies(examples), sizes, old)])
+    return np.concatenate([[], *map(categories.further_weights, examples.tallies, sizes, old)])
 
 
 def in_slots_of(later: Schema, earlier: Schema, weights: np.ndarray) -> np.ndarray:
@@ -282,9 +297,8 @@ def _usual_excess(numbers: Any, own: Summary, low: np.ndarray, high: np.ndarray)
     return scaling.usual_sizes(numbers, np.where(farthest > 0, farthest, 1.0))
 
 
-def _usual_step(old_rows: Any) -> float:
+def _usual_step(sample: Any) -> float:
     """How large a further column's values must be to count beside the old columns."""
-    sample = old_rows[:: 1 + old_rows.shape[0] // _SAMPLE_ROWS[0]]
     if not isinstance(sample, np.ndarray):
         return float(np.median(abs(sample.data))) if sample.nnz else 1.0
     deviation = np.sqrt(sample.var(axis=0, dtype=np.float64).mean())

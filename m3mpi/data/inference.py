@@ -1,7 +1,7 @@
 """Deciding what each column of a training table is. Only untyped cells are guessed at."""
 
 import contextlib
-import re
+import functools
 from typing import Any
 
 import msgspec
@@ -10,41 +10,48 @@ import numpy as np
 from m3mpi.config.options import Column, Data
 from m3mpi.data import vocabulary
 from m3mpi.data.columns import Names, find_column, folded_name, parsed_cells
+from m3mpi.data.profile import Profile
 from m3mpi.data.schema import Schema, with_width
 from m3mpi.errors import MAX_CATEGORIES, InputError
 from m3mpi.io import cells
 from m3mpi.io.cells import Kind
-from m3mpi.io.table import Expectation, Table, Text
+from m3mpi.io.table import Expectation, Roles, Text
 
 _FEW_ROWS = 20  # Below this, values that never repeat prove nothing.
 _MANY_VALUES = 20  # More distinct numbers than this are measurements, not codes.
-_ID_NAME = re.compile(
-    r"(?i)|(.*[ _.-])?(id|idx|index|row|no|nr)\.?|unnamed: 0|#|(?-i:.*[a-z]I[dD])"
-)
 
 
-def expectation(source: str, options: Data, labelled: bool = False) -> Expectation:
-    """For a training table. `labelled` says that its labels are not among its columns."""
-
-    def text_columns(names: list[str] | None, count: int) -> set[int]:
-        codes = range(count) if options.categorical == "all" else declared
-        found = {find_column(own, names, count, "data.categorical", source) for own in codes}
-        if not labelled:
-            label = -1 if options.label is None else options.label
-            found.add(find_column(label, names, count, "data.label", source))
-        return found
-
-    declared = [] if isinstance(options.categorical, str) else options.categorical
-    named = [options.label, *options.ignore, *options.numeric, *declared]
-    return Expectation(text_columns, frozenset(folded_name(n) for n in named if isinstance(n, str)))
+def expectation(source: str, options: Data) -> Expectation:
+    """For a training table."""
+    listed = [] if isinstance(options.categorical, str) else options.categorical
+    named = [options.label, *options.ignore, *options.numeric, *listed]
+    names = frozenset(folded_name(name) for name in named if isinstance(name, str))
+    return Expectation(functools.partial(_roles, source, options), names)
 
 
-def infer(table: Table, options: Data, group: Column | None) -> Schema:
+def _roles(
+    source: str, options: Data, names: list[str] | None, count: int, labelled: bool
+) -> Roles:
+    listed = (
+        range(count)
+        if options.categorical == "all"
+        else []
+        if options.categorical == "auto"
+        else options.categorical
+    )
+    categories = {find_column(own, names, count, "data.categorical", source) for own in listed}
+    label = -1 if options.label is None else options.label
+    return Roles(
+        categories, None if labelled else find_column(label, names, count, "data.label", source)
+    )
+
+
+def infer(table: Profile, options: Data, group: Column | None) -> Schema:
     first_index = 1 if options.first_index is None else options.first_index
     if table.open_ended:
         if table.labels is None:
             raise InputError(f"{table.source} has no labels")
-        if options.first_index is None and (table.numbers.indices == 0).any():
+        if options.first_index is None and table.index_range[0] == 0:
             first_index = 0
         table = with_width(table, first_index, table.width - first_index)
 
@@ -76,7 +83,11 @@ def infer(table: Table, options: Data, group: Column | None) -> Schema:
     empty = _empty_columns(table, options) - unused - numeric - coded
     empty = empty if len(unused | empty) < table.width else set()
     notable = (
-        coded | table.categorical | table.texts.keys() | table.kinds.keys() | _named_ids(table)
+        coded
+        | table.categorical
+        | table.texts.keys()
+        | table.kinds.keys()
+        | table.first_values.keys()
     )
     categories = {}
     kinds: dict[int, Kind] = {}
@@ -103,7 +114,7 @@ def infer(table: Table, options: Data, group: Column | None) -> Schema:
     )
 
 
-def grown(schema: Schema, table: Table, options: Data) -> Schema:
+def grown(schema: Schema, table: Profile, options: Data) -> Schema:
     """With the categories and the columns that a further training table brings."""
     if table.open_ended or (table.names is None and not isinstance(table.numbers, np.ndarray)):
         first_index = schema.first_index_of(table, options) if table.open_ended else 0
@@ -118,7 +129,7 @@ def grown(schema: Schema, table: Table, options: Data) -> Schema:
     for (own, keys), column in zip(
         schema.categories.items(), found[~schema.is_numeric], strict=True
     ):
-        if column >= 0:
+        if column in table.texts:
             what = _column(table, column)
             present = vocabulary.collect(table.text(column), options, what, schema.known(keys))[0]
             old = set(keys)
@@ -133,7 +144,7 @@ def grown(schema: Schema, table: Table, options: Data) -> Schema:
 
 
 def _spare_columns(
-    schema: Schema, table: Table, label: int | None, options: Data
+    schema: Schema, table: Profile, label: int | None, options: Data
 ) -> list[tuple[int | None, int]]:
     """The columns with values that are no features yet: each one's number, if the schema has it,
     and its place in the table."""
@@ -156,7 +167,7 @@ def _spare_columns(
 
 
 def _with_column(
-    schema: Schema, own: int | None, table: Table, column: int, options: Data
+    schema: Schema, own: int | None, table: Profile, column: int, options: Data
 ) -> Schema:
     kind, changes = _kind(table, column, options), {}
     if own is None:
@@ -178,11 +189,11 @@ def _is_untyped(text: Text | None) -> bool:
     return text is not None and text.kind == "untyped"
 
 
-def _column(table: Table, column: int) -> str:
+def _column(table: Profile, column: int) -> str:
     return f"{table.source}: column {table.column_name(column)}"
 
 
-def _kind(table: Table, column: int, options: Data) -> Kind:
+def _kind(table: Profile, column: int, options: Data) -> Kind:
     """What the source declares, or else what the cells suggest. Categories are `text`."""
     if column in table.categorical:
         return "text"
@@ -192,12 +203,12 @@ def _kind(table: Table, column: int, options: Data) -> Kind:
         kind = _guess(text, options, _column(table, column))
     elif text and kind == "text":
         _refuse_measurements_as_text(text, options, _column(table, column))
-    if kind == "number" and len(table) >= _FEW_ROWS and _is_named_id(table, column):
+    if kind == "number" and len(table) >= _FEW_ROWS and column in table.first_values:
         _refuse_row_numbers(table, column)
     return kind
 
 
-def _as_numbers(table: Table, column: int, options: Data) -> Kind:
+def _as_numbers(table: Profile, column: int, options: Data) -> Kind:
     """The kind of a column that the user calls numeric."""
     if column not in table.texts:
         return table.kinds.get(column, "number")
@@ -268,20 +279,16 @@ def _refuse_measurements_as_text(text: Text, options: Data, what: str) -> None:
         )
 
 
-def _empty_columns(table: Table, options: Data) -> set[int]:
+def _empty_columns(table: Profile, options: Data) -> set[int]:
     empty, missing = set(), cells.markers(options.missing)
     for column, text in table.texts.items():
         markers = missing if text.kind == "untyped" else {""}
         if all(cells.tidy(cell).casefold() in markers for cell in text.cells):
             empty.add(column)
-    if isinstance(table.numbers, np.ndarray) and table.numbers.dtype.kind == "f":
-        suspects = np.flatnonzero(np.isnan(table.numbers[0]))
-        places = suspects[np.isnan(table.numbers[:, suspects]).all(axis=0)]
-        empty.update(np.delete(np.arange(table.width), list(table.texts))[places].tolist())
-    return empty
+    return empty | table.blank
 
 
-def _categories(table: Table, column: int, options: Data, listed: bool) -> list[str | None]:
+def _categories(table: Profile, column: int, options: Data, listed: bool) -> list[str | None]:
     what = _column(table, column)
     keys = vocabulary.collect(table.text(column), options, what)[0].keys
     is_declared = listed or (column in table.categorical and options.categorical != "all")
@@ -299,18 +306,10 @@ def _refuse_too_many(keys: list[Any], what: str) -> None:
         )
 
 
-def _is_named_id(table: Table, column: int) -> bool:
-    return bool(table.names and _ID_NAME.fullmatch(table.names[column]))
-
-
-def _named_ids(table: Table) -> set[int]:
-    return {column for column in range(len(table.names or [])) if _is_named_id(table, column)}
-
-
-def _refuse_row_numbers(table: Table, column: int) -> None:
+def _refuse_row_numbers(table: Profile, column: int) -> None:
     """An id that is a number would give the class away wherever the rows are sorted by it."""
-    distinct = [cell.strip().removesuffix(".0") for cell in table.text(column).cells]
-    if len(distinct) == len(table) and all(map(str.isdigit, distinct)):
+    values = [cell.strip().removesuffix(".0") for cell in table.first_values[column]]
+    if len(set(values)) == len(values) and all(map(str.isdigit, values)):
         raise InputError(
             f"{_column(table, column)} looks like an id; "
             "list it in data.ignore, or in data.numeric to learn from it"

@@ -1,8 +1,9 @@
-"""The compiled passes over a table's numbers. Row r of the input goes to out[targets[r]]."""
+"""The compiled passes over a table's numbers."""
 
 import numpy as np
 
 from m3mpi.learners.core.jit import inlined, kernel, leaf
+from m3mpi.learners.core.system import draw
 
 LOWEST, HIGHEST, MISSING, NONZERO, NOT_BINARY = range(5)
 # The lines of a table of rules, which has a place for each encoded column. A value outside
@@ -62,7 +63,7 @@ def _held(value: float, rules: np.ndarray, column: int) -> float:
     nines = (size == 999) | (size == 9999) | (size == 99_999) | (size == 999_999)
     known = (value >= rules[FLOOR, column]) & (value <= rules[CEILING, column])
     fill, held = rules[FILL, column], low if value < low else high if value > high else value
-    absurd = abs(value - held) > _ABSURD * (high - low)
+    absurd = abs(value - held) > (1.0 if size == 99 else _ABSURD) * (high - low)
     return held if known & ~absurd & ((held == value) | ~nines) else fill
 
 
@@ -76,9 +77,9 @@ def _scaled(value: float, rules: np.ndarray, column: int) -> float:
 
 
 @leaf
-def scale(numbers: np.ndarray, targets: np.ndarray, rules: np.ndarray, out: np.ndarray) -> None:
+def scale(numbers: np.ndarray, rules: np.ndarray, out: np.ndarray) -> None:
     for row in range(len(numbers)):
-        values, line = numbers[row], out[targets[row]]
+        values, line = numbers[row], out[row]
         for column in range(len(values)):
             line[column] = _scaled(np.float64(values[column]), rules, column)
 
@@ -94,7 +95,6 @@ def scale_sparse(
 @kernel
 def interpolate(
     numbers: np.ndarray,
-    targets: np.ndarray,
     rules: np.ndarray,
     columns: np.ndarray,
     knots: np.ndarray,
@@ -109,7 +109,7 @@ def interpolate(
         for knot in range(1, len(xs)):
             slopes[curve, knot - 1] = (ys[knot] - ys[knot - 1]) / (xs[knot] - xs[knot - 1])
     for top in range(0, len(numbers), _ROWS_AT_ONCE):
-        block, lines = numbers[top : top + _ROWS_AT_ONCE], targets[top : top + _ROWS_AT_ONCE]
+        block = numbers[top : top + _ROWS_AT_ONCE]
         for curve, column in enumerate(columns):
             for row in range(len(block)):
                 values[row] = block[row, column]
@@ -117,7 +117,7 @@ def interpolate(
             _hold(own, rules, column)
             _along(knots[curve], heights[curve], slopes[curve], own, starts, found)
             for row in range(len(block)):
-                out[np.uint64(lines[row]), np.uint64(column)] = found[row]
+                out[np.uint64(top + row), np.uint64(column)] = found[row]
 
 
 @leaf
@@ -144,7 +144,6 @@ def _along(
 @kernel
 def assign_bins(
     numbers: np.ndarray,
-    targets: np.ndarray,
     columns: np.ndarray,
     edges: np.ndarray,
     starts: np.ndarray,
@@ -153,22 +152,20 @@ def assign_bins(
     """Code 1 + the count of the column's edges below the value, or 0 where it is missing."""
     values, codes = np.empty(_ROWS_AT_ONCE), np.empty(_ROWS_AT_ONCE, np.uint64)
     for top in range(0, len(numbers), _ROWS_AT_ONCE):
-        block, lines = numbers[top : top + _ROWS_AT_ONCE], targets[top : top + _ROWS_AT_ONCE]
+        block = numbers[top : top + _ROWS_AT_ONCE]
         for column in range(len(columns)):
             for row in range(len(block)):
                 values[row] = block[row, column]
             _count_below(edges[starts[column] : starts[column + 1]], values[: len(block)], codes)
             for row in range(len(block)):
-                out[np.uint64(lines[row]), np.uint64(columns[column])] = codes[row]
+                out[np.uint64(top + row), np.uint64(columns[column])] = codes[row]
 
 
 @leaf
-def look_up_bins(
-    numbers: np.ndarray, targets: np.ndarray, table: np.ndarray, out: np.ndarray
-) -> None:
+def look_up_bins(numbers: np.ndarray, table: np.ndarray, out: np.ndarray) -> None:
     """For a table of nothing but bytes, whose codes are table[byte, column]."""
     for row in range(len(numbers)):
-        values, line = numbers[row], out[targets[row]]
+        values, line = numbers[row], out[row]
         for column in range(len(values)):
             line[column] = table[values[column], column]
 
@@ -186,3 +183,75 @@ def _count_below(edges: np.ndarray, values: np.ndarray, codes: np.ndarray) -> No
         span -= half
     for row in range(len(values)):
         codes[row] = codes[row] + np.uint64(1) if values[row] == values[row] else np.uint64(0)
+
+
+@leaf
+def number_within_classes(labels: np.ndarray, counts: np.ndarray, out: np.ndarray) -> None:
+    for row, label in enumerate(labels):
+        out[row] = counts[label]
+        counts[label] += 1
+
+
+@kernel
+def mark_between(
+    shuffled: np.ndarray,
+    labels: np.ndarray,
+    counts: np.ndarray,
+    low: np.ndarray,
+    high: np.ndarray,
+    marks: np.ndarray,
+) -> None:
+    seen = np.zeros(len(counts), np.int64)
+    for row in shuffled:
+        label = labels[row]
+        place = (seen[label] - 0.5) / (counts[label] - 0.999) if seen[label] else -1.0
+        marks[row] = low[label] <= place < high[label]
+        seen[label] += 1
+
+
+@inlined
+def _term(value: float, column: int) -> np.uint64:
+    """Zeros add nothing, so a row has one hash whether it is dense, sparse or padded."""
+    bits = np.uint64(np.float32(value).view(np.uint32))
+    mixed = np.uint32(np.uint32(column + 1) * np.uint32(0x9E3779B1))
+    return np.uint64(np.uint32(bits ^ (bits >> np.uint64(15)))) * np.uint64(
+        np.uint32(mixed ^ (mixed >> np.uint32(13))) | np.uint32(1)
+    )
+
+
+@leaf
+def hash_rows(rows: np.ndarray, out: np.ndarray) -> None:
+    for row in range(len(rows)):
+        values, total = rows[row], np.uint64(0)
+        for column in range(len(values)):
+            total += _term(values[column], column)
+        out[row] = total
+
+
+@leaf
+def hash_sparse_rows(
+    values: np.ndarray, columns: np.ndarray, starts: np.ndarray, out: np.ndarray
+) -> None:
+    for row in range(len(out)):
+        out[row] = 0
+        for at in range(starts[row], starts[row + 1]):
+            out[row] += _term(values[at], columns[at])
+
+
+@leaf
+def add_hashes(
+    hashes: np.ndarray, labels: np.ndarray, origins: np.ndarray, out: np.ndarray
+) -> None:
+    """For each class: in line 0 as its rows are numbered, and in line 1 in whatever order."""
+    for row, label in enumerate(labels):
+        mixed = draw(hashes[row], 0)
+        out[0, label] += draw(mixed, origins[row])
+        out[1, label] += mixed
+
+
+@leaf
+def copy_rows(source: np.ndarray, rows: np.ndarray, out: np.ndarray, targets: np.ndarray) -> None:
+    for at in range(len(rows)):
+        values, line = source[rows[at]], out[targets[at]]
+        for column in range(len(values)):
+            line[column] = values[column]

@@ -1,7 +1,8 @@
 """The roles of the training table's columns, and finding those columns in any later table."""
 
+import functools
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
@@ -12,7 +13,9 @@ from m3mpi.data.columns import Names, among, find_column, folded_name, numbers_o
 from m3mpi.data.vocabulary import MISSING, Known, Origin
 from m3mpi.errors import InputError, some
 from m3mpi.io.cells import Kind
-from m3mpi.io.table import Expectation, Table, Text, resized
+from m3mpi.io.table import Expectation, Roles, Table, resized
+
+AnyTable = TypeVar("AnyTable", bound=Table)
 
 
 class Features(NamedTuple):
@@ -66,19 +69,19 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True):
     def known(self, keys: Any) -> Known:
         return Known(keys, self.origin)
 
-    def expectation(
-        self, source: str, options: Data, classes: list[str], labelled: bool = False
-    ) -> Expectation:
-        """`labelled` says that the table cannot have a label column."""
+    def roles(
+        self, source: str, options: Data, names: list[str] | None, count: int, labelled: bool
+    ) -> Roles:
+        if labelled and not self.categories:
+            return Roles(set(), None)  # A wider sparse matrix may be bringing new columns.
+        found, label = self.locate(source, names, count, labelled, options)
+        return Roles(set(found[~self.is_numeric].tolist()) - {-1}, label)
 
-        def text_columns(names: list[str] | None, count: int) -> set[int]:
-            found, label = self.locate(source, names, count, labelled, options)
-            return {*found[~self.is_numeric].tolist(), -1 if label is None else label} - {-1}
-
+    def expectation(self, source: str, options: Data, classes: list[str]) -> Expectation:
         values = [*classes, *(key for keys in self.categories.values() for key in keys if key)]
         names = [*(self.names or []), *([options.label] if isinstance(options.label, str) else [])]
         return Expectation(
-            text_columns,
+            functools.partial(self.roles, source, options),
             names=frozenset(map(folded_name, names)) - {""},
             values=frozenset(map(folded_name, values)) - {""},
             widths=(self.unlabelled_width, self.unlabelled_width + 1),
@@ -123,8 +126,8 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True):
 
     def extract(
         self, table: Table, options: Data, labelled: bool = False
-    ) -> tuple[Features, Text | None]:
-        """A table's features, of the kinds that they had in training, and its labels."""
+    ) -> tuple[Features, int | None]:
+        """A table's features, of the kinds that they had in training, and its label column."""
         labelled = labelled or table.labels is not None or table.open_ended
         if table.open_ended:
             table = with_width(table, self.first_index_of(table, options), self.unlabelled_width)
@@ -143,18 +146,13 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True):
         ):
             if column >= 0:
                 line[:] = vocabulary.look_up(table.text(column), self.known(keys), options)
-        labels = table.labels if label is None else table.text(label)
-        if labels and options.label_strip:
-            stripped = [cell.strip().strip(options.label_strip) for cell in labels.cells]
-            labels = labels._replace(cells=stripped)
-        return Features(numbers, codes), labels
+        return Features(numbers, codes), label
 
     def first_index_of(self, table: Table, options: Data, learning: bool = False) -> int:
         """The index from which a later LIBSVM file counts: as stated, or else as in training."""
         if options.first_index is not None:
             return options.first_index
-        indices = table.numbers.indices
-        lowest, highest = indices.min(initial=self.columns + 1), indices.max(initial=0)
+        lowest, highest = table.index_range
         # With other indices, or in rows to learn from that lack index 1, that is a new column.
         is_shifted = highest == self.unlabelled_width and table.first_row == 0
         is_shifted &= lowest == 1 if learning else lowest > 0
@@ -166,7 +164,7 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True):
         return self.first_index
 
 
-def with_width(table: Table, first_index: int, width: int) -> Table:
+def with_width(table: AnyTable, first_index: int, width: int) -> AnyTable:
     """A LIBSVM table with definite columns. Those that training never saw carry no weight."""
     if first_index and (table.numbers.indices == 0).any():
         row = np.searchsorted(table.numbers.indptr, table.numbers.indices.argmin(), side="right")

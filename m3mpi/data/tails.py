@@ -4,12 +4,16 @@ No value counts more often than the column's third commonest, so neither a mass 
 sentinel in half the rows hides how the others spread.
 """
 
+import itertools
 from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
 
 _SENTINEL_GAP = 5.0  # An end value is a sentinel if it lies so many spans from all the others.
+_RECURRING_GAP, _RECURRING, _MANY_VALUES = 0.7, 5, 20
+_LEAST_GAP = 0.25  # of the whole range, without which no sentinel is looked for
+_CODES_AT_THE_ENDS = sorted(itertools.product(range(5), repeat=2), key=sum, reverse=True)
 _NEAR, _FAR = 1.5, 5.0  # The fences, in spans of the middle 80%: 5 and 14 deviations of a Gaussian.
 _HEAVY = 3.2  # The middle 90% over the middle 50%: 2.4 for a Gaussian, 3.4 for its exponential.
 _LEVELS = np.array([NormalDist().cdf(score) for score in np.linspace(-3.5, 3.5, 29)])
@@ -44,6 +48,32 @@ def _thinned(lines: np.ndarray) -> np.ndarray:
     return ranked
 
 
+def _sentinel_borders(line: np.ndarray) -> tuple[float, float]:
+    """Midway between the ordinary values and any codes at either end, such as 997, 998 and 999."""
+    distinct, counts = np.unique(line[line == line], return_counts=True)
+    values, size = distinct.tolist(), len(distinct)
+
+    def is_apart(codes: int, first: int, gap: float, span: float, ordinary: int) -> bool:
+        width = values[first + codes - 1] - values[first]
+        # A value that recurs where the others hardly do needs less distance to show itself.
+        recurs = ordinary >= _MANY_VALUES and counts[first : first + codes].min() >= _RECURRING
+        far = gap > (_RECURRING_GAP if recurs else _SENTINEL_GAP) * span
+        return bool(far and ordinary > codes and _SENTINEL_GAP * width < gap)
+
+    for below, above in _CODES_AT_THE_ENDS:
+        ordinary, end = size - below - above, size - above
+        if ordinary >= 2:
+            span = values[end - 1] - values[below]
+            if (
+                not below or is_apart(below, 0, values[below] - values[below - 1], span, ordinary)
+            ) and (
+                not above or is_apart(above, end, values[end] - values[end - 1], span, ordinary)
+            ):
+                low = (values[below] + values[below - 1]) / 2 if below else -np.inf
+                return low, (values[end] + values[end - 1]) / 2 if above else np.inf
+    return -np.inf, np.inf
+
+
 def measure(lines: np.ndarray) -> Tails:
     """From a line of values for each column, which has at least two different ones."""
     ranked, every = _thinned(lines), np.arange(len(lines))
@@ -53,20 +83,11 @@ def measure(lines: np.ndarray) -> Tails:
 
     last = count(ranked == ranked) - 1
     bottom, top = ranked[:, 0], ranked[every, last]
-    after_bottom, before_top = (
-        count(ranked == bottom[:, None]),
-        last - count(ranked == top[:, None]),
-    )
-    second, penultimate = ranked[every, after_bottom], ranked[every, before_top]
-    # Each end is measured against the values between, or with only one such, against both others.
-    inner, has_inner = penultimate - second, penultimate >= second
-    cuts_bottom = has_inner & (
-        second - bottom > _SENTINEL_GAP * np.where(inner, inner, top - second)
-    )
-    cuts_top = has_inner & (
-        top - penultimate > _SENTINEL_GAP * np.where(inner, inner, second - bottom)
-    )
-    first, last = cuts_bottom * after_bottom, np.where(cuts_top, before_top, last)
+    borders = np.array([[-np.inf], [np.inf]]).repeat(len(lines), axis=1)
+    has_gap = np.fmax.reduce(np.diff(ranked), axis=1) > _LEAST_GAP * (top - bottom)
+    for line in np.flatnonzero(has_gap):
+        borders[:, line] = _sentinel_borders(lines[line])
+    first, last = count(ranked < borders[0, :, None]), count(ranked <= borders[1, :, None]) - 1
 
     def middle(share: float) -> tuple[np.ndarray, np.ndarray]:
         skipped = ((last - first + 1) * (1 - share) / 2).astype(np.int64)
@@ -75,8 +96,8 @@ def measure(lines: np.ndarray) -> Tails:
     (low, high), wide, narrow = middle(0.8), middle(0.9), middle(0.5)
     is_heavy = wide[1] - wide[0] > _HEAVY * (narrow[1] - narrow[0])
     reach = np.where(is_heavy, np.inf, _FAR * (high - low))
-    floor = np.maximum(low - reach, np.where(cuts_bottom, (bottom + second) / 2, -np.inf))
-    ceiling = np.minimum(high + reach, np.where(cuts_top, (top + penultimate) / 2, np.inf))
+    floor = np.maximum(low - reach, borders[0])
+    ceiling = np.minimum(high + reach, borders[1])
     lowest = ranked[every, count(ranked < floor[:, None])]
     highest = ranked[every, count(ranked <= ceiling[:, None]) - 1]
     return Tails(

@@ -4,7 +4,7 @@ A value's identity is its key. Declared text is its own key, to the letter. A nu
 plain spelling. Untyped cells are tidied, and are numbers only if nothing is lost by that.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -33,6 +33,12 @@ class Vocabulary(NamedTuple):
     keys: list[str]  # sorted
     spellings: list[str]  # as each was first written
     type: LabelType
+
+    def among(self, keys: Container[str]) -> "Vocabulary":
+        kept = [place for place, key in enumerate(self.keys) if key in keys]
+        return Vocabulary(
+            [self.keys[at] for at in kept], [self.spellings[at] for at in kept], self.type
+        )
 
 
 def _likeness(key: str) -> str:
@@ -115,6 +121,29 @@ def collect(
     return Vocabulary(keys, [spelt[key] for key in keys], label_type), found[text.codes]
 
 
+def collect_parts(
+    parts: list[Text],
+    options: Data,
+    what: str,
+    known: Known | None = None,
+    learning: bool = True,
+    dtype: Any = np.int32,
+) -> tuple[Vocabulary, np.ndarray]:
+    """As `collect`, for a column that lies in several blocks."""
+    numbers: dict[str, int] = {}
+    tables = [[numbers.setdefault(cell, len(numbers)) for cell in part.cells] for part in parts]
+    counts = np.zeros(len(numbers), np.int64)
+    for part, table in zip(parts, tables, strict=True):
+        np.add.at(counts, table, part.counts)
+    typed = max(parts, key=lambda part: (any(part.cells), part.decimal == ","))
+    whole = typed._replace(codes=np.arange(len(numbers)), cells=list(numbers), repeats=counts)
+    found, places = collect(whole, options, what, known, learning)
+    own = (
+        places[table].astype(dtype)[part.codes] for part, table in zip(parts, tables, strict=True)
+    )
+    return found, np.concatenate(list(own))
+
+
 def _one_case(keys: list[str], text: Text, known: Known, options: Data, what: str) -> list[str]:
     """Keys that differ only in letter case are folded or refused, as `data.case` says."""
     if options.case == "keep" or (options.case == "refuse" and text.kind != "untyped"):
@@ -167,6 +196,8 @@ def _finder(text: Text, known: Known, options: Data, learning: bool) -> Callable
         forms.prepare()
         if number and (by_value or (forms.all_numbers and not learning)):
             return forms.values.get(cells.canonical(number), UNSEEN)
+        if text.kind in ("date", "duration") and (moment := cells.parse(tidied)) in forms.moments:
+            return forms.moments[moment]
         if not is_literal and tidied.lower() in forms.truths:
             return forms.truths[tidied.lower()]
         return forms.folded.get(fold(cell), UNSEEN)
@@ -187,6 +218,7 @@ class _Forms:
         numbers = [(cells.canonical(n), place) for key, place in places if (n := _number(key))]
         self.folded = _unambiguous((self.fold(key), place) for key, place in places)
         self.values, self.all_numbers = _unambiguous(numbers), len(numbers) == len(places)
+        self.moments = _unambiguous((cells.parse(key), place) for key, place in places)
         self.truths: dict[str, int] = {}
         for word, digit in (("false", "0"), ("true", "1")):
             if (place := _unambiguous((k.lower(), p) for k, p in places).get(word)) is not None:
@@ -197,8 +229,8 @@ class _Forms:
         self.is_ready = True
 
 
-def _unambiguous(forms: Iterable[tuple[str, int]]) -> dict[str, int]:
-    found: dict[str, int] = {}
+def _unambiguous(forms: Iterable[tuple[Any, int]]) -> dict[Any, int]:
+    found: dict[Any, int] = {}
     for form, place in forms:
         found[form] = UNSEEN if form in found else place
     return found

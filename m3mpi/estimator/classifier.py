@@ -18,7 +18,6 @@ from m3mpi.checkpoint.folder import Sink
 from m3mpi.config import jobfile
 from m3mpi.config.options import Job
 from m3mpi.data import inference
-from m3mpi.data.examples import training_examples
 from m3mpi.errors import InputError
 from m3mpi.estimator.conversions import as_labels, as_plain, as_table, typed_labels
 from m3mpi.estimator.messages import LEARNER_KEYS, in_python
@@ -29,9 +28,10 @@ from m3mpi.network.network import Network
 from m3mpi.reporting import Reporter
 from m3mpi.runtime.executor import Executor
 from m3mpi.workflows import extend, predict
-from m3mpi.workflows.fit import Outcome, Run
+from m3mpi.workflows.fit import Outcome
 from m3mpi.workflows.forget import forget
-from m3mpi.workflows.recorded import recorded_rows
+from m3mpi.workflows.recorded import recorded_examples
+from m3mpi.workflows.run import Run
 from m3mpi.workflows.train import train
 
 _DECOMPOSE_KEYS = ("method", "subset_size", "subsets", "overlap", "reweight", "group")
@@ -72,6 +72,7 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
         random_state: int | None = 0,
         grid: int | str = "auto",
         threads: int | None = None,
+        n_jobs: int | None = None,
         memory_mb: int | None = None,
         comm: Any = None,
     ) -> None:
@@ -83,7 +84,8 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
         self.categorical, self.numeric, self.ignore = categorical, numeric, ignore
         self.missing, self.scale, self.keep_rows = missing, scale, keep_rows
         self.reject, self.probability, self.random_state = reject, probability, random_state
-        self.grid, self.threads, self.memory_mb, self.comm = grid, threads, memory_mb, comm
+        self.grid, self.threads, self.n_jobs = grid, threads, n_jobs
+        self.memory_mb, self.comm = memory_mb, comm
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -115,20 +117,35 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
         }
         return jobfile.to_job(as_plain(tree))
 
-    def _together(self, program: Callable[[Executor], Any]) -> Any:
+    def _together(self, program: Callable[[Run], Any], for_others: Any = None) -> Any:
+        """`for_others` makes, of the result, what the other ranks get."""
         executor = Executor(self.comm, threads=self.threads)
+        if (
+            self.n_jobs and not self.threads
+        ):  # As in scikit-learn, -1 is all cores and -2 all but one.
+            executor.use_threads(
+                max(1, self.n_jobs + (self.n_jobs < 0) * (executor.threads[0] + 1))
+            )
+        run = Run(executor, Sink(), Reporter(), self.grid, self.memory_mb)
         with in_python():
-            return executor.lead(lambda: program(executor), tell_all=True)
+            return executor.lead(lambda: program(run), for_others or (lambda result: result))
+
+    def _learn(self, program: Callable[[Run], tuple[Network, np.ndarray]]) -> Self:
+        """Only rank 0 holds the rows for a later `extend`, unless they are part of the model."""
+
+        def without_rows(result: tuple[Network, np.ndarray]) -> tuple[Network, np.ndarray]:
+            return result if self.keep_rows else (replace(result[0], kept_rows=None), result[1])
+
+        return self._adopt(*self._together(program, without_rows))
 
     def fit(self, X: Any, y: Any) -> Self:
-        def program(executor: Executor) -> tuple[Network, np.ndarray]:
+        def program(run: Run) -> tuple[Network, np.ndarray]:
             job, labels = self._job(), as_labels(y)
-            table = as_table(X, labels, inference.expectation("X", job.data, labelled=True))
-            examples = training_examples(table, job.data, job.decompose.group)
-            outcome = train(examples, job, Run(executor, Sink(), Reporter(), job.grid))
-            return self._finished(outcome, labels.dtype)
+            table = as_table(X, labels, inference.expectation("X", job.data))
+            examples = run.reader.training(table, job.data, job.decompose.group)
+            return self._finished(train(examples, job, run._replace(grid=job.grid)), labels.dtype)
 
-        return self._adopt(*self._together(program))
+        return self._learn(program)
 
     def extend(self, X: Any, y: Any, old: Any = None) -> Self:
         """Learns new classes, or new rows of known ones, and keeps every existing module.
@@ -137,37 +154,37 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
         """
         check_is_fitted(self)
 
-        def program(executor: Executor) -> tuple[Network, np.ndarray]:
-            network, labels = self.network_, as_labels(y)
+        def program(run: Run) -> tuple[Network, np.ndarray]:
+            network, labels = replace(self.network_, kept_rows=self._rows), as_labels(y)
             extend.check_modular(network)
-            table = self._as_later_table(X, labels)
+            table, schema = self._as_later_table(X, labels), network.encoding.schema
             options = msgspec.structs.replace(network.reading, keep_rows=True)
-            job = msgspec.structs.replace(self._job(), data=options)
-            examples = extend.further_examples(network, table, job)
-            rows = self._rows if self._rows is not None else self._old_rows(old)
-            run = Run(executor, Sink(), Reporter(), job.grid)
-            outcome = extend.extend(network, rows, examples, job, run)
+            job, group = (
+                msgspec.structs.replace(self._job(), data=options),
+                network.recipe.decompose.group,
+            )
+            new = run.reader.further(table, schema, options, network.plan.classes, group)
+            given = [] if old is None else old if isinstance(old, list) else [old]
+            pairs = [pair for pair in given if isinstance(pair, tuple)]
+            tables = [as_table(rows, as_labels(own), Expectation()) for rows, own in pairs]
+            paths = [os.fspath(path) for path in given if not isinstance(path, tuple)]
+            learnt = recorded_examples(network, run.reader, paths, tables)
+            outcome = extend.extend(network, learnt, new, job, run._replace(grid=job.grid))
             same_kind = labels.dtype.kind == self.classes_.dtype.kind
             dtype = np.result_type(labels, self.classes_) if same_kind else None
             return self._finished(outcome, dtype)
 
-        return self._adopt(*self._together(program))
-
-    def _old_rows(self, old: Any) -> Any:
-        given = [] if old is None else old if isinstance(old, list) else [old]
-        pairs = [pair for pair in given if isinstance(pair, tuple)]
-        tables = [as_table(rows, as_labels(labels), Expectation()) for rows, labels in pairs]
-        paths = [os.fspath(path) for path in given if not isinstance(path, tuple)]
-        return recorded_rows(self.network_, paths, tables)
+        return self._learn(program)
 
     def forget(self, label: Any) -> Self:
         """Removes a class, with its modules, its rows and the categories that only it had."""
         check_is_fitted(self)
-        with in_python():
-            network = forget(
-                replace(self.network_, kept_rows=self._rows), str(label), [], Reporter()
-            )
-        return self._adopt(network, typed_labels(network, self.classes_.dtype))
+
+        def program(run: Run) -> tuple[Network, np.ndarray]:
+            network = forget(replace(self.network_, kept_rows=self._rows), str(label), [], run)
+            return network, typed_labels(network, self.classes_.dtype)
+
+        return self._learn(program)
 
     def _finished(self, outcome: Outcome, dtype: Any) -> tuple[Network, np.ndarray]:
         if unfinished := np.count_nonzero(~outcome.journal.converged):
@@ -211,7 +228,7 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
         schema, wanted = self.network_.encoding.schema, self.n_features_in_
         expected = Expectation()
         if schema.categories:
-            expected = schema.expectation("X", self.network_.reading, [], labelled=True)
+            expected = schema.expectation("X", self.network_.reading, [])
         table = as_table(X, labels, expected)
         brings_columns = labels is not None and not isinstance(table.numbers, np.ndarray)
         fits = table.width in (wanted, wanted - len(schema.ignored))
@@ -229,13 +246,11 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
     def _ask(self, X: Any, with_scores: bool) -> Any:
         network = self._current()
 
-        def program(executor: Executor) -> Answer:
-            tables = [self._as_later_table(X)]
-            (features,) = predict.new_rows(
-                tables, network, network.reading, Reporter(), labelled=True
-            )
+        def program(run: Run) -> Answer:
             question = predict.Question(network, network.recipe.reject, with_scores)
-            return predict.answer_all(executor, question, features)
+            return predict.answer_table(
+                self._as_later_table(X), question, run.executor, run.reporter
+            )
 
         return self._together(program)
 

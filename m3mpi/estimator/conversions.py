@@ -7,6 +7,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d
 
 from m3mpi.errors import InputError
+from m3mpi.io import cells
 from m3mpi.io.memory import from_memory, is_frame
 from m3mpi.io.table import Expectation, Table
 from m3mpi.network.network import Network
@@ -15,8 +16,10 @@ from m3mpi.network.network import Network
 def as_labels(given: Any) -> np.ndarray:
     if given is None:
         raise InputError("M3Classifier requires y to be passed, but the target y is None")
+    if hasattr(getattr(given, "dtype", None), "numpy_dtype") and not given.isna().any():
+        given = given.to_numpy(given.dtype.numpy_dtype if given.dtype.kind in "biuf" else object)
     labels: np.ndarray = column_or_1d(given, warn=True)
-    if labels.dtype.kind == "O":  # Nullable and categorical columns arrive as objects.
+    if labels.dtype.kind == "O":  # Categorical columns arrive as objects.
         types = set(map(type, labels))
         if type(None) in types or (len(types) > 1 and str in types):
             row = next(
@@ -63,10 +66,12 @@ def as_plain(value: Any) -> Any:
 def typed_labels(network: Network, dtype: np.dtype[Any] | None = None) -> np.ndarray:
     """The network's labels, in the caller's type if that is known."""
     keys, label_type = network.plan.classes, network.recipe.label_type
-    if label_type == "text":
+    if dtype is not None and dtype.kind == "m":
+        labels = np.array([round(cells.parse(key)[1] * 1e6) for key in keys], "m8[us]")
+    elif label_type == "text":
         labels = np.array(network.recipe.labels)
     elif label_type == "bool":
         labels = np.array(keys) == "True"
     else:
         labels = np.array(list(map(int if label_type == "int" else float, keys)))
-    return labels if dtype is None or dtype.kind in "USm" else labels.astype(dtype)
+    return labels if dtype is None or dtype.kind in "US" else labels.astype(dtype)

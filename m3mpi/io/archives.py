@@ -9,13 +9,14 @@ import numpy as np
 from m3mpi.errors import InputError, nearest, some
 from m3mpi.io.memory import from_memory
 from m3mpi.io.table import Expectation, Table
+from m3mpi.io.textfile import Span
 
 _CELLS_AT_ONCE = 1 << 22
 _ROW_NAMES = ("x", "data", "features", "x_train", "arr_0")
 _LABEL_NAMES = ("y", "labels", "label", "target", "y_train", "arr_1")
 
 
-def read_npz(path: str, label: object, expected: Expectation) -> Iterator[Table]:
+def read_npz(path: str, label: object, expected: Expectation, *_: object) -> Iterator[Table]:
     try:
         with np.load(path, allow_pickle=False) as archive:
             arrays = {name: archive[name] for name in archive}
@@ -25,10 +26,13 @@ def read_npz(path: str, label: object, expected: Expectation) -> Iterator[Table]
         raise InputError(f"{path} is a workbook; save the sheet as CSV")
     if any(isinstance(member, bytes) for member in arrays.values()):
         raise InputError(f"{path} is a zip archive of {some(arrays)}; unzip it first")
-    yield from _read(path, arrays, label, expected, from_matlab=False)
+    yield from _read(path, arrays, label, expected, False, (0, 1))
 
 
-def read_hdf5(path: str, label: object, expected: Expectation) -> Iterator[Table]:
+def read_hdf5(
+    path: str, label: object, expected: Expectation, span: Span, _: int
+) -> Iterator[Table]:
+    """`span` says which of how many equal shares of the rows."""
     import h5py
 
     with open(path, "rb") as raw:
@@ -37,11 +41,16 @@ def read_hdf5(path: str, label: object, expected: Expectation) -> Iterator[Table
         if "digest" in file.attrs:
             raise InputError(f"{path} is a network, not a table")
         from_matlab |= any("MATLAB_class" in member.attrs for member in file.values())
-        yield from _read(path, file, label, expected, from_matlab)
+        yield from _read(path, file, label, expected, from_matlab, span or (0, 1))
 
 
 def _read(
-    path: str, members: Any, label: object, expected: Expectation, from_matlab: bool
+    path: str,
+    members: Any,
+    label: object,
+    expected: Expectation,
+    from_matlab: bool,
+    share: tuple[int, int],
 ) -> Iterator[Table]:
     arrays = {name: array for name, array in members.items() if getattr(array, "shape", None)}
     tables = [name for name, own in arrays.items() if own.ndim == 2 - bool(own.dtype.names)]
@@ -55,18 +64,22 @@ def _read(
     fitting = [name for name in arrays if vectors.get(name) in rows.shape]
     is_field = label in (rows.dtype.names or ())
     label_name = None if is_field else _label_array(path, label, arrays, fitting, rows)
-    labels = arrays[label_name][()] if label_name else None
+    labels = arrays[label_name] if label_name else None
     by_columns = rows.ndim == 2 and _rows_are_columns(rows.shape, labels, from_matlab)
     count = rows.shape[by_columns]
     step = (
         count if isinstance(rows, np.ndarray) else 1 + _CELLS_AT_ONCE * count // max(rows.size, 1)
     )
-    for first in range(0, count, max(step, 1)):
-        span = slice(first, first + step)
+    start, end = count * share[0] // share[1], count * (share[0] + 1) // share[1]
+    for first in range(start, end, max(step, 1)):
+        span = slice(first, min(first + step, end))
         block = rows[:, span].T if by_columns else rows[span]
-        own = None if labels is None else labels.ravel()[span]
-        known = expected if labels is None else Expectation()
-        yield replace(from_memory(block, own, path, known), first_row=first)
+        own = None if labels is None else _entries(labels, span)
+        yield replace(from_memory(block, own, path, expected, labels is not None), first_row=first)
+
+
+def _entries(vector: Any, span: slice) -> np.ndarray:
+    return np.ravel(vector[span] if vector.shape[0] == vector.size else vector[..., span])
 
 
 def _pick(candidates: list[str], usual: tuple[str, ...]) -> str | None:

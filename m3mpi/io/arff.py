@@ -83,7 +83,7 @@ def _days(cell: str | None, java_format: str) -> float:
     return cells.days_of(moment)
 
 
-def read(path: str, encoding: str) -> Iterator[Table]:
+def read(path: str, encoding: str, *_: object) -> Iterator[Table]:
     lines = _Lines(path)
     with textfile.open_text(path, encoding) as file:
         try:

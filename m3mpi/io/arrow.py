@@ -82,6 +82,15 @@ def as_text(column: Any, strings: Kind = "text") -> Text:
     return Text(view(encoded.indices, np.int32), spelt, strings if kind == "text" else kind)
 
 
+def frame_columns(schema: Any, wanted: frozenset[str]) -> list[str]:
+    """Without a pandas index, unless its case-folded name is wanted. It then stands first, where
+    it is not taken for the label."""
+    noted = (schema.pandas_metadata or {}).get("index_columns", ())
+    index = [name for name in schema.names if name in noted]
+    asked_for = [name for name in index if cells.tidy(name).casefold() in wanted]
+    return [*asked_for, *(name for name in schema.names if name not in index)]
+
+
 def from_arrow(
     columns: Sequence[Any], source: str, spelt: set[int], strings: Kind = "text", **known: Any
 ) -> Table:

@@ -1,6 +1,7 @@
 """Delimited text, parsed by Arrow. Columns of plain numbers are typed here; others are not."""
 
 import functools
+import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -14,19 +15,21 @@ from m3mpi.config.options import Data
 from m3mpi.errors import InputError
 from m3mpi.io import cells, textfile
 from m3mpi.io.arrow import from_arrow
-from m3mpi.io.dialect import BLANK, Dialect, records, sniff
+from m3mpi.io.dialect import BLANK, Dialect, records
 from m3mpi.io.table import Expectation, Table
+from m3mpi.io.textfile import Span
 
 _QUOTED = rb'"(?:[^"]|"")*"'
 
 
-def read(path: str, lines: list[str], options: Data, expected: Expectation) -> Iterator[Table]:
-    dialect = sniff(lines, path, options, expected)
+def read(
+    path: str, dialect: Dialect, options: Data, expected: Expectation, span: Span, first_row: int
+) -> Iterator[Table]:
     spelt = expected.text_columns(dialect.names, len(dialect.used))
     numeric = {c for c, is_number in enumerate(dialect.numeric) if is_number} - spelt
     line_of = functools.partial(_line_of_row, path, options.encoding, dialect, expected.empty_rows)
-    place = Table(path, np.empty((0, 0)), names=dialect.names, line_of=line_of)
-    for block in textfile.blocks(path, options.encoding, dialect.skipped_lines):
+    place = Table(path, np.empty((0, 0)), names=dialect.names, first_row=first_row, line_of=line_of)
+    for block in textfile.blocks(path, options.encoding, dialect.skipped_lines, span):
         parse = functools.partial(_parse, dialect=dialect, options=options, place=place)
         block = _without_padding(block, dialect.separator)
         try:
@@ -52,7 +55,7 @@ def _parse_patiently(parse: Any, block: bytes, numeric: set[int], dialect: Diale
             return parse(block, numeric)
         except pa.ArrowInvalid as error:
             field = re.search(r"CSV column #(\d+)", str(error))
-            column = int(field[1]) - dialect.used.start if field else -1
+            column = dict(zip(dialect.used, itertools.count())).get(int(field[1]) if field else -1)
             if column not in numeric:
                 return parse(block, set(), strictly=True)
             numeric = numeric - {column}
@@ -161,7 +164,7 @@ def _parse(
             pa.py_buffer(block),
             csv.ReadOptions(
                 column_names=names,
-                use_threads=not strictly,
+                use_threads=False,
                 block_size=max(1 << 20, 2048 * dialect.fields),
             ),
             csv.ParseOptions(

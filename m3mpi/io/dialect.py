@@ -3,13 +3,15 @@
 import csv
 import re
 from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from m3mpi.config.options import Data
-from m3mpi.errors import InputError
+from m3mpi.errors import InputError, some
 from m3mpi.io import cells
 from m3mpi.io.header import Row, has_header, is_title, omits_row_names
-from m3mpi.io.table import Expectation
+from m3mpi.io.shards import in_order_of
+from m3mpi.io.table import Expectation, FirstFile
 
 BLANK = " "
 _SEPARATORS = ("\t", ";", "|", ",", BLANK)
@@ -25,7 +27,7 @@ class Dialect(NamedTuple):
     decimal: str
     skipped_lines: int  # titles and the header
     fields: int
-    used: range  # the fields, less empty ones at either side
+    used: Sequence[int]  # the fields, less empty ones at either side, in the first file's order
     names: list[str] | None
     numeric: list[bool]  # for each used field, as far as the first lines show
 
@@ -37,11 +39,14 @@ class Dialect(NamedTuple):
         return '"' in line or (self.separator in line and self.separator != BLANK)
 
 
-def sniff(lines: list[str], source: str, options: Data, expected: Expectation) -> Dialect:
+def sniff(lines: list[str], source: str, options: Data, expected: Expectation) -> Dialect | None:
+    """None if the file has no rows."""
     stated = _STATED_SEPARATOR.match(lines[0]) if lines else None
     above = int(bool(stated)) if options.skip is None else options.skip
     lines, separator = lines[above:], _NAMED.get(options.separator or "", options.separator)
     separator = separator or (stated[1] if stated else _separator(lines))
+    if separator == BLANK and not options.separator and _is_one_cell(lines, expected):
+        separator = ","
     if len(separator) != 1 or not separator.isascii() or separator in '\r\n"':
         raise InputError(f"data.separator must be one character, tab or blank, not {separator!r}")
     ends, rows = _split(lines, separator, _SAMPLE_CELLS)
@@ -49,7 +54,7 @@ def sniff(lines: list[str], source: str, options: Data, expected: Expectation) -
         fields = max(line.count(separator) for line in lines) + 1
         return Dialect(separator, ".", above, fields, range(fields), None, [True] * fields)
     if not rows:
-        raise InputError(f"{source} has no rows")
+        return None
     fields = _usual_length(rows)
     first = 0
     while options.skip is None and first + 1 < len(rows):
@@ -79,14 +84,30 @@ def sniff(lines: list[str], source: str, options: Data, expected: Expectation) -
 
     kinds = [[kind(cell) for cell in row] for row in table]
     header = options.header
+    if header is None and expected.first:  # A further file has that one's header, or none.
+        names = set(expected.first.names or ())
+        header = len(rows[0]) == fields and 2 * len(names & set(table[0])) >= len(names) > 0
     if header is None:
         header = len(rows[0]) == fields and has_header(table, kinds, source, expected)
     if header and len(rows[0]) != fields:
         raise InputError(f"{source}: the header has {len(rows[0])} fields, but rows have {fields}")
     numeric = [all(map(is_plain, set(column))) for column in zip(*table[header:], strict=True)]
-    names = table[0] if header else None
     skipped = above + [0, *ends][first + header]
-    return Dialect(separator, decimal, skipped, fields, used, names, numeric or [True] * len(used))
+    found = Dialect(separator, decimal, skipped, fields, used, None, numeric or [True] * len(used))
+    return _like_first(found._replace(names=table[0] if header else None), expected.first, source)
+
+
+def _like_first(dialect: Dialect, first: FirstFile | None, source: str) -> Dialect:
+    if first is None or not first.names:
+        return dialect
+    if dialect.names is None and len(dialect.used) != len(first.names):
+        raise InputError(
+            f"{source} has {len(dialect.used)} columns and no header, but the first file has "
+            f"{len(first.names)}: {some(first.names)}"
+        )
+    order = in_order_of(dialect.names or first.names, first.names, source)
+    used, numeric = [dialect.used[at] for at in order], [dialect.numeric[at] for at in order]
+    return dialect._replace(used=used, names=first.names, numeric=numeric)
 
 
 def records(text: str, separator: str) -> list[str]:
@@ -112,6 +133,12 @@ def _split(lines: list[str], separator: str, most_cells: int) -> tuple[list[int]
         if count > most_cells and len(rows) >= 20:
             break
     return ends, rows
+
+
+def _is_one_cell(lines: list[str], expected: Expectation) -> bool:
+    """Whether the first line, blanks and all, is the name or a value of a lone feature."""
+    first = next((cells.tidy(line) for line in lines if line.strip()), "").casefold()
+    return 1 in expected.widths and first in expected.names | expected.values
 
 
 def _usual_length(rows: list[Row]) -> int:
@@ -145,7 +172,7 @@ def _used_fields(rows: list[Row], fields: int, expected: Expectation) -> range:
     used = range(min(filled, default=0), max(filled, default=0) + 1)
     if fields not in expected.widths or len(used) == fields:
         return used
-    if len(used) not in expected.widths:
+    if len(used) not in expected.widths or expected.first:
         return range(fields)
     labels = {row[expected.label].casefold() for row in rows if len(row) == fields}
     labels = {cells.canonical(own) if cells.NUMBER.fullmatch(own) else own for own in labels}

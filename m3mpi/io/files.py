@@ -6,7 +6,9 @@ import uuid
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from m3mpi.config.options import Paths
 from m3mpi.errors import InputError
+from m3mpi.io.shards import is_part_of, name_of
 
 
 @contextlib.contextmanager
@@ -52,16 +54,22 @@ def _sync(path: Path) -> None:
         os.close(descriptor)
 
 
-def check_output(path: Path, inputs: Iterable[str | Path | None] = ()) -> None:
+def check_output(path: Path, inputs: Iterable[Paths | None] = ()) -> None:
     """Refuses, before any work is done, an output that is an input or cannot be made."""
     with writing(path):
         _check_output(path, inputs)
 
 
-def _check_output(path: Path, inputs: Iterable[str | Path | None]) -> None:
+def _check_output(path: Path, inputs: Iterable[Paths | None]) -> None:
     for source in inputs:
-        if source and path.exists() and Path(source).exists() and path.samefile(source):
-            raise InputError(f"the output {path} is also an input; choose another with -o")
+        for own in [source] if isinstance(source, str) else source or ():
+            if own and path.exists() and Path(own).exists() and path.samefile(own):
+                raise InputError(f"the output {path} is also an input; choose another with -o")
+        if source and is_part_of(source, path):
+            raise InputError(
+                f"the output {path} would be read as part of {name_of(source)}; "
+                "choose another with -o"
+            )
     folder = path.resolve().parent
     if path.is_dir():
         raise InputError(f"cannot write {path}: it is a folder")

@@ -16,6 +16,7 @@ from m3mpi.errors import MAX_COLUMNS, InputError
 from m3mpi.io import cells, textfile
 from m3mpi.io.arrow import as_text, view
 from m3mpi.io.table import Table
+from m3mpi.io.textfile import Span
 
 _PAIR = re.compile(rf"\d{{1,18}}:({cells.NUMBER.pattern}|nan|[-+]?inf)", re.IGNORECASE | re.ASCII)
 _IGNORED = re.compile(rb"#.*|\bqid:\d+")
@@ -28,11 +29,11 @@ def _line_of_row(path: str, encoding: str, row: int) -> int:
         return next(itertools.islice(filled, row, None))
 
 
-def read(path: str, options: Data) -> Iterator[Table]:
+def read(path: str, options: Data, _: object, span: Span, first_row: int) -> Iterator[Table]:
     encoding = options.encoding
     line_of = functools.partial(_line_of_row, path, encoding)
-    blank = Table(path, np.empty((0, 0)), open_ended=True, line_of=line_of)
-    for block in textfile.blocks(path, encoding):
+    blank = Table(path, np.empty((0, 0)), open_ended=True, first_row=first_row, line_of=line_of)
+    for block in textfile.blocks(path, encoding, 0, span):
         if b"#" in block or b"qid" in block:
             block = _IGNORED.sub(b"", block)
         lines = [stripped for line in block.split(b"\n") if (stripped := line.strip())]

@@ -21,8 +21,9 @@ def from_memory(
     labels: np.ndarray | None = None,
     source: str = "X",
     expected: Expectation | None = None,
+    labelled: bool = True,
 ) -> Table:
-    """From a data frame, a 2-D array or a sparse matrix."""
+    """From a data frame, a 2-D array or a sparse matrix. If `labelled`, no column is the label."""
     if hasattr(rows, "tocsr"):
         from scipy import sparse
 
@@ -36,7 +37,7 @@ def from_memory(
         numbers = rows.to_numpy(np.float64, na_value=np.nan)
         table = Table(source, numbers, names=_names(rows), single=single)
     else:
-        table = _from_columns(rows, source, expected or Expectation())
+        table = _from_columns(rows, source, expected or Expectation(), labelled)
     return table if labels is None else replace(table, labels=_as_labels(labels))
 
 
@@ -53,14 +54,14 @@ def _from_matrix(rows: np.ndarray, source: str) -> Table:
 
 def _names(frame: Any) -> list[str] | None:
     """pandas numbers the columns that have no names."""
-    named = any(not isinstance(name, (int, np.integer)) for name in frame.columns)
-    return list(map(str, frame.columns)) if named else None
+    names = list(frame.columns)
+    return None if names == list(range(len(names))) else list(map(str, names))
 
 
-def _from_columns(rows: Any, source: str, expected: Expectation) -> Table:
+def _from_columns(rows: Any, source: str, expected: Expectation, labelled: bool) -> Table:
     import pyarrow as pa
 
-    from m3mpi.io.arrow import from_arrow
+    from m3mpi.io.arrow import frame_columns, from_arrow
 
     if hasattr(rows, "iloc"):
         names, given = _names(rows), [column for _, column in rows.items()]
@@ -69,7 +70,8 @@ def _from_columns(rows: Any, source: str, expected: Expectation) -> Table:
             frame = pa.table(rows)
         except (pa.ArrowException, TypeError) as error:
             raise InputError(f"{source} is not a table: {error}") from None
-        names, given = frame.column_names, frame.columns
+        names = frame_columns(frame.schema, expected.names)
+        given = frame.columns if names == frame.column_names else frame.select(names).columns
     elif rows.dtype.names:
         names, given = list(rows.dtype.names), [rows[name] for name in rows.dtype.names]
     else:
@@ -77,7 +79,7 @@ def _from_columns(rows: Any, source: str, expected: Expectation) -> Table:
     if not given:
         raise InputError(f"{source} has no columns")
     converted = [_as_arrow(column) for column in given]
-    spelt = expected.text_columns(names, len(given))
+    spelt = expected.text_columns(names, len(given), labelled)
     table = from_arrow([column for column, _ in converted], source, spelt, names=names)
     mixed = [c for c, (_, typed) in enumerate(converted) if not typed]
     return replace(
@@ -127,6 +129,6 @@ def _as_labels(labels: np.ndarray) -> Text:
     if labels.dtype.kind in "biuf":
         return Text.of_numbers(labels, "boolean" if labels.dtype.kind == "b" else "number")
     if labels.dtype.kind in "Mm":
-        return _from_columns(labels[:, None], "y", Expectation()).text(0)
+        return _from_columns(labels[:, None], "y", Expectation(), True).text(0)
     values = labels.tolist()
     return Text.of_strings(values if labels.dtype.kind == "U" else list(map(_printed, values)))

@@ -2,10 +2,11 @@
 
 import contextlib
 import csv
+import io
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import IO
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
@@ -21,8 +22,38 @@ _NOT_WRITTEN = (
     *(".zip", ".zst", ".lz4", ".tar", ".7z", ".db", ".sqlite", ".rds", ".sav", ".dta"),
 )
 
-# It takes each row's place among the answers, and a line of numbers for each further column.
-Write = Callable[[np.ndarray, Sequence[np.ndarray]], None]
+
+class Format(NamedTuple):
+    """How rows of predictions are written. Any rank can put its own into that form."""
+
+    separator: str | None  # None for Parquet
+    answers: list[str]
+
+    @classmethod
+    def of(cls, path: Path | None, answers: list[str]) -> "Format":
+        if path and path.suffix.lower() in _PARQUET:
+            return cls(None, answers)
+        separator = "\t" if path and ".tsv" in path.suffixes else ","
+        return cls(separator, [_line([as_spreadsheet_text(own)], separator) for own in answers])
+
+    def rows(self, places: np.ndarray, numbers: Sequence[np.ndarray]) -> Any:
+        """From each row's place among the answers, and the further columns of numbers."""
+        if self.separator is None:
+            return [places % len(self.answers), *numbers]
+        lines = np.array(self.answers, object)[places].tolist()
+        if numbers:
+            texts = [column.astype(str).tolist() for column in numbers]
+            lines = map(self.separator.join, zip(lines, *texts, strict=True))
+        return "\n".join(lines) + "\n"
+
+
+def _line(cells: list[str], separator: str) -> str:
+    text = io.StringIO()
+    csv.writer(text, delimiter=separator, lineterminator="\r\n").writerow(cells)
+    return text.getvalue()[:-2]
+
+
+Write = Callable[[Any], None]  # It takes what `Format.rows` made.
 
 
 def check_suffix(path: Path) -> None:
@@ -36,33 +67,29 @@ def check_suffix(path: Path) -> None:
 
 
 @contextlib.contextmanager
-def writer(path: Path | None, header: list[str], answers: list[str]) -> Iterator[Write]:
+def writer(path: Path | None, header: list[str], form: Format) -> Iterator[Write]:
     """The file takes its place only if all goes well. None is the standard output."""
     if path is None:
         with writing(Path("the standard output")):
-            yield _csv_writer(sys.stdout, ",", header, answers)
+            yield _text_writer(sys.stdout, _line(header, ","))
             sys.stdout.flush()
         return
     with replacing(path) as draft:
-        if path.suffix.lower() in _PARQUET:
-            with _parquet_writer(draft, header, answers) as write:
+        if form.separator is None:
+            with _parquet_writer(draft, header, form.answers) as write:
                 yield write
         else:
             opener = textfile.OPENERS.get(path.suffix.lower(), open)
             with opener(draft, "wt", encoding="utf-8", newline="") as file:
-                yield _csv_writer(file, "\t" if ".tsv" in path.suffixes else ",", header, answers)
+                yield _text_writer(file, _line(header, form.separator))
 
 
-def _csv_writer(file: IO[str], separator: str, header: list[str], answers: list[str]) -> Write:
-    lines = csv.writer(file, delimiter=separator, lineterminator="\n")
-    spelt = np.array(list(map(as_spreadsheet_text, answers)), object)
-    pending = [header]  # Nothing is printed until the first rows have proved readable.
+def _text_writer(file: IO[str], header: str) -> Write:
+    pending = [header + "\n"]  # Nothing is printed until the first rows have proved readable.
 
-    def write(places: np.ndarray, numbers: Sequence[np.ndarray]) -> None:
-        lines.writerows(pending)
+    def write(rows: str) -> None:
+        file.writelines([*pending, rows])
         pending.clear()
-        texts = [column.astype(str).tolist() for column in numbers]
-        lines.writerows(zip(spelt[places], *texts, strict=True))
 
     return write
 
@@ -76,8 +103,7 @@ def _parquet_writer(path: Path, header: list[str], answers: list[str]) -> Iterat
     spelt = pa.array(answers, pa.string())
     with path.open("wb") as raw, parquet.ParquetWriter(raw, schema) as file:
 
-        def write(places: np.ndarray, numbers: Sequence[np.ndarray]) -> None:
-            columns = [spelt.take(places % len(answers)), *numbers]
-            file.write_table(pa.table(columns, header).cast(schema))
+        def write(rows: list[np.ndarray]) -> None:
+            file.write_table(pa.table([spelt.take(rows[0]), *rows[1:]], header).cast(schema))
 
         yield write

@@ -1,85 +1,153 @@
-"""Reading any source as blocks of rows. A file's content tells its format."""
+"""Dividing a file into parts that any rank can read. A file's content tells its format.
 
+The parts depend on the file alone, never on the ranks.
+"""
+
+import contextlib
 import csv
+import functools
 import lzma
+import os
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
+
+import numpy as np
 
 from m3mpi.config.options import GENERATED, Data
-from m3mpi.errors import InputError
+from m3mpi.errors import InputError, some
 from m3mpi.io import archives, synthetic, textfile
-from m3mpi.io.table import Expectation, Table, joined
+from m3mpi.io.shards import Shard
+from m3mpi.io.table import Expectation, Roles, Table, Text
+from m3mpi.io.textfile import Span
 
+PART_BYTES = 1 << 23
 _JSON = re.compile(r'\s*(\[\s*)?\{\s*"[^"]*"\s*:|\s*\[\s*\[')
 
-
-def read_table(source: str, options: Data, expected: Expectation) -> Table:
-    blocks = list(read_blocks(source, options, expected))
-    worded = {column for block in blocks for column in block.texts}
-    if any(len(block.texts) < len(worded) for block in blocks):
-        # A word came late in a column, whose earlier cells have lost their spelling as numbers.
-        del blocks
-        spelt = expected._replace(text_columns=lambda names, count: worded)
-        blocks = list(read_blocks(source, options, spelt))
-    return joined(blocks)
+# reader(expected, span, first_row) gives blocks of rows. What a span counts is up to the format.
+Reader = Callable[[Expectation, Span, int], Iterator[Table]]
 
 
-def read_blocks(source: str, options: Data, expected: Expectation) -> Iterator[Table]:
-    rows = 0
+class Layout(NamedTuple):
+    """How one file is read."""
+
+    reader: Reader
+    spans: list[Span]
+    names: list[str] | None = None  # if they are known before reading
+    fields: int = 0  # of delimited text, whose spans may end inside a quoted cell
+
+
+class Part(NamedTuple):
+    shard: Shard
+    layout: Layout  # without its spans
+    span: Span
+    is_first: bool  # in its file
+
+    def tables(self, options: Data, expected: Expectation, first_row: int) -> Iterator[Table]:
+        """`first_row` is the count of the file's rows before this part, for messages."""
+        keys = {k: v for k, v in self.shard.keys.items() if k not in (self.layout.names or ())}
+
+        def roles(names: list[str] | None, count: int, labelled: bool) -> Roles:
+            return expected.roles(names and [*names, *keys], count + len(keys), labelled)
+
+        with _reading(self.shard.path, options):
+            own = expected._replace(roles=roles)
+            for table in self.layout.reader(own, self.span, first_row):
+                if len(table):
+                    yield _with_keys(table, keys)
+
+    def ends_in_a_quote(self) -> bool:
+        """If it does not begin in one."""
+        with _reading(self.shard.path, Data()):
+            return textfile.count_quotes(self.shard.path, self.span) % 2 == 1
+
+
+def _with_keys(table: Table, keys: dict[str, str]) -> Table:
+    """They become the last columns, as in Spark."""
+    if not keys:
+        return table
+    if table.open_ended:
+        raise InputError(f"{table.source} is LIBSVM, so its folders cannot add {some(keys)} to it")
+    codes = np.zeros(len(table), np.int32)
+    added = {
+        table.width + n: Text(codes, [value], "untyped") for n, value in enumerate(keys.values())
+    }
+    return replace(table, texts=table.texts | added, names=table.names and [*table.names, *keys])
+
+
+@contextlib.contextmanager
+def _reading(path: str, options: Data) -> Iterator[None]:
     try:
-        for block in _blocks(source, options, expected):
-            rows += len(block)
-            if len(block):
-                yield block
+        yield
     except UnicodeError:
         raise InputError(
-            f"{source} is not {options.encoding.removesuffix('-sig')} text, .npz, HDF5 or Parquet; "
+            f"{path} is not {options.encoding.removesuffix('-sig')} text, .npz, HDF5 or Parquet; "
             "if it is text, name its encoding with data.encoding (such as cp1252 or utf-16)"
         ) from None
     except (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, csv.Error) as error:
-        raise InputError(
-            f"cannot read {source}: {getattr(error, 'strerror', 0) or error}"
-        ) from None
-    if rows == 0:
-        raise InputError(f"{source} has no rows")
+        raise InputError(f"cannot read {path}: {getattr(error, 'strerror', 0) or error}") from None
 
 
-def _blocks(source: str, options: Data, expected: Expectation) -> Iterator[Table]:
-    if source.startswith(GENERATED):
-        return iter([synthetic.read(source)])
-    if Path(source).is_fifo() or Path(source).is_char_device():
-        raise InputError(f"{source} is a pipe or a device; save the data to a file first")
-    with open(source, "rb") as file:
+def parts_of(options: Data, expected: Expectation, shard: Shard) -> list[Part]:
+    """None if the file is empty."""
+    widths = (
+        expected.widths if expected.first else [own - len(shard.keys) for own in expected.widths]
+    )
+    with _reading(shard.path, options):
+        layout = _layout(shard.path, options, expected._replace(widths=tuple(widths)))
+    if layout is None:
+        return []
+    bare = layout._replace(spans=[])
+    return [Part(shard, bare, span, number == 0) for number, span in enumerate(layout.spans)]
+
+
+def _layout(path: str, options: Data, expected: Expectation) -> Layout | None:
+    if path.startswith(GENERATED):
+        return Layout(functools.partial(_whole, synthetic.read, path), [None])
+    if Path(path).is_fifo() or Path(path).is_char_device():
+        raise InputError(f"{path} is a pipe or a device; save the data to a file first")
+    with open(path, "rb") as file:
         signature, is_hdf5 = file.read(4), _is_hdf5(file)
     if signature == b"PK\3\4":
-        return archives.read_npz(source, options.label, expected)
+        return Layout(functools.partial(archives.read_npz, path, options.label), [None])
     if is_hdf5:
-        return archives.read_hdf5(source, options.label, expected)
+        count = 1 + os.path.getsize(path) // (4 * PART_BYTES)
+        reader = functools.partial(archives.read_hdf5, path, options.label)
+        return Layout(reader, [(share, count) for share in range(count)])
     if signature == b"PAR1":
         from m3mpi.io import parquet
 
-        return parquet.read(source, expected)
-    if signature == b"MATL" and Path(source).suffix == ".mat":
-        raise InputError(f"{source} is in an older format of MATLAB's; save it with -v7.3")
+        names, spans = parquet.survey(path, expected, PART_BYTES)
+        return Layout(functools.partial(parquet.read, path, names), [*spans], names)
+    if signature == b"MATL" and Path(path).suffix == ".mat":
+        raise InputError(f"{path} is in an older format of MATLAB's; save it with -v7.3")
+    return _text_layout(path, options, expected)
+
+
+def _whole(read: Callable[[str], Table], path: str, *_: object) -> Iterator[Table]:
+    yield read(path)
+
+
+def _text_layout(path: str, options: Data, expected: Expectation) -> Layout | None:
     try:
-        lines = textfile.first_lines(source, options.encoding)
+        lines = textfile.first_lines(path, options.encoding)
     except LookupError:
         raise InputError(f"data.encoding: {options.encoding!r} is not an encoding") from None
     if any("\0" in line for line in lines):
         raise UnicodeError
     if _JSON.match("".join(lines[:5])):
-        raise InputError(f"{source} is JSON, which m3mpi does not read; save it as CSV")
+        raise InputError(f"{path} is JSON, which m3mpi does not read; save it as CSV")
     content = [
         words for line in lines[:1000] if (words := line.split()) and words[0][0] not in "%#"
     ]
     if content and content[0][0].lower() == "@relation":
         from m3mpi.io import arff
 
-        return arff.read(source, options.encoding)
+        return Layout(functools.partial(arff.read, path, options.encoding), [None])
     # A time of day, after a date at the end of a row, looks like a pair too.
     pairs = [
         _is_pair(w[:2][-1]) and not re.search(r"\d-\d\d-|\d/\d", w[0])
@@ -90,11 +158,17 @@ def _blocks(source: str, options: Data, expected: Expectation) -> Iterator[Table
         from m3mpi.io import libsvm
 
         if options.label not in (None, 0):
-            raise InputError(f"{source} is LIBSVM, whose label comes first; leave out --label")
-        return libsvm.read(source, options)
-    from m3mpi.io import delimited
+            raise InputError(f"{path} is LIBSVM, whose label comes first; leave out --label")
+        spans = textfile.spans(path, options.encoding, 0, PART_BYTES)
+        return Layout(functools.partial(libsvm.read, path, options), spans)
+    from m3mpi.io import delimited, dialect
 
-    return delimited.read(source, lines, options, expected)
+    found = dialect.sniff(lines, path, options, expected)
+    if found is None:
+        return None
+    spans = textfile.spans(path, options.encoding, found.skipped_lines, PART_BYTES)
+    reader = functools.partial(delimited.read, path, found, options)
+    return Layout(reader, spans, found.names, len(found.used))
 
 
 def _is_hdf5(file: IO[bytes]) -> bool:

@@ -1,7 +1,7 @@
 """A table of typed columns: what every reader gives, before the columns have roles."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -21,6 +21,7 @@ class Text(NamedTuple):
     cells: list[str]
     kind: Kind = "text"
     decimal: str = "."  # the decimal mark of untyped cells
+    repeats: np.ndarray | None = None  # of each cell, where the rows are counted and not listed
 
     @classmethod
     def of_numbers(cls, values: np.ndarray, kind: Kind = "number") -> Self:
@@ -36,6 +37,8 @@ class Text(NamedTuple):
 
     @property
     def counts(self) -> np.ndarray:
+        if self.repeats is not None:
+            return self.repeats
         return np.bincount(self.codes, minlength=len(self.cells))
 
     def first_row(self, holds: np.ndarray) -> int:
@@ -43,15 +46,29 @@ class Text(NamedTuple):
         return int(np.argmax(holds[self.codes]))
 
 
-def _no_columns(names: list[str] | None, count: int) -> set[int]:
-    return set()
+class Roles(NamedTuple):
+    """The columns of a table whose spelling matters."""
+
+    categories: set[int]
+    label: int | None
+
+
+def _no_roles(names: list[str] | None, count: int, labelled: bool) -> Roles:
+    return Roles(set(), None)
+
+
+class FirstFile(NamedTuple):
+    """What the further files of a source must agree with."""
+
+    names: list[str] | None
+    fields: int  # of delimited text
 
 
 class Expectation(NamedTuple):
     """What a reader may know beforehand."""
 
-    # From the header, if any, and the column count: the columns whose spelling matters.
-    text_columns: Callable[[list[str] | None, int], set[int]] = _no_columns
+    # From the header, the width, and whether it is known that no column is the label.
+    roles: Callable[[list[str] | None, int, bool], Roles] = _no_roles
     names: frozenset[str] = frozenset()  # case-folded words that mark a header
     values: frozenset[str] = frozenset()  # case-folded words that mark a row of data
     # Of the training table, when a later one is read: its columns without and with the label.
@@ -59,6 +76,12 @@ class Expectation(NamedTuple):
     label: int = -1
     decimal: str = "."
     empty_rows: bool = False  # whether a line of nothing but separators is a row
+    first: FirstFile | None = None
+    spelt: frozenset[int] = frozenset()  # further columns to read as cells
+
+    def text_columns(self, names: list[str] | None, count: int, labelled: bool = False) -> set[int]:
+        categories, label = self.roles(names, count, labelled)
+        return {own for own in (*categories, *self.spelt, label) if own is not None and own < count}
 
 
 @dataclass(frozen=True)
@@ -89,6 +112,15 @@ class Table:
     @property
     def width(self) -> int:
         return int(self.numbers.shape[1]) + len(self.texts)
+
+    @property
+    def index_range(self) -> tuple[int, int]:
+        """The lowest and the highest index in a LIBSVM table."""
+        if not self.open_ended:
+            return 0, 0
+        return int(self.numbers.indices.min(initial=MAX_COLUMNS)), int(
+            self.numbers.indices.max(initial=0)
+        )
 
     def places(self, columns: Any) -> Any:
         """Where columns that are not text stand in `numbers`."""
@@ -147,29 +179,3 @@ def resized(matrix: Any, width: int) -> Any:
         return matrix[:, :width]
     parts = matrix.data, matrix.indices, matrix.indptr
     return type(matrix)(parts, shape=(matrix.shape[0], width))
-
-
-def joined(blocks: list[Table]) -> Table:
-    """Blocks that have the same columns as text, as one table."""
-    first = blocks[0]
-    if len(blocks) == 1:
-        return first
-    labels = [block.labels for block in blocks if block.labels is not None]
-    if 0 < len(labels) < len(blocks):
-        bare = next(block for block in blocks if block.labels is None)
-        raise InputError(f"{bare.where(0)} has no label")
-    return replace(
-        first,
-        numbers=stacked([block.numbers for block in blocks]),
-        texts={c: _joined_text([block.texts[c] for block in blocks]) for c in first.texts},
-        labels=_joined_text(labels) if labels else None,
-    )
-
-
-def _joined_text(parts: list[Text]) -> Text:
-    seen: dict[str, int] = {}
-    renamed = [
-        np.array([seen.setdefault(cell, len(seen)) for cell in part.cells], np.int32)[part.codes]
-        for part in parts
-    ]
-    return parts[0]._replace(codes=np.concatenate(renamed), cells=list(seen))

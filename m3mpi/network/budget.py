@@ -1,8 +1,10 @@
 """What a job will need, from its counts alone."""
 
+import functools
 import math
 import os
 import resource
+import shutil
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,9 +18,9 @@ from m3mpi.network.plan import Plan
 
 MB = 2**20
 _PROCESS_BYTES = 140 * MB  # Python, numba and MPI
-_READER_BYTES = 55 * MB  # on rank 0: Arrow and HDF5
+_READER_BYTES = 55 * MB  # Arrow and HDF5
 _BYTES_PER_MODULE = 85  # on rank 0: where each lies, and how its fit went
-_BYTES_PER_ROW = 30
+_BYTES_PER_ROW = 12  # on rank 0: its class, and its place in its subset
 
 
 class Budget(NamedTuple):
@@ -30,6 +32,7 @@ class Budget(NamedTuple):
     memory_bytes: int
     file_bytes: int
     useful_ranks: int
+    on_disk: bool  # whether the encoded rows lie there
 
 
 def module_needs(plan: Plan, learner: Learner, width: float, modules: np.ndarray) -> Needs:
@@ -41,10 +44,6 @@ def row_bytes(encoding: Encoding, stored: float, itemsize: int) -> float:
     return 8 * stored + 8 if encoding.form == "sparse" else encoding.width * itemsize
 
 
-def work_width(encoding: Encoding, stored: float) -> float:
-    return stored if encoding.form == "sparse" else encoding.width
-
-
 def estimate(
     plan: Plan,
     learner: Learner,
@@ -54,6 +53,7 @@ def estimate(
     table_bytes: int,
     keep_rows: bool,
     node: tuple[int, int],
+    on_disk: bool,
 ) -> Budget:
     """`stored` is the values in a row, and `node` the ranks on a node and the threads of each."""
     if plan.modules > MAX_MODULES:
@@ -63,7 +63,7 @@ def estimate(
         )
     sample = np.linspace(0, plan.modules - 1, min(plan.modules, 20_000)).astype(np.int64)
     each = plan.modules / len(sample)
-    needs = module_needs(plan, learner, work_width(encoding, stored), sample)
+    needs = module_needs(plan, learner, stored, sample)
     words = module_needs(plan, learner, encoding.width, sample).words.sum() * each
     largest = np.maximum.reduceat(plan.sizes, plan.class_starts[:-1])
     smallest = np.minimum.reduceat(plan.sizes, plan.class_starts[:-1])
@@ -71,26 +71,40 @@ def estimate(
     rows, (ranks, threads) = int(plan.starts[-1]), node
     data = rows * row_bytes(encoding, stored, itemsize)
     anchors = data * min(1.0, needs.anchor_share.mean() * len(plan.sizes) ** 0.4)
-    copies = 2 if ranks > 1 or len(plan.sizes) > len(plan.classes) else 1
-    working = min(ranks * threads, plan.modules * ranks) * needs.work_bytes.max()
-    peak = max(table_bytes + data, copies * data, data + max(working, anchors))
-    memory = ranks * _PROCESS_BYTES + _READER_BYTES + _BYTES_PER_ROW * rows + peak
+    most_rows, at_once = (
+        int(np.sort(largest)[-sides:].sum()),
+        min(ranks * threads, plan.modules * ranks),
+    )
+    working = at_once * (needs.work_bytes.max() + on_disk * data * most_rows / rows)
+    copies = (
+        0
+        if on_disk
+        else 3
+        if encoding.form == "sparse"
+        else 1
+        if has_window(data, ranks)
+        else ranks
+    )
+    peak = copies * data + max(table_bytes, working, anchors + keep_rows * on_disk * data)
+    memory = ranks * (_PROCESS_BYTES + _READER_BYTES) + _BYTES_PER_ROW * rows + peak
     teams = np.maximum(needs.useful_ranks, 1)
     useful = min(needs.seconds.sum() / (needs.seconds / teams).max(), teams.sum()) * each
     return Budget(
         modules=count_modules(plan, learner),
         subsets=len(plan.sizes),
         fewest_rows=int(np.sort(smallest)[:sides].sum()),
-        most_rows=int(np.sort(largest)[-sides:].sum()),
+        most_rows=most_rows,
         data_bytes=int(data),
         memory_bytes=int(memory + _BYTES_PER_MODULE * plan.modules),
         file_bytes=int(
             4 * words + 8 * plan.modules + 4 * rows + anchors + keep_rows * data + 12_000
         ),
         useful_ranks=max(1, round(useful)),
+        on_disk=on_disk,
     )
 
 
+@functools.cache
 def available_memory() -> int:
     """The machine's memory, or less where Slurm, a container or ulimit allows less."""
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
@@ -106,15 +120,31 @@ def available_memory() -> int:
     return min(limit for limit in limits if limit > 0)
 
 
+def has_window(size: float, ranks: int = 2) -> bool:
+    """Whether a node's ranks can share so many bytes. Containers keep /dev/shm small, and a
+    window larger than that would end in a bus error."""
+    return ranks == 1 or not os.path.isdir("/dev/shm") or shutil.disk_usage("/dev/shm").free > size
+
+
+def memory_limit(memory_mb: int | None) -> int:
+    return memory_mb * MB if memory_mb else available_memory()
+
+
+def allowance(memory_mb: int | None, ranks: int) -> float:
+    """The bytes of rows that each of a node's ranks may hold before they are encoded."""
+    return max(memory_limit(memory_mb) / ranks - _PROCESS_BYTES - _READER_BYTES, 0) / 4
+
+
 def check(budget: Budget, memory_mb: int | None, disk_bytes: int | None) -> None:
     """`disk_bytes` is the room beside the output, or None if the network stays in memory."""
-    memory = memory_mb * MB if memory_mb else available_memory()
+    memory = memory_limit(memory_mb)
     needed = budget.memory_bytes + (2 * budget.file_bytes if disk_bytes is None else 0)
     fewer_modules = "raise decompose.subset_size, or use id3, which needs one model for all classes"
     if needed > memory:
         advice = "run fewer ranks or threads on a node, or set a smaller decompose.subset_size"
-        if budget.data_bytes > needed / 4:
-            advice = "list columns in data.ignore, or lower decompose.overlap"
+        if budget.data_bytes > needed / 4 and not budget.on_disk:
+            advice = "set decompose.subset_size, so that no module needs all the rows"
+            advice = "the command line can keep the rows on disk" if disk_bytes is None else advice
         elif budget.modules > 100_000 or budget.file_bytes > needed / 4:
             advice = fewer_modules
         raise InputError(
@@ -122,8 +152,10 @@ def check(budget: Budget, memory_mb: int | None, disk_bytes: int | None) -> None
             f"and memory_mb is {memory // MB}; {advice}"
         )
     # The checkpoint and the network stand side by side for a moment. Small sizes are left to try.
-    if disk_bytes is not None and 2 * budget.file_bytes > max(disk_bytes, 64 * MB):
+    needed = 2 * budget.file_bytes + budget.on_disk * budget.data_bytes
+    if disk_bytes is not None and needed > max(disk_bytes, 64 * MB):
+        advice = "choose an output on a larger disk" if budget.on_disk else fewer_modules
         raise InputError(
-            f"the network of {budget.modules} modules needs about {2 * budget.file_bytes // MB} MB "
-            f"of disk while it is written, and {disk_bytes // MB} MB are free; {fewer_modules}"
+            f"the network of {budget.modules} modules needs about {needed // MB} MB "
+            f"of disk while it is made, and {disk_bytes // MB} MB are free; {advice}"
         )

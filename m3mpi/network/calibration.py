@@ -4,7 +4,7 @@ A class's logit is one rising function of its discriminant g, plus a bias of its
 carries how rare the class is, whatever weights or sampling its modules were trained with.
 """
 
-from typing import Any, NamedTuple, Self
+from typing import Self
 
 import msgspec
 import numpy as np
@@ -54,20 +54,6 @@ class Calibration(msgspec.Struct, frozen=True, kw_only=True):
 
         weights = self.weights and rest(self.weights)
         return msgspec.structs.replace(self, biases=rest(self.biases), weights=weights)
-
-
-class Calibrated(NamedTuple):
-    """What cross-validation found.
-
-    The final network's scores may lie higher or lower than those of the folds' networks. So it
-    is held to their mean probabilities on some of its own training rows, the probes.
-    """
-
-    calibration: Calibration
-    loss: float
-    probes: Any
-    probe_weights: np.ndarray
-    means: np.ndarray
 
 
 def row_weights(labels: np.ndarray, counts: dict[str, int]) -> np.ndarray:

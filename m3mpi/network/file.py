@@ -4,6 +4,7 @@ import errno
 import hashlib
 import io
 import os
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +12,15 @@ import h5py
 import msgspec
 import numpy as np
 
+from m3mpi.config.options import Paths
 from m3mpi.data.encoding import Encoding, Form
 from m3mpi.data.schema import Schema
 from m3mpi.errors import InputError
-from m3mpi.io.files import check_output, replacing
+from m3mpi.io.files import check_output, replacing, writing
 from m3mpi.learners import BUILT_IN
-from m3mpi.learners.core.runs import offsets_of
 from m3mpi.network import legacy
 from m3mpi.network.hashing import arrays_of, hashed
-from m3mpi.network.modules import Modules
+from m3mpi.network.modules import LEAF_WORDS, Modules
 from m3mpi.network.network import Network
 from m3mpi.network.plan import Plan
 from m3mpi.network.recipe import Recipe
@@ -55,14 +56,14 @@ class _PatientFile(io.FileIO):
         return 0 if self.failure else super().truncate(size)
 
 
-def check_target(path: Path, inputs: list[str | None]) -> None:
+def check_target(path: Path, inputs: Sequence[Paths | None]) -> None:
     """A network replaces nothing but another network."""
     check_output(path, inputs)
     if path.exists() and not (path.is_file() and (path.stat().st_size == 0 or is_network(path))):
         raise InputError(f"{path} exists and is not a network; remove it or choose another output")
 
 
-def check_other_output(path: Path, inputs: list[str | None]) -> None:
+def check_other_output(path: Path, inputs: Sequence[Paths | None]) -> None:
     """And nothing else replaces a network."""
     check_output(path, inputs)
     if path.is_file() and is_network(path):
@@ -94,11 +95,11 @@ def _arrays(network: Network) -> dict[str, np.ndarray]:
             "class": plan.subset_class,
             "size": plan.sizes,
             "source": network.subset_sources,
-            "origins": network.origins.astype(np.uint32),
+            "origins": network.origins.astype(np.uint32, copy=False),
         },
         "anchors": {"places": network.anchor_places, **arrays_of(network.anchors)},
         "kept": {} if network.kept_rows is None else arrays_of(network.kept_rows),
-        "modules": {"offsets": offsets_of(network.modules.lengths)},
+        "modules": {"offsets": network.modules.offsets},
     }
     arrays = {f"{group}/{name}": own[name] for group, own in groups.items() for name in own}
     return arrays | {"description": np.frombuffer(msgspec.json.encode(description), np.uint8)}
@@ -110,25 +111,54 @@ def _checksum(arrays: dict[str, np.ndarray]) -> str:
     return str(hashed(hashlib.sha256(), names, [arrays[name] for name in names]).hexdigest())
 
 
-def save(network: Network, path: Path, scratch: Path | None = None) -> None:
-    """`scratch` is a folder on the same disk for the file while it is being written."""
+def save(
+    network: Network,
+    path: Path,
+    scratch: Path | None = None,
+    write_words: Callable[[Path, int], None] | None = None,
+) -> None:
+    """`scratch` is a folder on the same disk for the file while it is being written.
+
+    HDF5 only leaves room for the modules' words. `write_words` may fill it, given the unfinished
+    file and the room's offset, by having any processes call `write_leaf`.
+    """
     check_target(path, [])
-    arrays = _arrays(network)
+    arrays, modules = _arrays(network), network.modules
     labels = {"format": FORMAT, "digest": network.digest, "checksum": _checksum(arrays)}
-    with replacing(path, scratch) as draft, _PatientFile(draft, "x+") as raw:
-        # From HDF5 1.8 on, the file's own structures carry checksums.
-        with h5py.File(raw, "w", libver=("v108", "v110")) as file:
-            file.attrs.update(
-                {key: np.bytes_(text) for key, text in labels.items()}, version=VERSION
-            )
-            for name in sorted(arrays):
-                file.create_dataset(name, data=arrays[name], track_times=False)
-            offsets = arrays["modules/offsets"]
-            words = file.create_dataset("modules/words", (offsets[-1],), "u4", track_times=False)
-            for piece in network.modules.pieces():
-                words[offsets[piece.modules[0]] : offsets[piece.modules[-1] + 1]] = piece.words
-        if raw.failure:
-            raise raw.failure
+    with replacing(path, scratch) as draft:
+        with _PatientFile(draft, "x+") as raw:
+            # From HDF5 1.8 on, the file's own structures carry checksums. Leaves begin at a page,
+            # so that writers on different nodes never share one.
+            aligned = {"alignment_threshold": 4 * LEAF_WORDS, "alignment_interval": 1 << 16}
+            with h5py.File(raw, "w", libver=("v108", "v110"), **aligned) as file:
+                file.attrs.update(
+                    {key: np.bytes_(text) for key, text in labels.items()}, version=VERSION
+                )
+                for name in sorted(arrays):
+                    file.create_dataset(name, data=arrays[name], track_times=False)
+                offset = _room_for_words(file, int(modules.offsets[-1]))
+            if raw.failure:
+                raise raw.failure
+        if write_words:
+            write_words(draft, offset)
+        for leaf in range(0 if write_words else modules.leaves):
+            write_leaf(draft, path, offset + 4 * LEAF_WORDS * leaf, modules.leaf(leaf))
+
+
+def _room_for_words(file: Any, count: int) -> int:
+    settings = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    settings.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+    words = file.create_dataset(
+        "modules/words", (count,), "<u4", track_times=False, dcpl=settings, fill_time="never"
+    )
+    return int(words.id.get_offset())
+
+
+def write_leaf(draft: Path, path: Path, offset: int, leaf: Modules) -> None:
+    """Closing the file is what makes the words visible to other nodes over NFS."""
+    with writing(path), draft.open("r+b") as file:
+        file.seek(offset)
+        file.write(leaf.packed().words.data)
 
 
 def load(path: Path, plugin: str | None = None) -> Network:

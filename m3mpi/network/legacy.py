@@ -7,7 +7,7 @@ import numpy as np
 
 from m3mpi.data import scaling
 from m3mpi.io.cells import USUAL_MISSING
-from m3mpi.network.hashing import hashed
+from m3mpi.network.hashing import fingerprint, hashed
 
 Arrays = dict[str, np.ndarray]
 
@@ -36,6 +36,16 @@ def digest(description: dict[str, Any], arrays: Arrays) -> str:
     found = hashed(hashlib.sha256(), facts, parts)
     found.update(arrays["modules/words"])
     return str(found.hexdigest())
+
+
+def is_its_fingerprint(text: str) -> bool:
+    return len(text) == 32
+
+
+def fingerprints(keys: list[str], starts: np.ndarray, rows: Any) -> dict[str, str]:
+    """Of encoded rows that lie class after class, as those formats defined them."""
+    spans = zip(keys, starts, starts[1:], strict=False)
+    return {key: fingerprint(None, rows[start:end]) for key, start, end in spans}
 
 
 def migrated(description: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Arrays]:

@@ -1,16 +1,18 @@
 """Modules as runs of 32-bit words, which may lie in any order, in memory or in files."""
 
+import functools
+import hashlib
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from m3mpi.learners.core.jit import leaf
 from m3mpi.learners.core.runs import offsets_of
 
-_PIECE_WORDS = 1 << 20
+LEAF_WORDS = 1 << 20  # The digest is a tree of hashes, with so many words in each leaf.
 
 
 @leaf
@@ -34,9 +36,34 @@ class Modules:
     words: np.ndarray
     starts: np.ndarray
     lengths: np.ndarray
+    hashes: list[bytes] | None = field(default=None, kw_only=True)  # of the leaves, if known
 
-    def take(self, modules: np.ndarray) -> "Modules":
-        return Modules(self.words, self.starts[modules], self.lengths[modules])
+    @functools.cached_property
+    def offsets(self) -> np.ndarray:
+        """Of the modules, were they in order and end to end."""
+        return offsets_of(self.lengths)
+
+    @property
+    def leaves(self) -> int:
+        return -(-int(self.offsets[-1]) // LEAF_WORDS)
+
+    def take(self, modules: np.ndarray | slice) -> Self:
+        return replace(
+            self, starts=self.starts[modules], lengths=self.lengths[modules], hashes=None
+        )
+
+    def leaf(self, number: int) -> Self:
+        """The modules that have words in it, with those at its ends cut off."""
+        low, high, offsets = number * LEAF_WORDS, (number + 1) * LEAF_WORDS, self.offsets
+        first = int(np.searchsorted(offsets, low, side="right")) - 1
+        end = int(np.searchsorted(offsets[:-1], high))
+        own, bounds = self.take(slice(first, end)), offsets[first : end + 1].clip(low, high)
+        return replace(
+            own, starts=own.starts + bounds[:-1] - offsets[first:end], lengths=np.diff(bounds)
+        )
+
+    def leaf_hashes(self) -> list[bytes]:
+        return self.hashes or [leaf_hash(self.leaf(number)) for number in range(self.leaves)]
 
     def _gather(self, span: slice, offsets: np.ndarray) -> np.ndarray:
         starts = self.starts[span]
@@ -48,9 +75,9 @@ class Modules:
 
     def pieces(self) -> Iterator[Piece]:
         """The modules in order and end to end, a few megabytes at a time."""
-        offsets, first = offsets_of(self.lengths), 0
+        offsets, first = self.offsets, 0
         while first < len(self.lengths):
-            end = int(np.searchsorted(offsets, offsets[first] + _PIECE_WORDS, side="right")) - 1
+            end = int(np.searchsorted(offsets, offsets[first] + LEAF_WORDS, side="right")) - 1
             end = max(end, first + 1)
             own = offsets[first : end + 1] - offsets[first]
             yield Piece(np.arange(first, end), self._gather(slice(first, end), own), own)
@@ -58,8 +85,12 @@ class Modules:
 
     def packed(self) -> "Modules":
         """In memory, in order and end to end."""
-        offsets = offsets_of(self.lengths)
-        return Modules(self._gather(slice(None), offsets), offsets[:-1], self.lengths)
+        words = self._gather(slice(None), self.offsets)
+        return Modules(words, self.offsets[:-1], self.lengths, hashes=self.hashes)
+
+
+def leaf_hash(leaf: Modules) -> bytes:
+    return hashlib.sha256(leaf.packed().words.data).digest()
 
 
 @dataclass(frozen=True)
@@ -68,6 +99,9 @@ class Spooled(Modules):
 
     files: list[str]
     homes: np.ndarray
+
+    def take(self, modules: np.ndarray | slice) -> Self:
+        return replace(super().take(modules), homes=self.homes[modules])
 
     def _gather(self, span: slice, offsets: np.ndarray) -> np.ndarray:
         words, homes = np.empty(offsets[-1], np.uint32), self.homes[span]

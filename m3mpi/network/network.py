@@ -11,7 +11,6 @@ import numpy as np
 from m3mpi.config.options import Data
 from m3mpi.data.encoding import Encoding
 from m3mpi.io.cells import USUAL_MISSING, tidy
-from m3mpi.learners.core.runs import offsets_of
 from m3mpi.learners.protocol import Learner, Scorer, Trained
 from m3mpi.network.hashing import arrays_of, hashed
 from m3mpi.network.modules import Modules
@@ -78,7 +77,7 @@ class Network:
         encoding = self.encoding.at(stage)
         trained = Trained(
             modules.packed().words,
-            offsets_of(modules.lengths),
+            modules.offsets,
             encoding.width,
             self.plan.starts,
             encoding.converted(self.anchors, self.encoding),
@@ -123,8 +122,7 @@ class Network:
             *(self.anchor_places, *arrays_of(self.anchors).values()),
         ]
         digest = hashed(hashlib.sha256(), facts, arrays)
-        for piece in self.modules.pieces():
-            digest.update(piece.words)
+        digest.update(b"".join(self.modules.leaf_hashes()))
         found, former = str(digest.hexdigest()), recipe.former_digest
         return former[1] if former and former[0] == found else found
 
@@ -137,9 +135,10 @@ def count_modules(plan: Plan, learner: Learner) -> int:
     return int(sum(units) ** 2 - sum(count**2 for count in units)) // 2
 
 
-def anchor_places(learner: Learner, plan: Plan, modules: Modules) -> np.ndarray:
-    used = np.zeros(plan.starts[-1], bool)
+def anchor_places(learner: Learner, plan: Plan, modules: Modules, first: int = 0) -> np.ndarray:
+    """The rows that these modules, numbered from `first` on, refer to."""
+    used = np.zeros(plan.starts[-1] * learner.keeps_rows, bool)
     for piece in modules.pieces() if learner.keeps_rows else ():
-        firsts = plan.starts[plan.subsets_of(piece.modules)]
+        firsts = plan.starts[plan.subsets_of(first + piece.modules)]
         learner.mark_anchors(piece.words, piece.offsets, firsts, used)
     return np.flatnonzero(used)

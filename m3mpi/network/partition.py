@@ -1,6 +1,8 @@
 """Dividing each class into subsets (eq. 3). A class's subsets depend on its own rows alone."""
 
+import functools
 import math
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
 import numpy as np
@@ -84,28 +86,42 @@ class Partition:
         sizes = np.concatenate(self.cores) + np.concatenate(self.extras)
         self.plan = Plan(self.classes, subset_class, sizes, self.method == "none")
 
-    def members(self, rows: Any, seed: int) -> np.ndarray:
-        """Subset after subset, each member's number within its class. `rows` are in class order."""
-        if len(self.plan.sizes) == len(self.classes):
-            return np.arange(self.bounds[-1]) - np.repeat(self.bounds[:-1], self.plan.sizes)
-        from threadpoolctl import threadpool_limits
+    def members(self, rows_by_class: Iterator[Any], seed: int) -> np.ndarray:
+        """Subset after subset, each member's number within its class, in ascending order.
 
-        with threadpool_limits(1):  # BLAS sums in another order on more threads
-            parts = [self._of_class(own, rows, seed) for own in range(len(self.classes))]
-        return np.concatenate([np.sort(part) for of_class in parts for part in of_class])
+        Only the methods that cut by geometry look at each class's encoded rows.
+        """
+        members, starts = np.empty(self.plan.starts[-1], np.uint32), iter(self.plan.starts.tolist())
+        for own, sizes in enumerate(self.cores):
+            rows = next(rows_by_class) if self.method in ("hyperplane", "cluster") else None
+            for part in self._of_class(own, rows, seed) if len(sizes) > 1 else [None]:
+                start = next(starts)
+                if part is None:
+                    members[start : start + sizes[0]] = np.arange(sizes[0], dtype=np.uint32)
+                else:
+                    members[start : start + len(part)] = np.sort(part)
+        return members
 
-    def _of_class(self, own: int, rows: Any, seed: int) -> list[np.ndarray]:
+    def _of_class(self, own: int, rows: Any, seed: int) -> Iterable[Any]:
         sizes, extras, span = self.cores[own], self.extras[own], slice(*self.bounds[own : own + 2])
         random = np.random.default_rng(seed_for(seed, self.classes[own], -1))
-        if self.method in ("hyperplane", "cluster"):
-            rows = rows[span].astype(np.float32, copy=False)
-            parts = geometry.cut(rows, sizes, random, self.method == "cluster")
-            return geometry.with_neighbours(rows, parts, extras) if extras.any() else parts
-        order = random.permutation(sizes.sum())
+        if rows is not None:
+            rows = rows.astype(np.float32, copy=False)
+            with _thread_pools().limit(limits=1):  # BLAS sums in another order on more threads.
+                parts = geometry.cut(rows, sizes, random, self.method == "cluster")
+                return geometry.with_neighbours(rows, parts, extras) if extras.any() else parts
+        random.shuffle(order := np.arange(sizes.sum(), dtype=np.uint32))
         if self.groups is not None:
             order = order[np.argsort(self.groups[span][order], kind="stable")]
         spans = zip(offsets_of(sizes), sizes + extras, strict=False)
-        return [order.take(np.arange(first, first + size), mode="wrap") for first, size in spans]
+        return (order.take(np.arange(first, first + size), mode="wrap") for first, size in spans)
+
+
+@functools.cache
+def _thread_pools() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
 
 
 def _rows_that_fit(learner: Learner, width: float, megabytes: int) -> int:

@@ -1,6 +1,8 @@
 """The ranks of a run. Rank 0 runs the program as if alone, and the others serve it."""
 
+import collections
 import contextlib
+import functools
 import itertools
 import math
 import pickle
@@ -8,13 +10,15 @@ import pkgutil
 import socket
 import time
 import traceback
-from collections.abc import Callable, Iterable, Iterator
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from m3mpi.data import resident
 from m3mpi.errors import InputError, RankError, Stopped, failed_here
 from m3mpi.runtime import launch
 from m3mpi.runtime.timeline import Timeline, ping_pong
-from m3mpi.runtime.waiting import announce
+from m3mpi.runtime.waiting import until
 
 if TYPE_CHECKING:
     from m3mpi.runtime.workers import Work
@@ -36,13 +40,15 @@ class Executor:
         self.rank, self.size, self.node_ranks = 0, 1, 1
         self.may_abort, self.stuck = may_abort, False
         self.stop_within: float | None = None  # set by a signal: the seconds left to save work
-        self.shared: Any = None
-        self._window: Any = None
+        self._memories: dict[str, Any] = {}  # what this rank has in common with its node
+        self._server: Any = None
         self._interruptible = True
         own = launch.cores()
         self.threads, self.cores = [launch.threads_for(own, [own])], len(own)
         if comm is not None and comm.size > 1:
             self._join(comm, own)
+        name = uuid.uuid4().hex
+        self.resident = resident.begin(self.comm.bcast(name) if self.comm else name, self.rank)
         self.use_threads(threads)
         self.timeline = Timeline(born or time.time())
 
@@ -71,14 +77,16 @@ class Executor:
         """A team sums in its computing thread while the main thread passes messages."""
         return self.size > 1 and self._multiple
 
-    def lead(self, program: Callable[[], Any], tell_all: bool = False) -> Any:
+    def lead(
+        self, program: Callable[[], Any], for_others: Callable[[Any], Any] | None = None
+    ) -> Any:
         """Runs the program on rank 0. If it fails there, or anywhere, every rank raises.
 
-        With `tell_all`, every rank returns what the program did.
+        The other ranks return what `for_others` makes of the program's result.
         """
         if self.rank:
             self.stuck = True  # should this rank fail outside its work, the others cannot know
-            while (order := announce(self.comm))[0] != "end":
+            while (order := self._announce())[0] != "end":
                 getattr(self, order[0])(*order[1:])
             self.stuck = False
             self._leave()
@@ -94,8 +102,18 @@ class Executor:
         finally:
             self.finish()
             if self.comm and not self.stuck:
-                announce(self.comm, ("end", failure, result if tell_all else None))
+                self._announce(
+                    ("end", failure, for_others(result) if for_others and not failure else None)
+                )
                 self._leave()
+
+    def _announce(self, order: Any = None) -> Any:
+        """Rank 0's next order. While waiting for it, the ranks tell of any signal that they got."""
+        until(self.comm.Ibarrier().Test)
+        seconds = self.comm.reduce(math.inf if self.stop_within is None else self.stop_within, min)
+        if self.rank == 0 and seconds < math.inf:
+            self.stop_within = seconds
+        return self.comm.bcast(order)
 
     def finish(self) -> None:
         """From here on a signal changes nothing: the work is done."""
@@ -122,7 +140,7 @@ class Executor:
         """Has all ranks call the named method. Only rank 0 passes it `own` as well."""
         with self.uninterrupted():
             if self.comm:
-                announce(self.comm, (name, *arguments))
+                self._announce((name, *arguments))
             return getattr(self, name)(*arguments, *own)
 
     def start(self, function: str) -> None:
@@ -133,25 +151,106 @@ class Executor:
         if self.rank:
             # It is only a head start: the same fault meets the real work, and is reported there.
             with contextlib.suppress(Exception), self.timeline.phase("load"):
-                pkgutil.resolve_name(function)(self.shared)
+                pkgutil.resolve_name(function)(self.resident.shared)
 
     def share(self, value: Result) -> Result:
         """Makes the value every rank's `shared`. Its arrays last until the next `share`."""
         self._order("_share", own=(value,))
-        return self.shared
+        return self.resident.shared
 
     def _share(self, value: Any = None) -> None:
         if not self.comm:
-            self.shared = value
+            self.resident.shared = value
             return
         from m3mpi.runtime.sharing import spread
 
-        began, before = time.time(), self._window
-        self.shared, self._window = spread(value, self.comm, self._node, self._leaders)
-        if before:
-            before.Free()
+        began = time.time()
+        self.resident.shared, memory = spread(value, self.comm, self._node, self._leaders)
+        self._keep("shared", memory)
         if self.rank:
             self.timeline.spans.append(("distribute", began, time.time()))
+
+    def _keep(self, role: str, memory: Any) -> None:
+        if before := self._memories.pop(role, None):
+            before.free()
+        self._memories[role] = memory
+
+    def allocate(self, size: int) -> None:
+        """Gives every rank so many bytes as its resident `rows`, in place of any earlier ones.
+
+        Each rank writes its part, and after `combine` all have the whole.
+        """
+        self._order("_allocate", size)
+
+    def _allocate(self, size: int) -> None:
+        import numpy as np
+
+        if not self.comm:
+            self.resident.rows = np.empty(size, np.uint8)
+            return
+        from m3mpi.runtime.sharing import NodeMemory
+
+        self._keep("rows", None)
+        self._keep("rows", memory := NodeMemory.allocate(size, self._node, self._leaders))
+        memory.clear()
+        self.resident.rows = memory.memory
+
+    def combine(self) -> None:
+        if self.comm:
+            self._order("_combine")
+
+    def _combine(self) -> None:
+        with self.timeline.phase("distribute"):
+            self._memories["rows"].combine()
+
+    def serve_files(self) -> None:
+        """From now on, each rank can read what only another can see."""
+        if not self._multiple:
+            raise InputError(
+                "the ranks share no folder for their rows, and MPI lacks the threads to pass them "
+                "on; put the output on a file system that all nodes see"
+            )
+        self._order("_serve_files")
+
+    def _serve_files(self) -> None:
+        from m3mpi.runtime.remote import FileServer
+
+        self._server = self._server or FileServer(self.comm)
+        self.resident.read_remote = self._server.read_into
+
+    def each(self, function: Callable[[], Result]) -> list[Result]:
+        """What a quick function, which cannot fail, returns on each rank."""
+        return list(self._order("_each", function))
+
+    def _each(self, function: Callable[[], Any]) -> Any:
+        return self.comm.gather(function()) if self.comm else [function()]
+
+    def run(
+        self,
+        function: Callable[[Any], Result],
+        items: Sequence[Any],
+        owners: Sequence[int] | None = None,
+        receive: Callable[[int, Result | InputError], None] | None = None,
+    ) -> list[Result]:
+        """function(item) for each item, on its owner's rank or else anywhere.
+
+        The results, or the first InputError, come in the order of the items, whichever rank is
+        quickest. They go to `receive` if that is given, and are then not kept.
+        """
+        results: list[Result] = []
+
+        def keep(_: int, result: Result | InputError) -> None:
+            if isinstance(result, InputError):
+                raise result
+            results.append(result)
+
+        work = functools.partial(_guarded, function)
+        if sum(self.threads) == 1 or (len(items) < 2 and not any(owners or ())):
+            for number, item in enumerate(items):
+                (receive or keep)(number, work(None, item, None))
+        else:
+            self.map(work, items, in_order(receive or keep), owners=owners)
+        return results
 
     def map(
         self,
@@ -159,38 +258,52 @@ class Executor:
         items: Iterable[Any],
         receive: Callable[[int, Any], None],
         teams: list[int] | None = None,
+        width: int = 1,
         save_every: float = math.inf,
+        owners: Sequence[int] | None = None,
     ) -> None:
         """Calls work(shared, item, grid) somewhere, and receive(number, result) here.
 
-        `teams` are the sizes of the teams, of which the first take the first items.
+        `teams` are the sizes of the teams, of which the first take the first items. `width` is
+        how many of each rank's threads share an item.
         """
-        self._order(
-            "_map",
-            work,
-            teams or [1] * self.size,
-            self.threads,
-            own=(iter(items), receive, save_every),
-        )
+        tasks = enumerate(items)
+        queues: dict[int, Any] = collections.defaultdict(collections.deque)
+        for owner, task in zip(owners or (), tasks, strict=False):
+            queues[owner].append(task)
 
-    def _map(self, work: "Work", teams: list[int], threads: list[int], *directing: Any) -> None:
+        def task_for(rank: int) -> tuple[int, Any] | None:
+            return queues[rank].popleft() if queues[rank] else next(tasks, None)
+
+        shape = teams or [1] * self.size, self.threads, width, self.timeline.activity
+        self._order("_map", work, *shape, own=(task_for, receive, save_every))
+
+    def _map(
+        self,
+        work: "Work",
+        teams: list[int],
+        threads: list[int],
+        width: int,
+        activity: str,
+        *own: Any,
+    ) -> None:
         from m3mpi.runtime.workers import Dispatcher, Worker, serve
 
         firsts = [0, *itertools.accumulate(teams)]
-        own = sum(first <= self.rank for first in firsts) - 1
-        team = self.comm.Split(own) if max(teams) > 1 else None
+        number = sum(first <= self.rank for first in firsts) - 1
+        team = self.comm.Split(number) if max(teams) > 1 else None
         places = {
-            first: threads[first] if size == 1 else 1
+            first: max(1, threads[first] // width) if size == 1 else 1
             for first, size in zip(firsts, teams, strict=False)
         }
-        if own < len(teams):
-            worker = Worker(
-                self, work, self.shared, team if teams[own] > 1 else None, places[firsts[own]]
-            )
-            if self.rank:
-                serve(self, worker)
-            else:
-                Dispatcher(self, worker, places).run(*directing)
+        comm = team if number < len(teams) and teams[number] > 1 else None
+        worker = Worker(
+            self, work, self.resident.shared, comm, places.get(firsts[number], 1), width, activity
+        )
+        if self.rank:
+            serve(self, worker, self.rank in places)
+        else:
+            Dispatcher(self, worker, places).run(*own)
         if team:
             team.Free()
 
@@ -216,10 +329,36 @@ class Executor:
         return ping_pong(self.comm, size)
 
     def _leave(self) -> None:
-        self.shared = None
-        for handle in (self._window, self._leaders, self._node, self.comm):
-            if handle:
-                handle.Free()
+        self.resident.shared = self.resident.rows = None
+        if self._server:
+            self._server.close()
+        for role in list(self._memories):
+            self._keep(role, None)
+        for comm in filter(None, (self._leaders, self._node, self.comm)):
+            comm.Free()
+
+
+def in_order(receive: Callable[[int, Any], None]) -> Callable[[int, Any], None]:
+    """Holds each result back until those before it have come."""
+    early: dict[int, Any] = {}
+    turns = itertools.count()
+    due = next(turns)
+
+    def reorder(number: int, result: Any) -> None:
+        nonlocal due
+        early[number] = result
+        while due in early:
+            number, due = due, next(turns)
+            receive(number, early.pop(number))
+
+    return reorder
+
+
+def _guarded(function: Callable[[Any], Any], _: Any, item: Any, grid: Any) -> Any:
+    try:
+        return function(item)
+    except InputError as error:
+        return error
 
 
 def _portable(error: BaseException) -> BaseException:

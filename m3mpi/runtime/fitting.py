@@ -1,14 +1,19 @@
 """Scatter, train and gather: fitting a plan's missing modules on the executor."""
 
+import threading
 import time
+import weakref
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from m3mpi.checkpoint.folder import Sink
 from m3mpi.checkpoint.journal import Entry, Spool, entry_of
+from m3mpi.data.store import OnDisk, Store
 from m3mpi.learners.core.grid import Grid, alone
-from m3mpi.learners.protocol import Batch, Learner, Problem
+from m3mpi.learners.core.runs import offsets_of
+from m3mpi.learners.protocol import Batch, Fitted, Learner, Problem
 from m3mpi.network.budget import module_needs
 from m3mpi.network.plan import Plan, module_seeds
 from m3mpi.reporting import Reporter
@@ -16,54 +21,109 @@ from m3mpi.runtime import schedule
 from m3mpi.runtime.executor import Executor
 from m3mpi.runtime.workers import Progress
 
+_BYTES_AT_ONCE = 1 << 26  # of rows from disk, unless a single module needs more
+_BRIEF_SECONDS = 0.002
+
 
 class Assignment(NamedTuple):
     """What every rank needs, so that a batch is no more than a list of module numbers."""
 
     learner: Learner
-    problem: Problem
+    problem: Problem  # without its rows
+    store: Store
     plan: Plan
     subset_seeds: np.ndarray
     spool: Spool | None = None
 
 
 def fit_batch(assignment: Assignment, item: tuple[np.ndarray, Any], grid: Grid) -> Entry:
-    modules, saved = item
+    (modules, saved), store = item, assignment.store
     subsets = assignment.plan.subsets_of(modules)
     batch = Batch(subsets, module_seeds(assignment.subset_seeds, subsets))
     grid = grid if saved is None else grid._replace(progress=saved)
-    entry = entry_of(modules, assignment.learner.fit(assignment.problem, batch, grid))
+    if isinstance(store, OnDisk):
+        parts = [_fit_from_disk(assignment, store, own, grid) for own in _loadable(store, batch)]
+        fitted = Fitted(*map(np.concatenate, zip(*parts, strict=True)))
+    else:
+        fitted = assignment.learner.fit(assignment.problem._replace(rows=store.rows), batch, grid)
+    entry = entry_of(modules, fitted)
     return assignment.spool.store(entry) if assignment.spool and grid.rank == 0 else entry
+
+
+def _loadable(store: OnDisk, batch: Batch) -> Iterator[Batch]:
+    """Runs of modules whose subsets are few enough to be loaded together."""
+    sizes, first, loaded, total = np.diff(store.offsets).sum(axis=0), 0, set[int](), 0
+    for module, subsets in enumerate(batch.subsets.tolist()):
+        more = sizes[list(set(subsets) - loaded)].sum()
+        if loaded and total + more > _BYTES_AT_ONCE:
+            yield Batch(*(own[first:module] for own in batch))
+            first, loaded, total, more = module, set(), 0, sizes[subsets].sum()
+        loaded.update(subsets)
+        total += more
+    yield Batch(*(own[first:] for own in batch))
+
+
+class _Loaded:
+    """Some subsets as a problem of their own. The threads that share a module load it once."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.problem: Problem | None = None
+
+
+_IN_USE: weakref.WeakValueDictionary[Any, _Loaded] = weakref.WeakValueDictionary()
+_IN_USE_LOCK, _last = threading.Lock(), threading.local()
+
+
+def _fit_from_disk(assignment: Assignment, store: OnDisk, batch: Batch, grid: Grid) -> Fitted:
+    subsets, learner, whole = np.unique(batch.subsets), assignment.learner, assignment.problem
+    with _IN_USE_LOCK:  # A thread keeps its last subsets, and lets go of them only here.
+        _last.loaded = loaded = _IN_USE.setdefault((store.name, subsets.tobytes()), _Loaded())
+    with loaded.lock:
+        if loaded.problem is None:
+            problem = _part(whole, subsets, store.load(subsets), assignment.plan.sizes[subsets])
+            loaded.problem = problem._replace(aids=learner.prepare(problem))
+    return learner.fit(
+        loaded.problem, batch._replace(subsets=subsets.searchsorted(batch.subsets)), grid
+    )
+
+
+def _part(whole: Problem, subsets: np.ndarray, rows: Any, sizes: np.ndarray) -> Problem:
+    return whole._replace(
+        rows=rows,
+        starts=offsets_of(sizes),
+        labels=[whole.labels[subset] for subset in subsets],
+        class_rows=whole.class_rows[subsets],
+        weights=whole.weights[subsets],
+    )
 
 
 def rehearse(assignment: Assignment) -> None:
     """Fits a module of two rows, which loads the learner's kernels or else compiles them."""
-    learner, problem = assignment.learner, assignment.problem
+    learner, ends = assignment.learner, np.array([0, len(assignment.plan.sizes) - 1])
     if learner.is_compiled:
-        ends = [0, len(problem.labels) - 1]
-        tiny = problem._replace(
-            rows=problem.rows[np.array([0, problem.starts[-1] - 1])],
-            starts=np.arange(3),
-            labels=[problem.labels[end] for end in ends],
-            class_rows=problem.class_rows[ends],
-            weights=1.0,
-        )
+        tiny = _part(assignment.problem, ends, assignment.store.zeros(2), np.ones(2, np.int64))
         batch = Batch(np.array([[0, 1]]), np.zeros(1, np.int64))
         learner.fit(tiny._replace(aids=learner.prepare(tiny)), batch, alone())
 
 
 def fit_missing(
     executor: Executor, sink: Sink, width: float, grid: int | str, reporter: Reporter
-) -> list[int]:
-    """Fits what the sink's journal lacks of the executor's shared assignment. Returns the teams."""
-    plan, learner, missing = executor.shared.plan, executor.shared.learner, sink.journal.missing
+) -> tuple[list[int], int]:
+    """Fits what the sink's journal lacks of the shared assignment.
+
+    Returns the ranks of each team, and the threads of each rank that shared a module.
+    """
+    assignment, missing = executor.resident.shared, sink.journal.missing
+    plan, learner = assignment.plan, assignment.learner
     if len(missing) == 0:
-        return []
+        return [], 1
     needs, saved = module_needs(plan, learner, width, missing), sink.progress()
     teams = schedule.team_sizes(
         needs, executor.size, executor.cores, grid if executor.can_team else 1
     )
-    places = sum(executor.threads) if max(teams) == 1 else len(teams)
+    threads = schedule.team_width(needs, teams, executor.threads, grid)
+    places = sum(own // threads for own in executor.threads) if max(teams) == 1 else len(teams)
     # Saved progress belongs to one module, which must therefore be alone in its batch.
     resumed = np.isin(missing, list(saved))
     seconds = np.where(
@@ -91,5 +151,14 @@ def fit_missing(
     items = (
         (missing[own], saved.get(missing[own[0]]) if len(own) == 1 else None) for own in batches
     )
-    executor.map(fit_batch, items, receive, teams, sink.every)
-    return teams
+    if (
+        executor.size == threads == 1
+        and not sink.spool
+        and learner.is_compiled
+        and total < _BRIEF_SECONDS
+    ):
+        for number, item in enumerate(items):  # Starting a thread would take as long.
+            receive(number, fit_batch(assignment, item, alone()))
+    else:
+        executor.map(fit_batch, items, receive, teams, threads, sink.every)
+    return teams, threads

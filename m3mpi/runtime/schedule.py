@@ -39,6 +39,14 @@ def batches(needs: Needs, places: int) -> list[np.ndarray]:
     return np.split(order, cuts[1:-1])
 
 
+def team_width(needs: Needs, teams: list[int], threads: list[int], grid: int | str) -> int:
+    """How many of each rank's threads share a module: those that no other would keep busy."""
+    if isinstance(grid, int):
+        return max(1, min(-(-grid // teams[0]), *threads))
+    spare = min(threads) if max(teams) > 1 else sum(threads) // len(needs.seconds)
+    return max(1, min(spare, int(needs.useful_ranks.max()) // teams[0], *threads))
+
+
 def team_sizes(needs: Needs, ranks: int, cores: int, grid: int | str) -> list[int]:
     """Ranks that no module would keep busy join the dearest modules, as far as that helps."""
     if isinstance(grid, int):

@@ -1,7 +1,12 @@
-"""A team of ranks as a learner's grid: the hook through which compiled code reaches MPI."""
+"""A team of ranks, each with some threads, as a learner's grid.
+
+This is the hook through which compiled code reaches the others. Threads add up in memory, and
+then the first of them calls Allreduce.
+"""
 
 import ctypes
 import functools
+import threading
 import time
 from collections.abc import Callable
 from typing import Any
@@ -17,32 +22,32 @@ _PIECE = 1 << 18  # values of one Allreduce; longer ones outgrow the cache and t
 
 
 class Team:
-    """Every sum starts with a message of one fixed size, which carries short sums itself.
+    """One rank's part of a team. `comm` joins its ranks, or is None for a rank alone.
 
-    A rank that fails can therefore send that message with an alarm set, whatever sum the others
-    are waiting in, and all of them stop.
+    Every sum between ranks starts with a message of one fixed size, which carries short sums
+    itself. A rank that fails can therefore send that message with an alarm set, whatever sum the
+    others are waiting in, and all of them stop.
     """
 
-    def __init__(self, comm: Any) -> None:
-        self.comm = comm
+    def __init__(self, comm: Any, threads: int = 1) -> None:
+        self.comm, self.threads = comm, threads
         self.saving, self.cancelled = np.zeros(1, np.int64), False
         self.seconds, self.count, self.bytes = 0.0, 0, 0
         self._opening = np.zeros(SHORT_SUM + 1, np.int64)
-        self._opening_address = self._opening.ctypes.data
         self._alarmed = False
+        self._barrier = threading.Barrier(threads)
+        self._terms: list[Any] = [None] * threads
         if comm:
             from mpi4py import MPI
 
             self._in_place = MPI.IN_PLACE
 
     def run(self, work: Callable[[Grid], Any], on_progress: OnProgress) -> Any:
-        """What the work returns, or TeamFailedError on the ranks that were not at fault."""
-        rank, size = (self.comm.rank, self.comm.size) if self.comm else (0, 1)
-        # Keeping the hook, or ctypes.cast, would make a cycle that holds the job's rows.
-        hook = _HOOK(functools.partial(self._serve, on_progress))
-        address, self._alarmed = ctypes.c_size_t.from_buffer(hook).value, False
+        """What the work returns on the first thread, or TeamFailedError on the ranks that were
+        not at fault."""
+        self._alarmed = False
         try:
-            result = work(Grid(rank, size, address, self.saving, np.empty(0, np.int64)))
+            result = self._run_threads(work, on_progress)
         except BaseException:
             if self.comm and not self._alarmed:
                 self._open(alarm=True)
@@ -51,33 +56,96 @@ class Team:
             raise TeamFailedError
         return result
 
+    def _run_threads(self, work: Callable[[Grid], Any], on_progress: OnProgress) -> Any:
+        rank, size = (self.comm.rank, self.comm.size) if self.comm else (0, 1)
+        results: dict[int, Any] = {}
+        faults: list[BaseException] = []
+
+        def take_part(thread: int) -> None:
+            # Keeping the hook, or ctypes.cast, would make a cycle that holds the job's rows.
+            hook = _HOOK(functools.partial(self._serve, thread, on_progress))
+            place, address = rank * self.threads + thread, ctypes.c_size_t.from_buffer(hook).value
+            grid = Grid(place, size * self.threads, address, self.saving, np.empty(0, np.int64))
+            try:
+                results[thread] = work(grid)
+            except BaseException as error:
+                faults.append(error)
+                self._barrier.abort()
+
+        self._barrier.reset()
+        others = [
+            threading.Thread(target=take_part, args=[n], daemon=True)
+            for n in range(1, self.threads)
+        ]
+        for other in others:
+            other.start()
+        take_part(0)
+        for other in others:
+            other.join()
+        if faults:
+            raise faults[0]
+        return results[0]
+
+    def _serve(
+        self, thread: int, on_progress: OnProgress, request: int, address: int, count: int
+    ) -> int:
+        if request == KEEP_BYTES:
+            if thread:
+                return 0
+            self.saving[0] = 0
+            if not self.comm or self.comm.rank == 0:
+                on_progress(_at(address, count // 8, _TYPES[SUM_INT64]).copy())
+            return self.cancelled
+        began, values = time.perf_counter(), _at(address, count, _TYPES[request])
+        try:
+            failed = (
+                self._sum_threads(thread, values) if self.threads > 1 else self._sum_ranks(values)
+            )
+        except threading.BrokenBarrierError:
+            return 1
+        self.seconds += (time.perf_counter() - began) * (thread == 0)
+        self.count += thread == 0
+        self.bytes += values.nbytes * (thread == 0)
+        return failed
+
+    def _sum_threads(self, thread: int, values: np.ndarray) -> bool:
+        """Each thread adds up one slice of everyone's values, and then hands it back to all."""
+        self._terms[thread] = values
+        self._barrier.wait()
+        own = slice(
+            len(values) * thread // self.threads, len(values) * (thread + 1) // self.threads
+        )
+        total, *others = (terms[own] for terms in self._terms)
+        for other in others:
+            total += other
+        if self.comm:
+            self._barrier.wait()
+            if thread == 0 and self._sum_ranks(values):
+                return True
+            self._barrier.wait()
+        for other in others:
+            other[:] = total
+        self._barrier.wait()
+        return False
+
+    def _sum_ranks(self, values: np.ndarray) -> bool:
+        """Whether another rank has failed."""
+        is_short = values.dtype == np.int64 and len(values) <= SHORT_SUM
+        if is_short:
+            self._opening[: len(values)] = values
+        if self._open(alarm=False):
+            return True
+        if is_short:
+            values[:] = self._opening[: len(values)]
+        for first in range(0, 0 if is_short else len(values), _PIECE):
+            self.comm.Allreduce(self._in_place, values[first : first + _PIECE])
+        return False
+
     def _open(self, alarm: bool) -> bool:
         self._opening[-1] = alarm
         self.comm.Allreduce(self._in_place, self._opening)
         self._alarmed = bool(self._opening[-1])
         return self._alarmed
-
-    def _serve(self, on_progress: OnProgress, request: int, address: int, count: int) -> int:
-        if request == KEEP_BYTES:
-            self.saving[0] = 0
-            if not self.comm or self.comm.rank == 0:
-                on_progress(_at(address, count // 8, _TYPES[SUM_INT64]).copy())
-            return self.cancelled
-        began, short = time.perf_counter(), request == SUM_INT64 and count <= SHORT_SUM
-        if short:
-            ctypes.memmove(self._opening_address, address, 8 * count)
-        if self._open(alarm=False):
-            return 1
-        if short:
-            ctypes.memmove(address, self._opening_address, 8 * count)
-        else:
-            values = _at(address, count, _TYPES[request])
-            for first in range(0, count, _PIECE):
-                self.comm.Allreduce(self._in_place, values[first : first + _PIECE])
-        self.seconds += time.perf_counter() - began
-        self.count += 1
-        self.bytes += count * _TYPES[request].itemsize
-        return 0
 
 
 def _at(address: int, count: int, dtype: np.dtype[Any]) -> np.ndarray:

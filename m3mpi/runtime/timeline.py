@@ -42,6 +42,11 @@ class Timeline:
             self.spans.append((name, began, time.time()))
             self.phases[name] = self.phases.get(name, 0.0) + time.time() - began
 
+    @property
+    def activity(self) -> str:
+        """What the threads of a map that starts now are doing."""
+        return "compute" if self._inside in ("", "train", "calibrate") else f"{self._inside} part"
+
     def seconds(self) -> dict[str, float]:
         start = self.spans[0][2] - self.born
         return {"start": start, "train": 0.0, **self.phases, "total": time.time() - self.born}

@@ -1,15 +1,20 @@
 """Waiting without spinning. MPI's own waits would take the core from a thread that computes."""
 
 import time
+from collections.abc import Callable
 from typing import Any
 
 POLL_SECONDS = 0.001
 
 
-def announce(comm: Any, value: Any = None) -> Any:
-    """A broadcast for which ranks may wait long."""
-    arrival, nap = comm.Ibarrier(), 2e-5
-    while not arrival.Test():
+def until(is_done: Callable[[], object]) -> None:
+    nap = 2e-5
+    while not is_done():
         time.sleep(nap)
         nap = min(2 * nap, POLL_SECONDS)
+
+
+def announce(comm: Any, value: Any = None) -> Any:
+    """A broadcast for which ranks may wait long."""
+    until(comm.Ibarrier().Test)
     return comm.bcast(value)

@@ -12,7 +12,7 @@ import queue
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -26,11 +26,12 @@ if TYPE_CHECKING:
     from m3mpi.runtime.executor import Executor
 
 Work = Callable[[Any, Any, Grid], Any]
+TaskFor = Callable[[int], tuple[int, Any] | None]  # a rank's next numbered item, if it has one
 
 
 class Tag(enum.Enum):
     ITEM, SAVE, CANCEL, END = range(4)  # from rank 0
-    RESULT, PROGRESS, FAILURE, SIGNAL = range(4, 8)  # to it
+    RESULT, PROGRESS, FAILURE, SIGNAL, ENDED = range(4, 9)  # to it
 
 
 class Progress(NamedTuple):
@@ -43,11 +44,19 @@ class Progress(NamedTuple):
 class Worker:
     """A rank's computing threads. They take numbered items, and post what comes of them.
 
-    `comm` joins the ranks of this one's team, or is None for a rank that works alone.
+    `comm` joins the ranks of this one's team, or is None for a rank that works alone. It
+    takes `places` items at once, each with `width` threads.
     """
 
     def __init__(
-        self, executor: "Executor", work: Work, context: Any, comm: Any, threads: int
+        self,
+        executor: "Executor",
+        work: Work,
+        context: Any,
+        comm: Any,
+        places: int,
+        width: int = 1,
+        activity: str = "compute",
     ) -> None:
         self.executor, self.work, self.context, self.comm = executor, work, context, comm
         self.items: queue.SimpleQueue[Any] = queue.SimpleQueue()
@@ -55,14 +64,15 @@ class Worker:
         self.posts: queue.Queue[tuple[Tag, Any]] = queue.Queue()
         self.teams: list[Team] = []
         self.threads: list[threading.Thread] = []
-        self.most_threads, self.busy = threads, 0
+        self.places, self.width, self.busy = places, width, 0
+        self.activity = activity
 
     def receive(self, tag: Tag, item: Any) -> None:
         if tag == Tag.ITEM:
             self.busy += 1
             self.items.put(item)
-            if len(self.threads) < min(self.busy, self.most_threads):
-                self._start_thread()
+            if len(self.threads) < min(self.busy, self.places):
+                self.start_thread()
         for team in self.teams if tag in (Tag.SAVE, Tag.CANCEL) else ():
             team.cancelled |= tag == Tag.CANCEL
             team.saving[0] = 1
@@ -77,7 +87,7 @@ class Worker:
 
     def finish(self) -> None:
         if self.comm and not self.threads:
-            self._start_thread()  # to dismiss the team
+            self.start_thread()  # to dismiss the team
         for _ in self.threads:
             self.items.put(None)
         for thread in self.threads:
@@ -86,8 +96,8 @@ class Worker:
             for key in self.executor.timeline.collectives:
                 self.executor.timeline.collectives[key] += getattr(team, key)
 
-    def _start_thread(self) -> None:
-        self.teams.append(Team(self.comm))
+    def start_thread(self) -> None:
+        self.teams.append(Team(self.comm, self.width))
         self.threads.append(threading.Thread(target=self._work, args=self.teams[-1:], daemon=True))
         self.threads[-1].start()
 
@@ -105,7 +115,7 @@ class Worker:
                 faults = [None]
             except BaseException as error:
                 faults = [self._described(error)]
-            self.executor.timeline.spans.append(("compute", began, time.time()))
+            self.executor.timeline.spans.append((self.activity, began, time.time()))
             if faults and self.comm:
                 faults = self.comm.allgather(faults[0])
             if faults:
@@ -126,23 +136,26 @@ class Worker:
         return RankError(f"{failed_here(self.executor.rank, error)}\n{traceback.format_exc()}")
 
 
-def serve(executor: "Executor", worker: Worker) -> None:
-    """The part of every rank but 0."""
-    signalled, leads = False, not worker.comm or worker.comm.rank == 0
-    while leads:
-        if executor.comm.iprobe(0):
-            tag, item = executor.comm.recv(source=0)
+def serve(executor: "Executor", worker: Worker, is_leader: bool) -> None:
+    """The part of every rank but 0. Only a team's leader gets items and posts results."""
+    comm, has_signalled = executor.comm, False
+    if worker.comm and not is_leader:
+        worker.start_thread()
+    while True:
+        if comm.iprobe(0):
+            tag, item = comm.recv(source=0)
             if tag == Tag.END:
                 break
             worker.receive(tag, item)
-        elif executor.stop_within is not None and not signalled and worker.busy:
-            signalled = True  # only while busy, when rank 0 is sure to listen
-            executor.comm.send((Tag.SIGNAL, executor.stop_within), 0)
-        elif post := worker.next_post(
-            0.05 if worker.busy >= worker.most_threads else POLL_SECONDS / 10
-        ):
-            executor.comm.send(post, 0)
+        elif executor.stop_within is not None and not has_signalled:
+            has_signalled = True
+            comm.send((Tag.SIGNAL, executor.stop_within), 0)
+        elif not is_leader:
+            time.sleep(POLL_SECONDS)
+        elif post := worker.next_post(0.05 if worker.busy >= worker.places else POLL_SECONDS / 10):
+            comm.send(post, 0)
     worker.finish()
+    comm.send((Tag.ENDED, None), 0)
 
 
 class Dispatcher:
@@ -154,12 +167,12 @@ class Dispatcher:
         self.free = collections.deque(
             rank for turn in turns for rank in places if turn < places[rank]
         )
-        self.capacity = len(self.free)
+        self.busy, self.serving = 0, executor.size - 1
         self.sending: collections.deque[Any] = collections.deque()
 
-    def run(self, items: Iterator[Any], receive: Callable[[int, Any], None], every: float) -> None:
+    def run(self, task_for: TaskFor, receive: Callable[[int, Any], None], every: float) -> None:
         try:
-            self._dispatch(enumerate(items), receive, every)
+            self._dispatch(task_for, receive, every)
         except Stopped:
             self._wind_down(receive, self.executor.stop_within or 0.0)
             raise
@@ -169,23 +182,32 @@ class Dispatcher:
         self._dismiss()
 
     def _dispatch(
-        self, items: Iterator[tuple[int, Any]], receive: Callable[[int, Any], None], every: float
+        self, task_for: TaskFor, receive: Callable[[int, Any], None], every: float
     ) -> None:
         next_save, news = time.monotonic() + every, None
         while True:
             # The next item goes out before the last result is stored, so no rank waits for a disk.
-            while self.free and self.executor.stop_within is None and (task := next(items, None)):
-                self._tell(self.free.popleft(), Tag.ITEM, task)
+            while self.free and self.executor.stop_within is None:
+                if task := task_for(rank := self.free.popleft()):
+                    self.busy += 1
+                    self._tell(rank, Tag.ITEM, task)
             if news:
                 receive(*news)
             if self.executor.stop_within is not None:
                 raise Stopped
-            if len(self.free) == self.capacity:
+            if not self.busy:
                 return
             if time.monotonic() >= next_save:
                 next_save = time.monotonic() + every
                 self._tell_all(Tag.SAVE)
             news = self._listen()
+
+    @property
+    def _patience(self) -> float:
+        """How long to wait for this rank's own threads before looking for messages again."""
+        if not self.busy:
+            return POLL_SECONDS / 20
+        return POLL_SECONDS if len(self.leaders) > 1 else 0.05
 
     def _listen(self) -> tuple[int, Any] | None:
         comm, rank = self.executor.comm, 0
@@ -193,7 +215,7 @@ class Dispatcher:
             rank = self.executor.status.Get_source()
             post = comm.recv(source=rank)
         else:
-            post = self.worker.next_post(POLL_SECONDS if len(self.leaders) > 1 else 0.05)
+            post = self.worker.next_post(self._patience)
         if post is None:
             return None
         tag, content = post
@@ -201,6 +223,8 @@ class Dispatcher:
             self.executor.stop_within = content
         if tag in (Tag.RESULT, Tag.FAILURE):
             self.free.append(rank)
+            self.busy -= 1
+        self.serving -= tag == Tag.ENDED
         if tag == Tag.FAILURE and content:
             raise content
         if tag == Tag.PROGRESS:
@@ -212,7 +236,7 @@ class Dispatcher:
         self._tell_all(Tag.CANCEL)
         deadline = time.monotonic() + seconds
         self.executor.stuck = True
-        while len(self.free) < self.capacity:
+        while self.busy:
             if self.executor.may_abort and time.monotonic() > deadline:
                 return
             try:
@@ -224,10 +248,13 @@ class Dispatcher:
         self.executor.stuck = False
 
     def _dismiss(self) -> None:
-        self._tell_all(Tag.END)
+        for rank in range(1, self.executor.size):
+            self._tell(rank, Tag.END, None)
+        self.worker.finish()
+        while self.serving:  # A rank's last word may be of a signal, which must not go unheard.
+            self._listen()
         for request in self.sending:
             request.wait()
-        self.worker.finish()
 
     def _tell_all(self, tag: Tag) -> None:
         for rank in self.leaders:

@@ -114,8 +114,8 @@ def timeline(run: RunRecord) -> Figure:
     for line, rank in enumerate(shown):
         bars = {"wait": [(0, run["seconds"]["total"])]}
         for name, began, ended in run["timelines"][rank]["spans"]:
-            if name in ACTIVITY_OF:
-                bars.setdefault(ACTIVITY_OF[name], []).append((began, ended - began))
+            if activity := ACTIVITY_OF.get(name.removesuffix(" part")):
+                bars.setdefault(activity, []).append((began, ended - began))
         for activity, spans in bars.items():
             axes.broken_barh(spans, (line - 0.4, 0.8), color=_COLOURS[activity], lw=0)
     axes.set_yticks(range(len(shown)), map(str, shown))

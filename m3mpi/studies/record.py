@@ -20,9 +20,11 @@ _PROBE_BYTES = 1 << 22
 def time_by_rank(records: list[dict[str, Any]], total: float) -> list[dict[str, Any]]:
     """Each rank's seconds by activity. With several threads, `compute` adds up theirs."""
     ranks = []
-    for record in records:
+    for rank, record in enumerate(records):
         seconds = dict.fromkeys(ACTIVITIES, 0.0)
         for name, began, ended in record["spans"]:
+            # Rank 0's own phases already span its parts of them.
+            name = name.removesuffix(" part") if rank else name
             if name in ACTIVITY_OF:
                 seconds[ACTIVITY_OF[name]] += ended - began
         seconds["collective"] = record["collectives"]["seconds"]
@@ -58,7 +60,7 @@ def run_record(facts: dict[str, Any], outcome: Outcome, executor: Executor) -> d
     """The facts of `--json`, and all that a report or a projection needs besides."""
     network, journal, records = outcome.network, outcome.journal, executor.records()
     needs = module_needs(
-        network.plan, network.learner, outcome.width, np.arange(network.plan.modules)
+        network.plan, network.learner, outcome.rows.width, np.arange(network.plan.modules)
     )
     born = executor.timeline.born
     for record in records:

@@ -12,6 +12,7 @@ import jinja2
 
 from m3mpi.config import jobfile
 from m3mpi.io.files import write_text
+from m3mpi.io.shards import name_of
 from m3mpi.plots import figures
 from m3mpi.reporting import duration, plural
 from m3mpi.studies import metrics, plots, projection
@@ -160,7 +161,7 @@ def write(folder: Path) -> tuple[dict[str, Any], list[list[str]]]:
     )
     kind = "Weak" if study.weak else "Strong"
     page = jinja2.Template(Path(__file__).with_suffix(".html").read_text(), autoescape=True).render(
-        title=f"{kind} scaling of {job.learner_name} on {Path(job.data.train).name}",
+        title=f"{kind} scaling of {job.learner_name} on {Path(name_of(job.data.train)).name}",
         conclusions=facts["conclusions"],
         measured=table,
         modelled={name: _table(own, _MODELLED) for name, own in projections.items()},

@@ -17,6 +17,7 @@ from m3mpi.config.options import Job
 from m3mpi.errors import InputError, RankError, Stopped
 from m3mpi.io import synthetic
 from m3mpi.io.files import write_text, writing
+from m3mpi.io.shards import name_of
 from m3mpi.reporting import Reporter, duration, plural
 
 # Settings under which each rank is one core, and each run starts afresh and only trains.
@@ -63,7 +64,7 @@ class Study(msgspec.Struct, frozen=True):
         job = jobfile.to_job(self.job)
         if job.decompose.subset_size or job.learner_name == "svm":
             return "rows", 2
-        if job.learner_name == "perceptron" and job.data.train.startswith("synthetic:"):
+        if job.learner_name == "perceptron" and name_of(job.data.train).startswith("synthetic:"):
             return "columns", 1
         return "rows", 1
 
@@ -72,9 +73,9 @@ class Study(msgspec.Struct, frozen=True):
         if self.weak:
             job: Job = jobfile.to_job(self.job)
             what, power = self.growth()
-            if job.data.train.startswith("synthetic:"):
+            if name_of(job.data.train).startswith("synthetic:"):
                 size = round(
-                    getattr(synthetic.spec_of(job.data.train), what) * ranks ** (1 / power)
+                    getattr(synthetic.spec_of(name_of(job.data.train)), what) * ranks ** (1 / power)
                 )
                 settings["data.train"] = f"{job.data.train},{what}={size}"
             elif isinstance(job.data.sample, dict):

@@ -1,18 +1,21 @@
 """Fitting probabilities on rows that the modules which scored them were not trained on."""
 
-import msgspec
+from dataclasses import replace
+from typing import NamedTuple
+
 import numpy as np
 
-from m3mpi.data.encoding import Encoding
-from m3mpi.data.examples import shuffled_places
+from m3mpi.data.examples import LEFT_OUT, Examples
+from m3mpi.data.store import Encoder
 from m3mpi.learners.protocol import Learner
-from m3mpi.network import answers, budget, calibration
-from m3mpi.network.calibration import Calibrated
-from m3mpi.network.partition import Partition
+from m3mpi.network import calibration
+from m3mpi.network.calibration import Calibration
+from m3mpi.network.network import Network
 from m3mpi.network.recipe import Recipe
-from m3mpi.workflows import weighting
-from m3mpi.workflows.decompose import Decomposition, Encoded, Subsets
-from m3mpi.workflows.fit import Run, fit
+from m3mpi.workflows import decompose, weighting
+from m3mpi.workflows.fit import Decomposition, fit
+from m3mpi.workflows.predict import discriminants
+from m3mpi.workflows.run import Run
 
 FOLDS = 5
 RARE = 0.25  # A class is rare if it has under this share of the largest class's rows.
@@ -21,55 +24,85 @@ _PROBES_OF_A_CLASS = 2000
 _MOST_SCORES = 1 << 20
 
 
+class Calibrated(NamedTuple):
+    """What cross-validation found.
+
+    The final network's scores may lie higher or lower than those of the folds' networks. So it
+    is held to their mean probabilities on some of its own training rows, the probes.
+    """
+
+    calibration: Calibration
+    loss: float
+    probes: Examples
+    means: np.ndarray
+
+    def applied_to(self, network: Network, run: Run) -> Network:
+        scores, labels = discriminants(network.in_memory(), self.probes, run.executor)
+        weights = calibration.row_weights(labels, network.recipe.counts(network.plan.classes))
+        found = self.calibration.with_means(scores, weights, self.means)
+        return replace(network, recipe=network.recipe.with_calibration(found))
+
+
 def calibrate(
-    encoded: Encoded,
-    trained: np.ndarray,
-    encoding: Encoding,
+    examples: Examples,
+    trained: Examples,
+    encoder: Encoder,
     learner: Learner,
     recipe: Recipe,
     run: Run,
+    on_disk: bool,
 ) -> Calibrated:
-    """`trained` marks the rows that modules may see. All rows are held out in their turn."""
-    labels, counts = encoded.labels, recipe.counts(encoded.classes)
-    places, most = shuffled_places(labels, recipe.seed), _MOST_SCORES // len(counts) ** 2 + 16
-    folds = np.floor(places * FOLDS)
-    # A class's first row is in every fold's training, so each network has every class.
-    trained, is_alone = trained | (places < 0), encoded.counts[labels] == 1
-    count = min(FOLDS, -(-_ENOUGH_ROWS * FOLDS // int(encoded.counts.min())))
-    is_scored = (places * FOLDS % 1) * encoded.counts[labels] * count / FOLDS < most
-    probes, scores, truths, at_probes = _probes(labels, places, encoded.counts), [], [], []
-    probe_rows = encoded.rows[probes].astype(encoding.dtype)
+    """Modules see only the `trained` among the examples, but all are held out in their turn."""
+    counts, count = (
+        recipe.counts(examples.classes.keys),
+        min(FOLDS, -(-_ENOUGH_ROWS * FOLDS // int(examples.counts.min()))),
+    )
+    folds, turns = _folds(examples, trained, recipe.seed)
+    most = _MOST_SCORES // len(counts) ** 2 + 16
+    probes = examples.where(turns < min(_PROBES_OF_A_CLASS, most) // FOLDS)
+    # A class of one row cannot be held out, so that row is scored as it is.
+    is_alone = np.append(examples.counts == 1, False)[examples.labels]
+    held_out, at_probes = [], []
     for fold in range(count):
-        held = np.flatnonzero(((folds == fold) & is_scored) | (is_alone & (fold == 0)))
+        held = examples.where(
+            ((folds == fold) & (turns < most // count)) | (is_alone & (fold == 0))
+        )
         if len(held):
             run.reporter.say(f"calibrating probabilities: fold {fold + 1} of {count}")
-            part = _of_fold(encoded.take(trained & (folds != fold)), encoding, learner, recipe)
-            network = fit(part, run).network.in_memory()
-            scores.append(answers.scores(network, encoded.rows[held].astype(encoding.dtype)))
-            truths.append(labels[held])
-            inside = np.flatnonzero(folds[probes] != fold)
-            at_probes.append((answers.scores(network, probe_rows[inside]), labels[probes[inside]]))
+            network = _fitted(trained.where(folds != fold), encoder, learner, recipe, run, on_disk)
+            held_out.append(discriminants(network, held, run.executor))
+            at_probes.append(discriminants(network, probes.where(folds != fold), run.executor))
+    scores, labels = map(np.concatenate, zip(*held_out, strict=True))
     weights = weighting.of_each_class(recipe.class_weight, counts)
-    found, loss = calibration.fit(np.concatenate(scores), np.concatenate(truths), counts, weights)
+    found, loss = calibration.fit(scores, labels, counts, weights)
     means = [found.means(own, calibration.row_weights(truth, counts)) for own, truth in at_probes]
-    row_weights = calibration.row_weights(labels[probes], counts)
-    return Calibrated(found, loss, probe_rows, row_weights, np.mean(means, axis=0))
+    return Calibrated(found, loss, probes, np.mean(means, axis=0))
 
 
-def _probes(labels: np.ndarray, places: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """Some rows of each class, from every fold, and always its first."""
-    most = min(_PROBES_OF_A_CLASS, _MOST_SCORES // len(counts) ** 2 + 16)
-    return np.flatnonzero(((places * FOLDS % 1) * counts[labels] < most) | (places < 0))
+def _folds(examples: Examples, trained: Examples, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's fold, and its turn among its class's rows there.
 
-
-def _of_fold(
-    encoded: Encoded, encoding: Encoding, learner: Learner, recipe: Recipe
-) -> Decomposition:
-    rows = encoded.rows
-    width = budget.work_width(encoding, rows.size / rows.shape[0])
-    partition = Partition(*encoded[1:], recipe.decompose, learner, width)
-    source = msgspec.structs.replace(
-        recipe.sources[-1], fingerprints=encoded.fingerprints(), calibration=None
+    One trained row of each class is in no fold, so that every fold's network has every class.
+    """
+    folds, turns = (
+        np.full(len(examples.labels), -1, np.int8),
+        np.zeros(len(examples.labels), np.int32),
     )
-    recipe = msgspec.structs.replace(recipe, sources=[source])
-    return Decomposition(encoding, learner, recipe, Subsets.of(encoded, partition, recipe.seed))
+    random = np.random.default_rng(seed)
+    for rows in np.split(examples.class_order, examples.class_starts[1:-1]):
+        random.shuffle(rows)
+        rows = np.delete(rows, np.argmax(trained.labels[rows] != LEFT_OUT))
+        turns[rows], folds[rows] = np.divmod(np.arange(len(rows)), FOLDS)
+    return folds, turns
+
+
+def _fitted(
+    examples: Examples, encoder: Encoder, learner: Learner, recipe: Recipe, run: Run, on_disk: bool
+) -> Network:
+    encoding, stage = encoder.encoding, len(recipe.sources) - 1
+    partition = decompose.partition_of(examples, encoding, recipe.decompose, learner)
+    subsets = decompose.subsets_of(examples, partition, encoder, recipe.seed, stage)
+    rows = decompose.encode(examples, subsets.plan, subsets.origins, encoder, learner, run, on_disk)
+    network = fit(Decomposition(encoding, learner, recipe, subsets, rows), run).network
+    decompose.discard(rows.store, run)
+    return network.in_memory()

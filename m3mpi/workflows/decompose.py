@@ -1,146 +1,218 @@
-"""From examples to all that a network is fitted from: encoded, partitioned and checked to fit."""
+"""Dividing examples into subsets, and having every rank encode its share into the row store."""
 
+import functools
+import hashlib
 import itertools
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+import os
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
-from m3mpi.config.options import Data, Decompose, Job
-from m3mpi.data.encoding import Encoding, stored_values
+from m3mpi.config.options import Data, Decompose
+from m3mpi.data import store
+from m3mpi.data.encoding import Encoding
 from m3mpi.data.examples import Examples
-from m3mpi.data.summary import tallies
-from m3mpi.learners.core.runs import offsets_of
+from m3mpi.data.store import Encoder, InMemory, OnDisk, Shares, Store, Written
 from m3mpi.learners.protocol import Learner
 from m3mpi.network import budget
-from m3mpi.network.calibration import Calibrated
-from m3mpi.network.hashing import fingerprint
-from m3mpi.network.modules import Modules
+from m3mpi.network.hashing import hashed
 from m3mpi.network.partition import Partition
 from m3mpi.network.plan import Plan
-from m3mpi.network.recipe import Recipe, Source
+from m3mpi.network.recipe import Source
+from m3mpi.reporting import plural
+from m3mpi.workflows.run import Run
 
-
-class Encoded(NamedTuple):
-    """Encoded rows, class after class."""
-
-    rows: Any
-    classes: list[str]
-    counts: np.ndarray
-    groups: np.ndarray | None
-
-    @classmethod
-    def of(cls, examples: Examples, encoding: Encoding, learner: Learner) -> Self:
-        order, dtype = examples.by_class, encoding.training_type(examples.features, learner)
-        groups = None if examples.groups is None else examples.groups[order]
-        rows = encoding.encode(examples.features, order, dtype)
-        return cls(rows, examples.classes.keys, examples.counts, groups)
-
-    @property
-    def labels(self) -> np.ndarray:
-        return np.repeat(np.arange(len(self.counts)), self.counts)
-
-    def take(self, chosen: np.ndarray) -> "Encoded":
-        """The rows that are marked."""
-        places, groups = np.flatnonzero(chosen), self.groups
-        counts = np.bincount(self.labels[places], minlength=len(self.counts))
-        return Encoded(
-            self.rows[places], self.classes, counts, None if groups is None else groups[places]
-        )
-
-    def of_class(self, key: str) -> Any:
-        first, end = offsets_of(self.counts)[self.classes.index(key) :][:2]
-        return self.rows[first:end]
-
-    def fingerprints(self) -> dict[str, str]:
-        spans = zip(self.classes, itertools.pairwise(offsets_of(self.counts)), strict=True)
-        return {key: fingerprint(None, self.rows[start:end]) for key, (start, end) in spans}
+_BYTES_AT_ONCE = 1 << 28  # of the classes that are brought to rank 0 to be cut by their geometry
 
 
 class Subsets(NamedTuple):
-    """Training rows, subset after subset, and where each came from."""
-
     plan: Plan
-    rows: Any
     sources: np.ndarray  # of each subset
-    origins: np.ndarray  # each row's number within its class in its source
-
-    @classmethod
-    def of(cls, encoded: Encoded, partition: Partition, seed: int, source: int = 0) -> Self:
-        plan, rows = partition.plan, encoded.rows
-        origins = partition.members(rows, seed)
-        if len(plan.sizes) > len(plan.classes):
-            rows = rows[origins + np.repeat(partition.bounds[plan.subset_class], plan.sizes)]
-        return cls(plan, rows, np.full(len(plan.sizes), source), origins)
+    origins: np.ndarray  # each member's number within its class in its source, subset after subset
 
 
-@dataclass(frozen=True)
-class Decomposition:
-    """All that a network is fitted from."""
+class Rows(NamedTuple):
+    """The encoded rows of some subsets, and what is known of them as a whole."""
 
-    encoding: Encoding
-    learner: Learner
-    recipe: Recipe
-    subsets: Subsets
-    keep_rows: bool = False
-    reused: tuple[np.ndarray, Modules] | None = None  # modules that exist, and their numbers
-    calibrated: Calibrated | None = None
+    store: Store
+    hashes: np.ndarray  # of each class's rows
+    survey: np.ndarray | None
+    width: float  # the values in a row
 
 
-def partition_examples(
+def _width(examples: Examples, encoding: Encoding) -> float:
+    """How many values an encoded row has, if the zeros of sparse ones do not count."""
+    if encoding.form != "sparse":
+        return encoding.width
+    sample = store.in_class_order(examples, Encoder(encoding), 1 + len(examples) // 256)
+    return float(sample.nnz / sample.shape[0])
+
+
+def partition_of(
     examples: Examples, encoding: Encoding, options: Decompose, learner: Learner
 ) -> Partition:
-    groups = None if examples.groups is None else examples.groups[examples.by_class]
-    width = budget.work_width(encoding, stored_values(examples.features))
+    groups = None if examples.groups is None else examples.groups[examples.class_order]
+    width = _width(examples, encoding)
     return Partition(examples.classes.keys, examples.counts, groups, options, learner, width)
 
 
+def subsets_of(
+    examples: Examples, partition: Partition, encoder: Encoder, seed: int, source: int = 0
+) -> Subsets:
+    plan = partition.plan
+    origins = partition.members(_rows_by_class(examples, encoder), seed)
+    return Subsets(plan, np.full(len(plan.sizes), source), origins)
+
+
+def _rows_by_class(examples: Examples, encoder: Encoder) -> Iterator[Any]:
+    """Nothing is encoded unless a partition asks for it, and then a few classes at a time."""
+    starts = examples.class_starts
+    batches = starts[:-1] * int(4 * _width(examples, encoder.encoding) + 4) // _BYTES_AT_ONCE
+    for batch in np.unique(batches):
+        own = np.flatnonzero(batches == batch)
+        chosen = examples.where((examples.labels >= own[0]) & (examples.labels <= own[-1]))
+        rows, bounds = (
+            store.in_class_order(chosen, encoder),
+            starts[own[0] : own[-1] + 2] - starts[own[0]],
+        )
+        yield from (rows[start:end] for start, end in itertools.pairwise(bounds))
+
+
+def needs_of(
+    examples: Examples,
+    encoder: Encoder,
+    learner: Learner,
+    plan: Plan,
+    keep_rows: bool,
+    run: Run,
+    node: tuple[int, int] | None = None,
+) -> budget.Budget:
+    """With the rows in memory if they fit there, and else on disk if that needs less."""
+    node, encoding = node or run.node, encoder.encoding
+    width = _width(examples, encoding)
+    table_bytes = len(examples.labels) * 8 * min(width, len(examples.schema.used))
+    estimate = functools.partial(
+        budget.estimate,
+        plan,
+        learner,
+        encoding,
+        stored=width,
+        itemsize=np.dtype(encoder.dtype).itemsize,
+        table_bytes=int(min(table_bytes, run.room.allowance * node[0])),
+        keep_rows=keep_rows,
+        node=node,
+    )
+    in_memory = estimate(on_disk=False)
+    if not run.may_use_disk or in_memory.memory_bytes <= budget.memory_limit(run.memory_mb):
+        return in_memory
+    return min(in_memory, estimate(on_disk=True), key=lambda own: own.memory_bytes)
+
+
+def encode(
+    examples: Examples,
+    plan: Plan,
+    members: np.ndarray,
+    encoder: Encoder,
+    learner: Learner,
+    run: Run,
+    on_disk: bool,
+) -> Rows:
+    """`members` are the subsets' rows, as numbers within their class among these examples."""
+    shares: Any = Shares(examples, plan.subset_class, plan.sizes, members)
+    fill = _to_disk if on_disk else _to_memory
+    found, written = fill(examples, shares, encoder, learner, run, int(plan.starts[-1]))
+    surveys = [own.survey for own in written if own.survey is not None]
+    return Rows(
+        found,
+        np.sum([own.hashes for own in written], axis=0)[0],
+        np.max(surveys, axis=0) if surveys else None,
+        sum(own.stored for own in written) / len(examples),
+    )
+
+
+def _to_memory(
+    examples: Examples, shares: Any, encoder: Encoder, learner: Learner, run: Run, rows: int
+) -> tuple[Store, list[Written]]:
+    executor, encoding = run.executor, encoder.encoding
+    found = InMemory(executor.resident.run, (rows, encoding.width), encoder.dtype)
+    if encoding.form != "sparse":
+        executor.allocate(rows * encoding.width * np.dtype(encoder.dtype).itemsize)
+    written = examples.map(
+        functools.partial(store.write_to_memory, encoder, learner, found), shares
+    )
+    if encoding.form == "sparse":
+        return found._replace(sparse=store.joined_sparse(shares, written)), written
+    executor.combine()
+    return found, written
+
+
+def _to_disk(
+    examples: Examples, shares: Any, encoder: Encoder, learner: Learner, run: Run, _: int
+) -> tuple[Store, list[Written]]:
+    executor, encoding = run.executor, encoder.encoding
+    arrays = [array for stage in encoding.stages for array in stage.arrays().values()]
+    facts = [
+        type(learner).__qualname__,
+        learner.features,
+        str(encoder.dtype),
+        os.path.dirname(run.room.marker),
+    ]
+    name = f"m3mpi-{hashed(hashlib.sha256(), facts, [*arrays, shares.cuts]).hexdigest()[:24]}"
+    write = functools.partial(store.write_to_disk, encoder, learner, run.room, name)
+    written = examples.map(write, shares)
+    survivors = sum(own.was_there for own in written)
+    kept = f", of which {survivors} were there already" if survivors else ""
+    run.reporter.say(f"the encoded rows lie on disk, in {plural(len(written), 'file')}{kept}")
+    if executor.size > 1 and not all(executor.each(run.room.is_seen)):
+        executor.serve_files()
+    sizes = np.zeros(shares.cuts[1:].shape, np.int64)
+    sizes[np.diff(shares.cuts, axis=0) > 0] = np.concatenate([own.sizes for own in written])
+    found = OnDisk(
+        executor.resident.run,
+        name,
+        encoding.width,
+        encoder.dtype,
+        encoding.form == "sparse",
+        [own.path for own in written],
+        [examples.chunks[chunk].owner for chunk in examples.filled],
+        shares.cuts,
+        np.pad(sizes.cumsum(axis=1), ((0, 0), (1, 0))),
+    )
+    return found, written
+
+
+def discard(rows: Store, run: Run) -> None:
+    if isinstance(rows, OnDisk):
+        run.executor.each(functools.partial(store.remove_files, run.room, rows.name))
+
+
 def source_of(
-    examples: Examples, encoded: Encoded, encoding: Encoding, options: Data, shares: np.ndarray
+    examples: Examples, hashes: np.ndarray, encoding: Encoding, options: Data, shares: np.ndarray
 ) -> Source:
-    """The record by which the `encoded` rows, those shares of the examples, can be found again."""
+    """The record by which those shares of the examples, with these hashes, can be found again."""
     keys = examples.classes.keys
     sample = {key: share for key, share in zip(keys, shares.tolist(), strict=True) if share < 1}
     return Source(
         options=msgspec.structs.replace(options, test=None, sample=sample or 1.0),
         stage=len(encoding.stages) - 1,
-        fingerprints=encoded.fingerprints(),
+        fingerprints=fingerprints(keys, hashes),
         counts=dict(zip(keys, examples.counts.tolist(), strict=True)),
         categories=categories_by_class(examples),
     )
 
 
+def fingerprints(keys: list[str], hashes: np.ndarray) -> dict[str, str]:
+    return {key: f"{own:016x}" for key, own in zip(keys, hashes.tolist(), strict=True)}
+
+
 def categories_by_class(examples: Examples) -> dict[str, list[list[int]]]:
     found: dict[str, list[list[int]]] = {key: [] for key in examples.classes.keys}
-    for tally in tallies(examples):
+    for tally in examples.tallies:
         known = np.flatnonzero(tally.slots > 0)
         order = known[np.argsort(tally.classes[known], kind="stable")]
         ends = np.cumsum(np.bincount(tally.classes[known], minlength=len(found)))
         for lists, own in zip(found.values(), np.split(tally.slots[order] - 1, ends), strict=False):
             lists.append(own.tolist())
     return found
-
-
-def needs(
-    examples: Examples,
-    encoding: Encoding,
-    learner: Learner,
-    plan: Plan,
-    job: Job,
-    node: tuple[int, int],
-) -> budget.Budget:
-    """`node` is the ranks on a node and the threads of each."""
-    numbers, categories = examples.features
-    table_bytes = numbers.nbytes if isinstance(numbers, np.ndarray) else 12 * numbers.nnz
-    first_rows = examples.features.take(slice(1024))
-    return budget.estimate(
-        plan,
-        learner,
-        encoding,
-        stored=stored_values(examples.features),
-        itemsize=encoding.training_type(first_rows, learner).itemsize,
-        table_bytes=table_bytes + categories.nbytes,
-        keep_rows=job.data.keep_rows,
-        node=node,
-    )

@@ -5,11 +5,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from m3mpi.data import checks
-from m3mpi.data.examples import Examples
+from m3mpi.data.examples import Examples, Piece
 from m3mpi.errors import InputError, some
+from m3mpi.network.answers import Answer
 from m3mpi.reporting import Reporter
 from m3mpi.runtime.executor import Executor
-from m3mpi.workflows.predict import Question, answer_all
+from m3mpi.workflows.predict import Question, answer_examples
+
+_ROWS_AT_ONCE = 1 << 20
 
 
 class Evaluation(NamedTuple):
@@ -46,7 +49,7 @@ class Evaluation(NamedTuple):
 
 
 def true_classes(examples: Examples, classes: list[str]) -> tuple[np.ndarray, list[str]]:
-    """Each row's class. Labels that are none of the classes are numbered after them."""
+    """Where the examples' classes stand among these. Those that do not are numbered after them."""
     keys, numbers = examples.classes.keys, {key: place for place, key in enumerate(classes)}
     places = np.array([numbers.get(key, -1) for key in keys])
     unseen = [examples.classes.spellings[own] for own in np.flatnonzero(places < 0)]
@@ -58,22 +61,34 @@ def true_classes(examples: Examples, classes: list[str]) -> tuple[np.ndarray, li
             f"it knows {some(classes)}. If they are meant to match, {cure}"
         )
     places[places < 0] = len(classes) + np.arange(len(unseen))
-    return places[examples.labels], unseen
+    return places, unseen
 
 
 def evaluate(
     executor: Executor, question: Question, examples: Examples, reporter: Reporter
 ) -> Evaluation:
-    network, features = question.network, examples.features
-    truth, unseen = true_classes(examples, network.plan.classes)
+    network, (places, unseen) = (
+        question.network,
+        true_classes(examples, question.network.plan.classes),
+    )
     if unseen:
         reporter.warn(f"the network never saw the labels {some(unseen)}")
-    for warning in checks.mostly_unseen(
-        examples.schema, checks.unseen_counts(features), len(truth)
-    ):
-        reporter.warn(warning)
+    if examples.schema.categories:
+        counts = np.sum(examples.map(_unseen_counts), axis=0)
+        for warning in checks.mostly_unseen(examples.schema, counts, len(examples)):
+            reporter.warn(warning)
     labels, columns = [*network.recipe.labels, *unseen], len(network.plan.classes) + 1
-    predicted = answer_all(executor, question, features).classes % columns
-    pairs = truth.astype(np.int64) * columns + predicted
-    counts = np.bincount(pairs, minlength=len(labels) * columns).reshape(-1, columns)
+    predicted = answer_examples(examples, question._replace(form=_compact), executor).classes
+    counts, truth = np.zeros((len(labels), columns), np.int64), examples.chosen_labels
+    for first in range(0, len(truth), _ROWS_AT_ONCE):
+        span = slice(first, first + _ROWS_AT_ONCE)
+        np.add.at(counts.reshape(-1), places[truth[span]] * columns + predicted[span] % columns, 1)
     return Evaluation(labels, counts[:, :-1], counts[:, -1])
+
+
+def _unseen_counts(piece: Piece) -> np.ndarray:
+    return checks.unseen_counts(piece.features)
+
+
+def _compact(answer: Answer) -> Answer:
+    return Answer(answer.classes.astype(np.int16))

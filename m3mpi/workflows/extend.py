@@ -4,26 +4,31 @@ The new rows become new subsets, and only the modules that involve one are train
 """
 
 from dataclasses import replace
-from typing import Any
 
 import msgspec
 import numpy as np
 
 from m3mpi.config.options import Job
-from m3mpi.data import inference
-from m3mpi.data.examples import Examples, examples_in
-from m3mpi.data.vocabulary import LabelType, Vocabulary, by_label
+from m3mpi.data import store
+from m3mpi.data.examples import Examples, one_after_another
+from m3mpi.data.store import Encoder
+from m3mpi.data.vocabulary import Vocabulary, by_label
 from m3mpi.errors import InputError
 from m3mpi.io import cells
-from m3mpi.io.table import Table, stacked
+from m3mpi.io.shards import name_of
+from m3mpi.io.table import stacked
 from m3mpi.network import budget
 from m3mpi.network.network import Network
 from m3mpi.network.plan import Plan
-from m3mpi.network.recipe import Recipe
+from m3mpi.network.recipe import ClassWeight
 from m3mpi.workflows import calibrate, decompose, weighting
-from m3mpi.workflows.decompose import Decomposition, Encoded, Subsets
-from m3mpi.workflows.fit import Outcome, Run, fit
+from m3mpi.workflows.decompose import Subsets
+from m3mpi.workflows.fit import Decomposition, Outcome
 from m3mpi.workflows.recorded import as_learnt
+from m3mpi.workflows.run import Run
+from m3mpi.workflows.train import complete
+
+_OLD_SAMPLE = 1024
 
 
 def check_modular(network: Network) -> None:
@@ -34,154 +39,172 @@ def check_modular(network: Network) -> None:
         )
 
 
-def further_examples(network: Network, table: Table, job: Job) -> Examples:
-    """With the network's schema, grown by the table's new categories and columns."""
-    options, schema = job.data, network.encoding.schema
-    if table.open_ended:
-        first_index = schema.first_index_of(table, options, learning=True)
-        options = msgspec.structs.replace(options, first_index=first_index)
-    schema, group = inference.grown(schema, table, options), network.recipe.decompose.group
-    return examples_in(table, schema, options, network.plan.classes, group, learning=True)
+def extend(
+    network: Network, old: dict[int, Examples], new: Examples, job: Job, run: Run
+) -> Outcome:
+    """`old` is what it learnt from each source. `job` gives `reject` and any class weights."""
+    recipe, phase, keys = network.recipe, run.executor.timeline.phase, new.classes.keys
+    with phase("prepare"):
+        classes = _all_classes(network, new.classes)
+        old_sample, scale = _sample(network, old), recipe.sources[0].options.scale
+        _refuse_learnt(network, old, old_sample, new)
+        encoding = network.encoding.grown(new, old_sample, network.learner, scale, recipe.seed)
+        encoder = Encoder(encoding, dtype=encoding.dtype)
 
+        class_weight = _class_weight(network, job, classes.keys)
+        in_training: ClassWeight = "balanced" if recipe.balanced else class_weight
+        learner, counts = (
+            weighting.weighted(network.learner, in_training),
+            recipe.counts(classes.keys),
+        )
+        for key, count in zip(keys, new.counts.tolist(), strict=True):
+            counts[key] += count
+        shares = weighting.shares(learner, in_training, counts, keys)
+        sampled = new.sampled(shares, recipe.seed)
 
-def extend(network: Network, old_rows: Any, examples: Examples, job: Job, run: Run) -> Outcome:
-    """`job` gives `reject`, any class weights, and the options of reading and of speed."""
-    with run.executor.timeline.phase("prepare"):
-        decomposition = _decomposed(network, old_rows, examples, job, run)
-    if network.recipe.calibration:
-        with run.executor.timeline.phase("calibrate"):
-            decomposition = _recalibrated(decomposition, run)
-    outcome = fit(decomposition, run)
+        partition = decompose.partition_of(sampled, encoding, recipe.decompose, learner)
+        added = decompose.subsets_of(sampled, partition, encoder, recipe.seed, len(recipe.sources))
+        subsets, kept = _merged(network, added, classes.keys)
+        keep_rows = job.data.keep_rows or network.kept_rows is not None
+        needs = decompose.needs_of(sampled, encoder, learner, subsets.plan, keep_rows, run)
+        budget.check(needs, run.memory_mb, run.sink.free_bytes())
+
+        source = decompose.source_of(
+            new, store.class_hashes(sampled, encoder)[0], encoding, job.data, shares
+        )
+        recipe = msgspec.structs.replace(
+            recipe,
+            labels=classes.spellings,
+            label_type=classes.type,
+            sources=[*recipe.sources, source],
+            reject=job.reject,
+            class_weight=class_weight,
+        )
+        tables = {
+            n: own.in_classes(classes)
+            for n, own in (old | {len(recipe.sources) - 1: sampled}).items()
+        }
+        everything, members = one_after_another(list(tables.values())), _members(subsets, tables)
+    calibrated = None
+    if network.recipe.calibration:  # A new class or new rows change every class's probability.
+        with phase("calibrate"):
+            grouped = (
+                _in_groups(everything, subsets, members)
+                if recipe.decompose.group is not None
+                else everything
+            )
+            calibrated = calibrate.calibrate(
+                grouped, grouped, encoder, learner, recipe, run, needs.on_disk
+            )
+    with phase("prepare"):
+        rows = decompose.encode(
+            everything, subsets.plan, members, encoder, learner, run, needs.on_disk
+        )
+    reused = subsets.plan.modules_among(kept), network.modules
+    decomposition = Decomposition(encoding, learner, recipe, subsets, rows, keep_rows, reused)
+    outcome = complete(decomposition, calibrated, run)
     grown = replace(outcome.network, stored_learner=network.stored_learner)
     return outcome._replace(network=grown, reused=network.module_count)
 
 
-def _decomposed(
-    network: Network, old_rows: Any, examples: Examples, job: Job, run: Run
-) -> Decomposition:
-    old, seed, keys = network.plan, network.recipe.seed, examples.classes.keys
-    classes = sorted({*old.classes, *keys}, key=cells.rank)
-    scale = network.recipe.sources[0].options.scale
-    encoding = network.encoding.grown(examples, old_rows, network.learner, scale, seed)
-    _refuse_learnt(network, old_rows, examples)
+def _all_classes(network: Network, new: Vocabulary) -> Vocabulary:
+    recipe, spelt = network.recipe, dict(zip(new.keys, new.spellings, strict=True))
+    spelt.update(zip(network.plan.classes, recipe.labels, strict=True))
+    keys, label_type = sorted(spelt, key=cells.rank), recipe.label_type
+    if len(keys) > len(recipe.labels) and new.type != label_type:
+        if label_type == "bool" and new.type != "text":
+            raise InputError("the network's labels are booleans, so no class can be added to them")
+        label_type = "float" if {label_type, new.type} == {"int", "float"} else "text"
+    return Vocabulary(keys, [spelt[key] for key in keys], label_type)
 
-    class_weight = weighting.asked_for(job, classes, strict=False) or network.recipe.class_weight
-    if isinstance(class_weight, dict):
-        class_weight = by_label(class_weight, classes, "learner.class_weight", strict=False)
-    in_training = "balanced" if network.recipe.balanced else class_weight
-    learner, counts = (
-        weighting.weighted(network.learner, in_training),
-        network.recipe.counts(classes),
+
+def _class_weight(network: Network, job: Job, classes: list[str]) -> ClassWeight:
+    """The job's may still name a class that was forgotten, and must not bring that name back."""
+    recorded, asked = network.recipe.class_weight, weighting.asked_for(job, classes, strict=False)
+    if isinstance(recorded, dict):
+        recorded = by_label(recorded, classes, "learner.class_weight", strict=False)
+    if not isinstance(asked, dict):
+        return asked or recorded
+    named = {*classes, *(recorded if isinstance(recorded, dict) else ())}
+    return {key: weight for key, weight in asked.items() if key in named}
+
+
+def _sample(network: Network, old: dict[int, Examples]) -> np.ndarray:
+    step, encoder = 1 + sum(map(len, old.values())) // _OLD_SAMPLE, Encoder(network.encoding)
+    return stacked([store.in_class_order(own, encoder, step) for own in old.values()])
+
+
+def _merged(network: Network, added: Subsets, classes: list[str]) -> tuple[Subsets, np.ndarray]:
+    """The old subsets and the new in class order, and where the old ones then stand."""
+    old, new, number = network.plan, added.plan, {key: n for n, key in enumerate(classes)}
+    owners = np.array(
+        [number[plan.classes[own]] for plan in (old, new) for own in plan.subset_class]
     )
-    for key, count in zip(keys, examples.counts.tolist(), strict=True):
-        counts[key] += count
-    shares = weighting.shares(learner, in_training, counts, keys)
-    sampled = examples.sampled(shares, seed)
-    partition = decompose.partition_examples(sampled, encoding, network.recipe.decompose, learner)
-
-    appended = _appended(old, partition.plan, classes)
-    order = np.argsort(appended.subset_class, kind="stable")
-    plan = Plan(classes, appended.subset_class[order], appended.sizes[order], False)
-    node = run.executor.node_ranks, run.executor.threads[0]
-    needs = decompose.needs(sampled, encoding, learner, plan, job, node)
-    budget.check(needs, job.memory_mb, run.sink.free_bytes())
-
-    encoded, slots = Encoded.of(sampled, encoding, learner), appended.slots_of(order)
-    new = Subsets.of(encoded, partition, seed, source=len(network.recipe.sources))
+    appended, order = (
+        Plan(classes, owners, np.append(old.sizes, new.sizes), False),
+        np.argsort(owners, kind="stable"),
+    )
     subsets = Subsets(
-        plan,
-        stacked([encoding.converted(old_rows, network.encoding), new.rows])[slots],
-        np.append(network.subset_sources, new.sources)[order],
-        np.append(network.origins, new.origins)[slots],
+        Plan(classes, owners[order], appended.sizes[order], False),
+        np.append(network.subset_sources, added.sources)[order],
+        np.append(network.origins, added.origins)[appended.slots_of(order)],
     )
-    source = decompose.source_of(examples, encoded, encoding, job.data, shares)
-    recipe = msgspec.structs.replace(
-        _with_labels(network, examples.classes, classes),
-        sources=[*network.recipe.sources, source],
-        reject=job.reject,
-        class_weight=class_weight,
-    )
-    reused = plan.modules_among(np.flatnonzero(order < len(old.sizes))), network.modules
-    keep_rows = job.data.keep_rows or network.kept_rows is not None
-    return Decomposition(encoding, learner, recipe, subsets, keep_rows, reused)
+    return subsets, np.flatnonzero(order < len(old.sizes))
 
 
-def _appended(old: Plan, new: Plan, classes: list[str]) -> Plan:
-    """The new subsets after the old: not yet in class order."""
-    number = {key: place for place, key in enumerate(classes)}
-    owners = [number[plan.classes[own]] for plan in (old, new) for own in plan.subset_class]
-    return Plan(classes, np.array(owners), np.append(old.sizes, new.sizes), False)
+def _members(subsets: Subsets, tables: dict[int, Examples]) -> np.ndarray:
+    """Each member's number within its class, when the sources stand one after another."""
+    plan, counts = subsets.plan, np.array([own.counts for own in tables.values()])
+    before = (counts.cumsum(axis=0) - counts)[
+        np.searchsorted(list(tables), subsets.sources), plan.subset_class
+    ]
+    return np.asarray(subsets.origins + np.repeat(before.astype(np.uint32), plan.sizes))
 
 
-def _with_labels(network: Network, new: Vocabulary, classes: list[str]) -> Recipe:
-    old, spelt = network.recipe, dict(zip(new.keys, new.spellings, strict=True))
-    spelt.update(zip(network.plan.classes, old.labels, strict=True))
-    label_type: LabelType = old.label_type
-    if len(classes) > len(old.labels) and new.type != old.label_type:
-        label_type = "float" if {old.label_type, new.type} == {"int", "float"} else "text"
-    return msgspec.structs.replace(
-        old, labels=[spelt[key] for key in classes], label_type=label_type
-    )
-
-
-def _distinct(subsets: Subsets) -> tuple[np.ndarray, np.ndarray]:
-    """The places of the rows, class after class and each row once, and the subset of each."""
-    plan = subsets.plan
+def _in_groups(examples: Examples, subsets: Subsets, members: np.ndarray) -> Examples:
+    """The old rows' groups are not recorded, so each subset counts as one."""
+    plan, groups = subsets.plan, np.zeros(len(examples.labels), np.int32)
     owners = np.repeat(np.arange(len(plan.sizes)), plan.sizes)
-    tables = plan.subset_class * (subsets.sources.max() + 1) + subsets.sources
-    places = np.unique(tables[owners] << 32 | subsets.origins, return_index=True)[1]
-    return places, owners[places]
-
-
-def _recalibrated(decomposition: Decomposition, run: Run) -> Decomposition:
-    """A new class or new rows change every class's probability."""
-    subsets, recipe = decomposition.subsets, decomposition.recipe
-    places, owners = _distinct(subsets)
-    counts = np.bincount(subsets.plan.subset_class[owners])
-    groups = None if recipe.decompose.group is None else owners
-    encoded = Encoded(subsets.rows[places], subsets.plan.classes, counts, groups)
-    every = np.ones(len(places), bool)
-    found = calibrate.calibrate(
-        encoded, every, decomposition.encoding, decomposition.learner, recipe, run
+    groups[examples.class_order[examples.class_starts[plan.subset_class[owners]] + members]] = (
+        owners
     )
-    return replace(decomposition, calibrated=found)
+    return replace(examples, groups=groups)
 
 
-def _refuse_learnt(network: Network, old_rows: Any, examples: Examples) -> None:
+def _refuse_learnt(
+    network: Network, old: dict[int, Examples], old_sample: np.ndarray, new: Examples
+) -> None:
     """Repeated rows are normal, but a table that is wholly one of the sources is a slip."""
-    for number, source in enumerate(network.recipe.sources):
-        if _is_source(network, number, old_rows, examples):
-            where = f", from {source.options.train}" if source.options.train else ""
-            raise InputError(f"the network already has the rows of {examples.source}{where}")
+    for number, learnt in old.items():
+        source = network.recipe.sources[number]
+        if _is_source(network, number, learnt, old_sample, new):
+            where = f", from {name_of(source.options.train)}" if source.options.train else ""
+            raise InputError(f"the network already has the rows of {new.source}{where}")
 
 
-def _is_source(network: Network, number: int, old_rows: Any, examples: Examples) -> bool:
-    recipe, plan, encoding = network.recipe, network.plan, network.encoding
-    source, keys = recipe.sources[number], examples.classes.keys
-    if set(source.counts) != set(keys) or len(examples) < sum(source.counts.values()):
+def _is_source(
+    network: Network, number: int, old: Examples, old_sample: np.ndarray, new: Examples
+) -> bool:
+    recipe, encoding = network.recipe, network.encoding
+    source, scale = recipe.sources[number], recipe.sources[0].options.scale
+    if set(source.counts) != set(new.classes.keys) or len(new) < sum(source.counts.values()):
         return False
     try:
-        learnt = as_learnt(examples, source, recipe.seed)
+        rest, learnt = (
+            new.without_holdout(source.options, recipe.seed)[0],
+            as_learnt(new, source, recipe.seed),
+        )
     except InputError:  # It is too small for the source's holdout.
         return False
-    places, owners = _distinct(Subsets(plan, None, network.subset_sources, network.origins))
-    chosen, scale = network.subset_sources[owners] == number, recipe.sources[0].options.scale
-    if len(learnt) != chosen.sum():
+    if len(learnt) != len(old):
         return False
-    if encoding.further_stage(learnt, old_rows, network.learner, scale, recipe.seed)[1]:
+    if encoding.further_stage(rest, old_sample, network.learner, scale, recipe.seed)[1]:
         return False  # Its rows would look alike only because something new in them is not shown.
-    then = encoding.at(source.stage)
-    old = then.converted(old_rows[places[chosen]], encoding), plan.subset_class[owners[chosen]]
-    new = then.encode(learnt.features), np.array(list(map(plan.classes.index, keys)))[learnt.labels]
-    return np.array_equal(_row_keys(*old), _row_keys(*new))
-
-
-def _row_keys(rows: Any, labels: np.ndarray) -> np.ndarray:
-    """A number for each row and its class, sorted, so that the rows' order has no say."""
-    mixture = np.random.default_rng(0).random(rows.shape[1])
-    sums = (
-        np.einsum("rc,c->r", rows, mixture, dtype=np.float64)
-        if isinstance(rows, np.ndarray)
-        else rows @ mixture
+    encoder = Encoder(encoding, source.stage)
+    is_same = (
+        store.class_hashes(old, encoder)[1]
+        == store.class_hashes(learnt.in_classes(old.classes), encoder)[1]
     )
-    return np.sort(sums + np.pi * labels)
+    # Another order of the rows gives another sample, so then only the whole classes can tell.
+    is_whole = np.array([source.counts.get(key) for key in old.classes.keys]) == old.counts
+    return bool(is_same.all() or (is_same[is_whole].all() and old.counts[is_whole].sum() >= 20))

@@ -13,13 +13,13 @@ from m3mpi.errors import InputError, nearest
 from m3mpi.network.network import Network, anchor_places
 from m3mpi.network.plan import Plan
 from m3mpi.network.recipe import Source
-from m3mpi.reporting import Reporter
 from m3mpi.workflows.decompose import categories_by_class
 from m3mpi.workflows.extend import check_modular
 from m3mpi.workflows.recorded import find_source
+from m3mpi.workflows.run import Run
 
 
-def forget(network: Network, label: str, moved: list[str], reporter: Reporter) -> Network:
+def forget(network: Network, label: str, moved: list[str], run: Run) -> Network:
     """`moved` are where to look for the training files, which only formats 1 and 2 need."""
     check_modular(network)
     old, recipe = network.plan, network.recipe
@@ -36,7 +36,7 @@ def forget(network: Network, label: str, moved: list[str], reporter: Reporter) -
     modules = network.modules.take(old.modules_among(subsets)).packed()
     places = anchor_places(network.learner, plan, modules)
 
-    known = [_with_categories(network, source, moved, reporter) for source in recipe.sources]
+    known = [_with_categories(network, source, moved, run) for source in recipe.sources]
     sources = [_source_without(source, key) for source in known]
     del sources[network.subset_sources[subsets].max() + 1 :]
     encoding = _with_only_their_categories(network.encoding.at(sources[-1].stage), sources)
@@ -89,19 +89,17 @@ def _source_without(source: Source, key: str) -> Source:
     )
 
 
-def _with_categories(
-    network: Network, source: Source, moved: list[str], reporter: Reporter
-) -> Source:
+def _with_categories(network: Network, source: Source, moved: list[str], run: Run) -> Source:
     """Formats 1 and 2 did not record which class has which categories, so the rows must tell."""
     if source.categories is not None or not network.encoding.schema.categories or not source.counts:
         return source
     try:
         if network.kept_rows is None:
-            found = categories_by_class(find_source(network, source, moved)[0])
+            found = categories_by_class(find_source(network, source, run.reader, moved)[0])
         else:
             found = _categories_in_kept_rows(network)
     except InputError:
-        reporter.warn(
+        run.reporter.warn(
             "this network is from release 0.2.0 or earlier and its training rows were not found, "
             "so it keeps the names of all its categories"
         )

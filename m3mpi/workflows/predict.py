@@ -1,108 +1,192 @@
 """Answers for whole tables, spread over the ranks."""
 
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 
-from m3mpi.config.options import Data
-from m3mpi.data import checks
+from m3mpi.config.options import Data, Paths
+from m3mpi.data import checks, resident
+from m3mpi.data.examples import Examples, Piece, load_piece
 from m3mpi.data.schema import Features
+from m3mpi.data.store import Encoder
+from m3mpi.errors import InputError
+from m3mpi.io.shards import name_of
 from m3mpi.io.table import Table
-from m3mpi.learners.core.grid import Grid
 from m3mpi.network import answers
 from m3mpi.network.answers import Answer
 from m3mpi.network.network import Network
 from m3mpi.reporting import Reporter
-from m3mpi.runtime.executor import Executor
+from m3mpi.runtime.executor import Executor, in_order
+from m3mpi.workflows.parts import for_each_table, parts_of, tables_of
 
 _SCORES_AT_ONCE = 1 << 21
+_FEW_ROWS = 256
+
+
+def _as_it_is(answer: Answer) -> Any:
+    return answer
 
 
 class Question(NamedTuple):
     network: Network
     reject: float | None
     with_scores: bool = False
+    form: Callable[[Answer], Any] = _as_it_is  # what becomes of an answer where it is found
 
+    def answer(self, piece: Piece) -> Any:
+        network, reject = self.network, self.reject
+        # To be rejected, a row that is far from all training rows must be left there.
+        rows = Encoder(network.encoding)(piece, clip=reject is None)
+        if not self.with_scores:
+            return self.form(Answer(answers.classify(network, rows, reject)))
+        return self.form(answers.in_full(network, answers.scores(network, rows), reject))
 
-def new_rows(
-    tables: Iterable[Table],
-    network: Network,
-    options: Data,
-    reporter: Reporter,
-    labelled: bool = False,
-) -> Iterator[Features]:
-    """The features of a source's blocks. `labelled` says that no column can be the label."""
-    schema = network.encoding.schema
-    unseen, rows = np.zeros(len(schema.categories), np.int64), 0
-    for table in tables:
-        features, labels = schema.extract(table, options, labelled)
-        by_position = not schema.is_matched_by_name(table.names) and options.label is None
-        if labels and by_position and table.labels is None and rows == 0:
-            checks.refuse_false_labels(table, labels, schema.known(network.plan.classes), options)
-        if schema.categories:
-            checks.refuse_recoded(table, schema, features, options)
-            unseen += checks.unseen_counts(features)
-        rows += len(table)
-        yield features
-    for warning in checks.mostly_unseen(schema, unseen, rows):
-        reporter.warn(warning)
-
-
-def _answer(question: Question, features: Features, _: Grid | None = None) -> Answer:
-    network, reject, with_scores = question
-    # To be rejected, a row that is far from all training rows must be left there.
-    rows = network.encoding.encode(features, clip=reject is None)
-    if not with_scores:
-        return Answer(answers.classify(network, rows, reject))
-    return answers.in_full(network, answers.scores(network, rows), reject)
-
-
-def _pieces(question: Question, blocks: Iterable[Features], places: int) -> Iterator[Features]:
-    encoding, classes = question.network.encoding, len(question.network.plan.classes)
-    scores = classes if question.with_scores else 0
-    widest = max(scores, 0 if encoding.form == "sparse" else encoding.width // 4, 32)
-    for features in blocks:
-        count = features.numbers.shape[0]
-        step = min(max(-(-count // places), 256), max(_SCORES_AT_ONCE // widest, 64))
+    def pieces(self, whole: Piece, places: int = 1) -> Iterator[Piece]:
+        """Small enough for memory, and enough of them for so many places."""
+        encoding, count = self.network.encoding, whole.features.numbers.shape[0]
+        scores = len(self.network.plan.classes) * self.with_scores
+        widest = max(scores, 0 if encoding.form == "sparse" else encoding.width // 4, 32)
+        step = min(max(-(-count // places), _FEW_ROWS), max(_SCORES_AT_ONCE // widest, 64))
         for first in range(0, count, step):
-            yield features if step >= count else features.take(slice(first, first + step))
+            yield whole if step >= count else whole.take(slice(first, first + step))
 
 
-def answer_blocks(
-    executor: Executor,
-    question: Question,
-    blocks: Iterable[Features],
-    receive: Callable[[Answer], None],
+def _unlabelled(features: Features) -> Piece:
+    return Piece(features, np.empty(0, np.int16), np.empty(0, np.int64))
+
+
+def features_of(table: Table, network: Network, options: Data, labelled: bool = False) -> Features:
+    """`labelled` says that no column can be the label."""
+    schema = network.encoding.schema
+    features, label = schema.extract(table, options, labelled)
+    by_position = not schema.is_matched_by_name(table.names) and options.label is None
+    if label is not None and by_position and table.first_row == 0:
+        classes = schema.known(network.plan.classes)
+        checks.refuse_false_labels(table, table.text(label), classes, options)
+    if schema.categories:
+        checks.refuse_recoded(table, schema, features, options)
+    return features
+
+
+def _answer_piece(question: Question, piece: Piece, _: Any) -> Any:
+    return question.answer(piece)
+
+
+def _deal(
+    executor: Executor, question: Question, wholes: Iterable[Piece], receive: Callable[[Any], None]
 ) -> None:
-    """Passes on the answers in the order of the rows, a piece at a time."""
+    """Rank 0 has the rows, and hands them out. The answers come in the order of the rows."""
     places = sum(executor.threads)
-    pieces, early, expected = _pieces(question, blocks, places), {}, 0
-
-    def reorder(number: int, answer: Answer) -> None:
-        nonlocal expected
-        early[number] = answer
-        while expected in early:
-            receive(early.pop(expected))
-            expected += 1
-
-    if places == 1:
-        for piece in pieces:
-            receive(_answer(question, piece))
-    else:
-        first = next(pieces)
-        _answer(question, first.take(slice(1)))  # Only rank 0 compiles.
-        executor.share(question)
-        executor.map(_answer, itertools.chain([first], pieces), reorder)
+    pieces = (piece for whole in wholes for piece in question.pieces(whole, places))
+    first = list(itertools.islice(pieces, 2))
+    if places == 1 or len(first) < 2:
+        for piece in itertools.chain(first, pieces):
+            receive(question.answer(piece))
+        return
+    question.answer(first[0].take(slice(1)))  # Only rank 0 compiles.
+    executor.share(question)
+    executor.map(
+        _answer_piece, itertools.chain(first, pieces), in_order(lambda _, own: receive(own))
+    )
 
 
-def answer_all(executor: Executor, question: Question, features: Features) -> Answer:
-    if features.numbers.shape[0] <= 256:
-        return _answer(question, features)
-    parts: list[Any] = []
-    answer_blocks(executor, question, [features], parts.append)
+def _joined(parts: list[Answer]) -> Answer:
     fields: Any = (
         None if own[0] is None else np.concatenate(own) for own in zip(*parts, strict=True)
     )
-    return Answer(*fields)
+    return parts[0] if len(parts) == 1 else Answer(*fields)
+
+
+def answer_table(
+    table: Table, question: Question, executor: Executor, reporter: Reporter
+) -> Answer:
+    """For a table in memory that has no label column."""
+    network, parts = question.network, list[Answer]()
+    features = features_of(table, network, network.reading, labelled=True)
+    _warn(network, checks.unseen_counts(features), len(table), reporter)
+    _deal(executor, question, [_unlabelled(features)], parts.append)
+    return _joined(parts)
+
+
+def _warn(network: Network, unseen: np.ndarray, rows: int, reporter: Reporter) -> None:
+    for warning in checks.mostly_unseen(network.encoding.schema, unseen, rows):
+        reporter.warn(warning)
+
+
+def _answer_block(run: str, options: Data, table: Table) -> tuple[list[Any], np.ndarray, int]:
+    question = resident.of(run).shared
+    features = features_of(table, question.network, options)
+    found = list(map(question.answer, question.pieces(_unlabelled(features))))
+    return found, checks.unseen_counts(features), len(table)
+
+
+def answer_source(
+    source: Paths,
+    options: Data,
+    question: Question,
+    executor: Executor,
+    reporter: Reporter,
+    receive: Callable[[Any], None],
+) -> None:
+    """Each rank reads and answers its own parts, if there are enough to keep all busy."""
+    network, schema = question.network, question.network.encoding.schema
+    expected = schema.expectation(name_of(source), options, network.plan.classes)
+    expected = expected._replace(empty_rows=True)
+    parts = parts_of(source, options, expected, executor)
+    unseen, rows = np.zeros(len(schema.categories), np.int64), 0
+
+    def note(result: tuple[list[Any], np.ndarray, int], _: int = 0) -> None:
+        nonlocal unseen, rows
+        unseen, rows = unseen + result[1], rows + result[2]
+        for found in result[0]:
+            receive(found)
+
+    def read_here() -> Iterator[Piece]:
+        for table in tables_of(parts, options, expected):
+            features = features_of(table, network, options)
+            note(([], checks.unseen_counts(features), len(table)))
+            yield _unlabelled(features)
+
+    if 1 < sum(executor.threads) <= len(parts) / 3:
+        executor.share(question)
+        work = functools.partial(_answer_block, executor.resident.run, options)
+        for_each_table(parts, options, expected, executor, work, note)
+    else:
+        _deal(executor, question, read_here(), receive)
+    if rows == 0:
+        raise InputError(f"{name_of(source)} has no rows")
+    _warn(network, unseen, rows, reporter)
+
+
+def _answer_chunk(run: str, whole: Piece) -> list[Answer]:
+    question = resident.of(run).shared
+    return list(map(question.answer, question.pieces(whole)))
+
+
+def answer_examples(examples: Examples, question: Question, executor: Executor) -> Answer:
+    """Chunks are answered where they lie, unless all lie on rank 0."""
+    parts: list[Answer] = []
+    if any(examples.chunks[chunk].owner for chunk in examples.filled):
+        executor.share(question)
+        parts += itertools.chain(
+            *examples.map(functools.partial(_answer_chunk, executor.resident.run))
+        )
+    else:
+        wholes = (load_piece(*examples.task(chunk)) for chunk in examples.filled)
+        _deal(executor, question, wholes, parts.append)
+    return _joined(parts)
+
+
+def discriminants(
+    network: Network, examples: Examples, executor: Executor
+) -> tuple[np.ndarray, np.ndarray]:
+    """The examples' g before any calibration, and their labels, class after class."""
+    sources = [msgspec.structs.replace(own, calibration=None) for own in network.recipe.sources]
+    question = Question(network.with_recipe(sources=sources), None, with_scores=True)
+    scores: Any = answer_examples(examples, question, executor).scores
+    order = np.argsort(examples.chosen_labels, kind="stable")
+    return scores[order], examples.chosen_labels[order]

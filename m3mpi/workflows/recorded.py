@@ -1,36 +1,61 @@
 """Finding a network's training rows again, which new modules need."""
 
+import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from m3mpi.config.options import GENERATED
-from m3mpi.data.examples import Examples, examples_in, read_labelled
+from m3mpi.config.options import GENERATED, Paths
+from m3mpi.data import store
+from m3mpi.data.examples import Chunk, Examples
+from m3mpi.data.schema import Features
+from m3mpi.data.store import Encoder
+from m3mpi.data.vocabulary import Vocabulary
 from m3mpi.errors import InputError, some
-from m3mpi.io.table import Table, stacked
+from m3mpi.io.shards import name_of, root_of
+from m3mpi.io.table import Table
+from m3mpi.network import legacy
 from m3mpi.network.network import Network
 from m3mpi.network.recipe import Source
-from m3mpi.workflows.decompose import Encoded
+from m3mpi.workflows.decompose import fingerprints
+from m3mpi.workflows.read import Input, Reader
 
 
-def recorded_rows(network: Network, moved: list[str], given: Sequence[Table] = ()) -> Any:
-    """The network's training rows, subset after subset, from itself or from its sources.
+def recorded_examples(
+    network: Network, reader: Reader, moved: list[str], given: Sequence[Table] = ()
+) -> dict[int, Examples]:
+    """What the network learnt from each source, from its kept rows or from the source itself.
 
-    `moved` are files or folders to look in first, and `given` are tables already read.
+    `moved` are files or folders to look in first, and `given` are tables in memory.
     """
-    if network.kept_rows is not None:
-        return network.kept_rows
-    plan, encoding, pieces = network.plan, network.encoding, {}
-    for number in np.unique(network.subset_sources):
+    classes, found = Vocabulary(network.plan.classes, network.recipe.labels, "text"), {}
+    for number in np.unique(network.subset_sources).tolist():
         source = network.recipe.sources[number]
-        encoded = find_source(network, source, moved, given)[1]
-        for subset in np.flatnonzero(network.subset_sources == number):
-            origins = network.origins[plan.starts[subset] : plan.starts[subset + 1]]
-            rows = encoded.of_class(plan.classes[plan.subset_class[subset]])[origins]
-            pieces[subset] = encoding.converted(rows, encoding.at(source.stage))
-    return stacked([pieces[subset] for subset in sorted(pieces)])
+        if network.kept_rows is None:
+            learnt = find_source(network, source, reader, moved, given)[1]
+            found[number] = learnt.at_stage(source.stage).in_classes(classes.among(source.counts))
+        else:
+            found[number] = _kept(network, number, classes, reader)
+    return {number: own.in_classes(classes) for number, own in found.items()}
+
+
+def _kept(network: Network, source: int, classes: Vocabulary, reader: Reader) -> Examples:
+    """Class after class, and each row once, though subsets may overlap."""
+    plan, subsets = network.plan, np.flatnonzero(network.subset_sources == source)
+    places, labels = (
+        plan.slots_of(subsets),
+        np.repeat(plan.subset_class[subsets], plan.sizes[subsets]),
+    )
+    distinct = np.unique(labels << 32 | network.origins[places], return_index=True)[1]
+    is_whole = len(distinct) == plan.starts[-1] and (np.diff(distinct) == 1).all()
+    rows = network.kept_rows if is_whole else network.kept_rows[places[distinct]]
+    features = Features(rows, np.empty((0, len(distinct)), np.int32))
+    chunk = Chunk(0, features, len(distinct), len(network.encoding.stages) - 1, is_encoded=True)
+    labels = labels[distinct].astype(np.int16)
+    return Examples(
+        "the kept rows", network.encoding.schema, classes, labels, (chunk,), reader.executor
+    )
 
 
 def as_learnt(examples: Examples, source: Source, seed: int) -> Examples:
@@ -40,31 +65,24 @@ def as_learnt(examples: Examples, source: Source, seed: int) -> Examples:
 
 
 def find_source(
-    network: Network, source: Source, moved: list[str], given: Sequence[Table] = ()
-) -> tuple[Examples, Encoded]:
-    """All its examples, and the encoded rows that the network learnt from them."""
-    encoding, classes, options = (
-        network.encoding.at(source.stage),
-        network.plan.classes,
-        source.options,
-    )
-    fault = f"{options.train} is missing" if options.train else "they were arrays in memory"
-    places: list[Table | str] = [*given, *_paths(options.train, moved)]
+    network: Network, source: Source, reader: Reader, moved: list[str], given: Sequence[Table] = ()
+) -> tuple[Examples, Examples]:
+    """All its examples, and those that the network learnt."""
+    encoding, recorded = network.encoding.at(source.stage), source.options.train
+    fault = f"{name_of(recorded)} is missing" if recorded else "they were arrays in memory"
+    places: list[Input] = [*given, *_paths(recorded, moved)]
     for place in places:
+        options = network.reading if isinstance(place, Table) else source.options
         try:
-            if isinstance(place, str):
-                examples = read_labelled(place, encoding.schema, options, classes)
-            else:
-                examples = examples_in(place, encoding.schema, network.reading, classes)
+            examples = reader.later(place, encoding.schema, options, network.plan.classes)
             learnt = as_learnt(examples, source, network.recipe.seed)
         except InputError as error:
             fault = error.in_python
             continue
-        encoded = Encoded.of(learnt, encoding, network.learner)
-        found = encoded.fingerprints()
+        found = _fingerprints(learnt, source, network)
         changed = [key for key, known in source.fingerprints.items() if found.get(key) != known]
         if not changed:
-            return examples, encoded
+            return examples, learnt
         fault = f"{examples.source} has changed in its rows of the class {some(changed)}"
     cure = (
         "say where they are with {}, or train with data.keep_rows: true to hold them in the network"
@@ -76,8 +94,23 @@ def find_source(
     )
 
 
-def _paths(recorded: str, moved: list[str]) -> Iterator[str]:
-    for path in [*moved, recorded]:
-        place = str(Path(path, Path(recorded).name)) if path and Path(path).is_dir() else path
-        if place.startswith(GENERATED) or Path(place).is_file():
-            yield place
+def _fingerprints(examples: Examples, source: Source, network: Network) -> dict[str, str]:
+    encoding, keys = network.encoding.at(source.stage), examples.classes.keys
+    if not legacy.is_its_fingerprint(next(iter(source.fingerprints.values()))):
+        return fingerprints(keys, store.class_hashes(examples, Encoder(encoding))[0])
+    encoder = Encoder(encoding, dtype=encoding.training_type(examples, network.learner))
+    return legacy.fingerprints(keys, examples.class_starts, store.in_class_order(examples, encoder))
+
+
+def _paths(recorded: Paths, moved: list[str]) -> Iterator[Paths]:
+    """A folder may be the source itself, or hold it under its old name."""
+    entries = [recorded] if isinstance(recorded, str) else recorded
+    tails = [Path(own).relative_to(root_of(own).parent) for own in entries if own]
+    candidates = [
+        [str(Path(path, tail)) for tail in tails] for path in moved if os.path.isdir(path)
+    ]
+    for own in [*candidates, *([path] for path in moved), entries]:
+        if own and all(
+            path.startswith(GENERATED) or (path and root_of(path).exists()) for path in own
+        ):
+            yield own if len(own) > 1 else own[0]

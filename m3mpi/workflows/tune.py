@@ -1,6 +1,7 @@
 """Choosing options by stratified cross-validation. Each fit is one task for the executor."""
 
 import itertools
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import msgspec
@@ -12,12 +13,12 @@ from m3mpi.config.options import Job
 from m3mpi.data.examples import Examples
 from m3mpi.errors import InputError
 from m3mpi.learners.core.grid import Grid
-from m3mpi.network import answers
 from m3mpi.network.partition import method_of
 from m3mpi.network.registry import make_learner
 from m3mpi.reporting import Reporter
 from m3mpi.runtime.executor import Executor
-from m3mpi.workflows.fit import Run
+from m3mpi.workflows.predict import Question, answer_examples
+from m3mpi.workflows.run import Run
 from m3mpi.workflows.train import train
 
 MOST_TRIALS = 10_000
@@ -56,11 +57,11 @@ def trials_of(tree: dict[str, Any], tries: list[str]) -> list[Trial]:
 
 def _mistakes(examples: Examples, item: tuple[Job, int, int, int], _: Grid) -> tuple[int, int]:
     job, fold, folds, seed = item
-    rest, held = examples.split(fold / folds, (fold + 1) / folds, seed)
-    run = Run(Executor(threads=1), Sink(), Reporter())
+    run = Run(Executor(threads=1), Sink(), Reporter(), memory_mb=job.memory_mb)
+    rest, held = replace(examples, pool=run.executor).split(fold / folds, (fold + 1) / folds, seed)
     network = train(rest, job, run).network
-    found = answers.classify(network, network.encoding.encode(held.features), None)
-    return int(np.count_nonzero(found != held.labels)), len(held)
+    found = answer_examples(held, Question(network, None), run.executor).classes
+    return int(np.count_nonzero(found != held.chosen_labels)), len(held)
 
 
 def cross_validate(
@@ -79,7 +80,7 @@ def cross_validate(
         done = np.count_nonzero(~np.isnan(errors))
         reporter.advance(f"{done} of {errors.size} fits", done / errors.size)
 
-    executor.share(examples)
+    executor.share(examples.gathered())
     reporter.begin()
     items = ((trial.job, fold, folds, seed) for trial in trials for fold in range(folds))
     executor.map(_mistakes, items, receive)

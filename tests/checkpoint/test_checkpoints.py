@@ -15,7 +15,18 @@ from m3mpi.runtime.executor import Executor
 from m3mpi.runtime.workers import Tag, Worker
 from tests import campaign
 from tests.campaign import JOBS, OFTEN, wait_for
-from tests.support import facts, finish, rank_processes, refusal, run, start, succeed, unavailable
+from tests.support import (
+    blobs,
+    facts,
+    finish,
+    rank_processes,
+    refusal,
+    run,
+    start,
+    succeed,
+    unavailable,
+    write_csv,
+)
 
 SLOW = [
     "train",
@@ -122,3 +133,32 @@ def test_modules_partly_spooled_and_partly_held_are_never_assembled():
     journal.add(Entry(np.array([[1], [1], [1], [1], [0]]), np.zeros(1, np.uint32)))
     with pytest.raises(InputError, match="another run"):
         journal.modules()
+
+
+@pytest.mark.parametrize(
+    "function, is_trained",
+    [
+        ("m3mpi.workflows.read.profile_of", False),
+        ("m3mpi.data.store._encoded", False),
+        ("m3mpi.runtime.workers.Worker.start_thread", False),
+        ("m3mpi.network.file.write_leaf", True),
+        ("m3mpi.network.answers.classify", True),
+    ],
+)
+def test_a_signal_to_one_rank_in_any_phase_stops_the_job_with_its_work_saved(function, is_trained):
+    rows, labels = blobs(600, 300, 60)
+    job = ["train", write_csv("t.csv", rows.round(1), labels), "--learner=mlp", "--test=t.csv"]
+    program = [sys.executable, "-m", "tests.signalled"]
+    stopped = run(*job, ranks=2, program=program, env={"SIGNAL_IN": function})
+    assert stopped.returncode == 75, stopped.stderr
+    assert (facts(*job)["trained"] == 0) == is_trained
+
+
+def test_a_signal_to_an_idle_rank_or_to_a_member_of_a_team_is_heard():
+    for grid in (2, "auto"):
+        job = ["train", "synthetic:blobs,rows=200", "--learner=tests.plugins:Waiting"]
+        process = start(*job, f"--set=grid={grid}", ranks=2)
+        wait_for(Path("waiting").exists, process)
+        os.kill(max(rank_processes(process)), signal.SIGTERM)
+        assert finish(process, 30).returncode == 75
+        Path("waiting").unlink()

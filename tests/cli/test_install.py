@@ -47,6 +47,12 @@ def test_an_installed_copy_runs_the_job_that_init_wrote(origin, tmp_path):
     assert (tmp_path / "site/m3mpi/studies/report.html").exists()
 
 
+def test_a_users_own_learners_module_does_not_hide_ours():
+    Path("learners.py").write_text("raise SystemExit('this is not the package')")
+    fit = "import m3mpi; print(m3mpi.M3Classifier('gzc').fit([[0], [1]], [0, 1]).n_modules_)"
+    assert succeed("-c", fit, program=[sys.executable]) == "1\n"
+
+
 DRAW = "from m3mpi.learners.aq.stars import _name; print(_name(1, 2, 3))"
 
 

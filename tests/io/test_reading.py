@@ -16,10 +16,9 @@ from sklearn.datasets import dump_svmlight_file
 from m3mpi import InputError, M3Classifier
 from m3mpi.config import jobfile
 from m3mpi.config.options import Data
-from m3mpi.data.examples import read_examples, read_labelled
 from m3mpi.io import cells, textfile
-from m3mpi.io.sources import read_table
-from tests.support import blobs, facts, write_csv
+from m3mpi.workflows.parts import parts_of, tables_of
+from tests.support import blobs, facts, reader, write_csv
 
 HEADER = ["size", "weight", "colour", "species"]
 ROWS = [
@@ -33,7 +32,7 @@ def text(rows=(HEADER, *ROWS), separator=",", cell="{}", end="\n"):
 
 def read(content, name="t.csv", **options):
     Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
-    return read_examples(name, Data(**options))
+    return reader().training(name, Data(**options))
 
 
 def contents(examples):
@@ -167,13 +166,13 @@ def test_a_spreadsheets_day_numbers_are_not_taken_for_dates():
     trained = read("day,y\n2024-03-01,a\n2024-03-09,b\n")
     Path("later.csv").write_text("day,y\n,a\n45352,a\n")
     with pytest.raises(InputError, match=r"row 2 .*training had dates"):
-        read_labelled("later.csv", trained.schema, Data(), trained.classes.keys)
+        reader().later("later.csv", trained.schema, Data(), trained.classes.keys)
 
 
 def test_a_column_that_was_empty_in_training_may_hold_anything_later():
     trained = read(text([["x", "note", "y"], *([i, "", i % 2] for i in range(9))]))
     Path("later.csv").write_text("x,note,y\n3,call back,1\n")
-    later = read_labelled("later.csv", trained.schema, Data(), trained.classes.keys)
+    later = reader().later("later.csv", trained.schema, Data(), trained.classes.keys)
     assert later.features.numbers.tolist() == [[3]]
 
 
@@ -182,7 +181,7 @@ def test_later_files_are_matched_by_name_and_keep_the_training_kinds():
 
     def later(content):
         Path("later.csv").write_text(content)
-        return read_labelled("later.csv", trained.schema, Data(), trained.classes.keys)
+        return reader().later("later.csv", trained.schema, Data(), trained.classes.keys)
 
     moved = [
         [row[3], "extra", row[2], row[1], row[0]] for row in ([c.upper() for c in HEADER], *ROWS)
@@ -211,7 +210,8 @@ def test_the_training_file_settles_what_a_short_later_file_leaves_open(
     trained = read(training, label=label)
     Path("later.csv").write_text(later)
     expected = trained.schema.expectation("later.csv", Data(), trained.classes.keys)
-    features, _ = trained.schema.extract(read_table("later.csv", Data(), expected), Data())
+    (table,) = tables_of(parts_of("later.csv", Data(), expected, trained.pool), Data(), expected)
+    features, _ = trained.schema.extract(table, Data())
     assert np.nan_to_num(features.numbers, nan=-9).tolist() == numbers
 
 

@@ -18,13 +18,23 @@ from sklearn.datasets import dump_svmlight_file
 from m3mpi import InputError, M3Classifier, load
 from m3mpi.checkpoint.folder import Sink
 from m3mpi.config import jobfile
-from m3mpi.data.examples import read_examples, read_labelled
 from m3mpi.reporting import Reporter
 from m3mpi.runtime.executor import Executor
-from m3mpi.workflows.fit import Run
-from m3mpi.workflows.predict import Question, answer_all
+from m3mpi.workflows.predict import Question, answer_examples
+from m3mpi.workflows.read import Reader
+from m3mpi.workflows.run import Run
 from m3mpi.workflows.train import train
-from tests.support import LEARNERS, answers, base_table, facts, refusal, run, succeed, written
+from tests.support import (
+    LEARNERS,
+    answers,
+    base_table,
+    facts,
+    reader,
+    refusal,
+    run,
+    succeed,
+    written,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 KINDS = ["float", "integer", "text", "boolean", "date", "duration"]
@@ -112,13 +122,17 @@ def test_one_random_table_gives_one_digest_and_one_answer_from_every_source(
         assert (model.decision_function(table) == scores).all()
     network, executor = model.network_, Executor(threads=1)
     for path in files_of(rows.assign(y=labels), kinds, gaps):
-        trained = train(read_examples(path, job.data), job, Run(executor, Sink(), Reporter()))
+        trained = train(
+            Reader(executor).training(path, job.data), job, Run(executor, Sink(), Reporter())
+        )
         assert trained.network.digest == model.digest_, path
         if not (path.endswith(("arff", "npz", "hdf5", "svm")) and "boolean" in kinds):
             assert trained.network.encoding.schema.kinds == network.encoding.schema.kinds
-        later = read_labelled(path, network.encoding.schema, job.data, network.plan.classes)
+        later = Reader(executor).later(
+            path, network.encoding.schema, job.data, network.plan.classes
+        )
         assert (
-            answer_all(executor, Question(network, None, True), later.features).scores == scores
+            answer_examples(later, Question(network, None, True), executor).scores == scores
         ).all()
 
 
@@ -265,7 +279,7 @@ ARFF = "@relation r\n@attribute x {}\n@attribute y {{a,b}}\n@data\n{}\n"
     ],
 )
 def test_arff_as_weka_reads_it(kind, rows, values):
-    examples = read_examples(written(ARFF.format(kind, rows)), jobfile.to_job({}).data)
+    examples = reader().training(written(ARFF.format(kind, rows)), jobfile.to_job({}).data)
     assert sparse.csr_array(examples.features.numbers).toarray().ravel().tolist() == values
     assert examples.labels.tolist() == [0, 1]
 

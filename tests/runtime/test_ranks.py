@@ -123,6 +123,10 @@ rows, labels = blobs(600, seed=world.rank % 2)
 model = M3Classifier(subsets=2, comm=half).fit(rows, labels)
 alone = M3Classifier(subsets=2).fit(rows, labels)
 assert model.digest_ == alone.digest_ and (model.predict(rows) == alone.predict(rows)).all()
+assert (model._rows is None) == (half.rank > 0)
+for own in (model, alone):
+    own.extend(rows[:50] + 9, [7] * 50).forget(0)
+assert model.digest_ == alone.digest_
 with pytest.raises(InputError, match="one class"):
     M3Classifier(comm=world).fit(rows, 0 * labels)
 for grid in (1, 2, 4):

@@ -1,0 +1,130 @@
+"""What stays on a rank between the steps of a run: the rows that it read, and the row store.
+
+A rank holds its share in memory while its allowance lasts, and the rest in a nameless file, which
+goes with the process however that ends.
+"""
+
+import itertools
+import mmap
+import os
+import pickle
+import tempfile
+import threading
+import weakref
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+from m3mpi.io.files import writing
+
+
+class Room(NamedTuple):
+    """Where the rows of a run may lie. The defaults keep all in memory."""
+
+    allowance: float = float("inf")  # bytes that each rank may hold before they are encoded
+    marker: str = (
+        ""  # Rows lie beside this file, or in the temporary folder if a rank cannot see it.
+    )
+
+    def is_seen(self) -> bool:
+        return os.path.exists(self.marker)
+
+    @property
+    def place(self) -> Path:
+        return Path(self.marker).parent if self.is_seen() else Path(tempfile.gettempdir())
+
+
+class Spilled(NamedTuple):
+    file: IO[bytes]
+    outline: bytes
+    start: int
+    ends: list[int]  # of its arrays, from the start
+
+    def load(self) -> Any:
+        """Its pages are mapped while the value lives, and read only if they are used."""
+        pages = mmap.mmap(
+            self.file.fileno(), max(self.ends[-1], 1), access=mmap.ACCESS_COPY, offset=self.start
+        )
+        starts = (end + -end % _LINE for end in self.ends)
+        views = [
+            memoryview(pages)[start:end] for start, end in zip(starts, self.ends[1:], strict=False)
+        ]
+        return pickle.loads(self.outline, buffers=views)
+
+
+class Ticket(NamedTuple):
+    """Stands, on any rank, for a value that one of them holds."""
+
+    run: str
+    number: int
+
+
+_LINE = 64
+
+
+class Resident:
+    """One process's part of one run."""
+
+    def __init__(self, run: str, rank: int) -> None:
+        self.run, self.rank = run, rank
+        self.shared: Any = None  # what `Executor.share` last gave
+        self.rows: Any = None  # the bytes that `Executor.allocate` last gave
+        self.read_remote: Callable[[int, str, int, Any], None] | None = None
+        self.values: dict[int, Any] = {}
+        self._numbers, self._lock = itertools.count(), threading.Lock()
+        self._file: IO[bytes] | None = None
+        self._held_bytes = self._file_bytes = 0
+
+    def has_room(self, size: int, room: Room) -> bool:
+        with self._lock:
+            fits = self._held_bytes + size <= room.allowance
+            self._held_bytes += size * fits
+        return fits
+
+    def spill(self, value: Any, room: Room) -> Spilled:
+        buffers: list[pickle.PickleBuffer] = []
+        outline, ends = pickle.dumps(value, 5, buffer_callback=buffers.append), [0]
+        with writing(room.place), self._lock:
+            self._file = self._file or tempfile.TemporaryFile(dir=room.place)  # noqa: SIM115
+            start = self._file_bytes
+            for buffer in buffers:
+                self._file.seek(start + ends[-1] + -ends[-1] % _LINE)
+                self._file.write(buffer.raw())
+                ends.append(self._file.tell() - start)
+            self._file.write(b"\0")  # An empty file cannot be mapped.
+            self._file.flush()
+            self._file_bytes += (
+                ends[-1] // mmap.ALLOCATIONGRANULARITY + 1
+            ) * mmap.ALLOCATIONGRANULARITY
+        return Spilled(self._file, outline, start, ends)
+
+    def ticket(self, value: Any) -> Any:
+        """On rank 0 that is the value itself, which then lives as long as it is used."""
+        if self.rank == 0:
+            return value
+        self.values[number := next(self._numbers)] = value
+        return Ticket(self.run, number)
+
+
+_RUNS: weakref.WeakValueDictionary[str, Resident] = weakref.WeakValueDictionary()
+
+
+def begin(run: str, rank: int) -> Resident:
+    """It lasts as long as the caller keeps it."""
+    _RUNS[run] = found = Resident(run, rank)
+    return found
+
+
+def of(run: str) -> Resident:
+    return _RUNS[run]
+
+
+def redeem(value: Any, for_good: bool = False) -> Any:
+    if not isinstance(value, Ticket):
+        return value
+    values = of(value.run).values
+    return values.pop(value.number) if for_good else values[value.number]
+
+
+def loaded(value: Any) -> Any:
+    return value.load() if isinstance(value, Spilled) else value
