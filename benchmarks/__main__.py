@@ -3,12 +3,22 @@
 import argparse
 import os
 
-from benchmarks import commands, defaults, learners, networks, parallel, svm, symbolic
+from benchmarks import (
+    commands,
+    defaults,
+    large,
+    learners,
+    networks,
+    parallel,
+    robustness,
+    svm,
+    symbolic,
+)
 from benchmarks.harness import markdown
 
 CASES = {
     case.__name__: case
-    for file in (learners, commands, svm, networks, symbolic, parallel, defaults)
+    for file in (learners, commands, svm, networks, symbolic, parallel, large, defaults, robustness)
     for case in file.CASES
 }
 

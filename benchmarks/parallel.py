@@ -68,10 +68,6 @@ def _speedups(jobs, repeats=3):
             row["model's error at 2"] = (
                 f"{projection.training_seconds(model, 2)[0] / paired - 1:+.1%}"
             )
-            hour = projection.project(
-                projection.lengthened(model, 3600, most_modules=10**8), [1024]
-            )[0]
-            row["an hour's job at 1024, modelled"] = f"{hour['efficiency']:.0%}"
         yield row
 
 

@@ -18,8 +18,11 @@ import tempfile
 import time
 from pathlib import Path
 
+import pandas as pd
+
+from m3mpi.io.synthetic import generate, spec_of
 from m3mpi.network import file as network_file
-from tests.support import ROOT, facts, finish, rank_processes, run, settings, start, until
+from tests.support import ON_DISK, ROOT, facts, finish, rank_processes, run, settings, start, until
 
 JOBS = {
     "svm modules": [
@@ -53,11 +56,30 @@ FULL_DISK = [
 ]
 
 
+SHARDED = "mlp"  # This job reads many Parquet files, and keeps its rows on disk.
+
+
+def job_of(name):
+    """The job's words, and how to start it."""
+    if name != SHARDED:
+        return JOBS[name], {}
+    return [_shards().name, *JOBS[name][1:]], ON_DISK
+
+
+@functools.cache
+def _shards():
+    folder, (rows, labels) = tempfile.TemporaryDirectory(), generate(spec_of(JOBS[SHARDED][0]))
+    for first in range(0, len(rows), 200):
+        frame = pd.DataFrame(rows[first : first + 200]).add_prefix("c")
+        frame.assign(y=labels[first : first + 200]).to_parquet(f"{folder.name}/{first:05}.parquet")
+    return folder
+
+
 @functools.cache
 def unbroken(name):
     with tempfile.TemporaryDirectory() as folder:
         for _ in range(2):  # the first may compile
-            found = facts("train", *JOBS[name], "-o", "n.h5", cwd=folder)
+            found = facts("train", *job_of(name)[0], "-o", "n.h5", cwd=folder)
     return found["digest"], found["seconds"]["train"]
 
 
@@ -70,23 +92,31 @@ def kill_and_resume(seed, folder):
     chance, name = random.Random(seed), list(JOBS)[seed % len(JOBS)]
     (digest, seconds), output = unbroken(name), Path(folder, "n.h5")
     first, second = chance.sample([1, 2, 3], 2)
-    job = ["train", *JOBS[name], *OFTEN, "-o", output]
-    process = start(*job, f"--set=grid={chance.choice(['auto', 1, 2])}", ranks=first)
-    moment = chance.choice(["start", "training", "training", "training", "write"])
-    pattern = {"start": "lock", "training": "*.[mp][or]*s", "write": ".n.h5.*.part"}[moment]
+    words, way = job_of(name)
+    job = ["train", *words, *OFTEN, "-o", output]
+    process = start(*job, f"--set=grid={chance.choice(['auto', 1, 2])}", ranks=first, **way)
+    moment = chance.choice(
+        ["reading", "training", "training", "write", *["encoding"] * 2 * bool(way)]
+    )
+    pattern, delay = {
+        "reading": ("lock", 0.4),
+        "encoding": ("*.rows", 0.02),
+        "training": ("*.[mp][or]*s", 0.7 * seconds),
+        "write": (".n.h5.*.part", 0.01),
+    }[moment]
     wait_for(lambda: any(Path(folder).glob(f"*.checkpoint/{pattern}")), process)
-    time.sleep(chance.random() * {"start": 0.4, "training": 0.7 * seconds, "write": 0.002}[moment])
+    time.sleep(chance.random() * delay)
     with contextlib.suppress(IndexError, ProcessLookupError):
         os.kill(chance.choice(rank_processes(process)), signal.SIGKILL)
     killed = finish(process).returncode != 0
     assert not output.exists() or network_file.load(output).digest == digest, (
         f"run {seed} left a bad file"
     )
-    resumed = run(*job, ranks=second)
+    resumed = run(*job, ranks=second, **way)
     assert resumed.returncode == 0, resumed.stderr
     assert network_file.load(output).digest == digest, f"run {seed} resumed to another digest"
     assert [path.name for path in Path(folder).iterdir()] == ["n.h5"]
-    reused = "already done" in resumed.stderr or "resuming" in resumed.stderr
+    reused = "already" in resumed.stderr or "resuming" in resumed.stderr
     return (
         f"killed in {moment}, {'work kept' if reused else 'nothing saved yet'}"
         if killed

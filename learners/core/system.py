@@ -9,7 +9,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from m3mpi.learners.core import internals
-from m3mpi.learners.core.jit import inlined, kernel
+from m3mpi.learners.core.jit import inlined, kernel, leaf
 
 _LONG = ir.IntType(64)
 
@@ -25,6 +25,27 @@ def nanoseconds(_: Any) -> Any:
         return builder.add(builder.mul(seconds, _LONG(10**9)), rest)
 
     return types.int64(), generate
+
+
+@intrinsic
+def give_way(_: Any) -> Any:
+    """Lets another thread have the core. Memory is read afresh after it."""
+
+    def generate(context: Any, builder: Any, *_: Any) -> Any:
+        signature = ir.FunctionType(ir.IntType(32), [])
+        return builder.call(
+            internals.declared_function(builder.module, signature, "sched_yield"), []
+        )
+
+    return types.int32(), generate
+
+
+@leaf
+def wait_for_all(counts: np.ndarray, goal: int) -> None:
+    """Spins, since waking a sleeping thread can take longer than the step that it waits for."""
+    for place in range(len(counts)):
+        while counts[place] < goal:
+            give_way()
 
 
 @intrinsic

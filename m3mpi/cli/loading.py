@@ -7,7 +7,7 @@ from m3mpi.reporting import Reporter
 
 
 def load_compiler(_: Any = None) -> None:
-    """The other ranks start numba and import their work while rank 0 does."""
+    """All ranks start numba at once, so that none waits later while another does."""
     import m3mpi.workflows.predict
     import m3mpi.workflows.train  # noqa: F401
     from m3mpi.learners.core import internals

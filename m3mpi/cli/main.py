@@ -13,6 +13,7 @@ from argparse import Namespace
 from typing import NoReturn
 
 from m3mpi.cli import parser
+from m3mpi.cli.loading import load_compiler
 from m3mpi.errors import InputError, RankError, Stopped, failed_here
 from m3mpi.reporting import Console
 from m3mpi.runtime import launch
@@ -77,6 +78,10 @@ def _run(arguments: Namespace, executor: Executor, early_signals: list[float]) -
     if executor.size > 1 and arguments.handler.endswith(":run"):
         executor.start("m3mpi.cli.loading:load_compiler")
     with executor.timeline.phase("load"):
+        if arguments.command == "train" or (
+            executor.size > 1 and arguments.handler.endswith(":run")
+        ):
+            load_compiler()
         command = pkgutil.resolve_name(arguments.handler)
     output = command(arguments, executor, Console())
     executor.finish()

@@ -10,7 +10,8 @@ from m3mpi.io import cells
 from m3mpi.io.cells import Kind
 from m3mpi.io.table import Table, Text
 
-_ROWS_AT_ONCE = 2048  # Columns become rows a piece at a time, within the cache.
+# Columns become rows a piece at a time. A power of two would crowd them into a few cache sets.
+_ROWS_AT_ONCE = 2000
 _TICKS_IN_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _TYPES: dict[Kind, tuple[str, ...]] = {
     "number": ("integer", "floating", "decimal", "null"),

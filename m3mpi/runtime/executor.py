@@ -247,7 +247,10 @@ class Executor:
         work = functools.partial(_guarded, function)
         if sum(self.threads) == 1 or (len(items) < 2 and not any(owners or ())):
             for number, item in enumerate(items):
-                (receive or keep)(number, work(None, item, None))
+                began, result = time.time(), work(None, item, None)
+                if len(items) > 1:
+                    self.timeline.spans.append((self.timeline.activity, began, time.time()))
+                (receive or keep)(number, result)
         else:
             self.map(work, items, in_order(receive or keep), owners=owners)
         return results

@@ -14,10 +14,12 @@ from typing import Any
 import numpy as np
 
 from m3mpi.learners.core.grid import KEEP_BYTES, SHORT_SUM, SUM_INT64, Grid, TeamFailedError
+from m3mpi.learners.core.system import wait_for_all
 
 OnProgress = Callable[[np.ndarray], None]
 _HOOK = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 4)
 _TYPES = np.dtype(np.int32), np.dtype(np.int64), np.dtype(np.float64)
+_FAILED = 1 << 62
 _PIECE = 1 << 18  # values of one Allreduce; longer ones outgrow the cache and take thrice the time
 
 
@@ -35,7 +37,7 @@ class Team:
         self.seconds, self.count, self.bytes = 0.0, 0, 0
         self._opening = np.zeros(SHORT_SUM + 1, np.int64)
         self._alarmed = False
-        self._barrier = threading.Barrier(threads)
+        self._arrivals = np.zeros(threads, np.int64)  # how many barriers each thread has reached
         self._terms: list[Any] = [None] * threads
         if comm:
             from mpi4py import MPI
@@ -70,9 +72,9 @@ class Team:
                 results[thread] = work(grid)
             except BaseException as error:
                 faults.append(error)
-                self._barrier.abort()
+                self._arrivals[thread] = _FAILED
 
-        self._barrier.reset()
+        self._arrivals[:] = 0
         others = [
             threading.Thread(target=take_part, args=[n], daemon=True)
             for n in range(1, self.threads)
@@ -101,7 +103,7 @@ class Team:
             failed = (
                 self._sum_threads(thread, values) if self.threads > 1 else self._sum_ranks(values)
             )
-        except threading.BrokenBarrierError:
+        except TeamFailedError:
             return 1
         self.seconds += (time.perf_counter() - began) * (thread == 0)
         self.count += thread == 0
@@ -111,7 +113,7 @@ class Team:
     def _sum_threads(self, thread: int, values: np.ndarray) -> bool:
         """Each thread adds up one slice of everyone's values, and then hands it back to all."""
         self._terms[thread] = values
-        self._barrier.wait()
+        self._meet(thread)
         own = slice(
             len(values) * thread // self.threads, len(values) * (thread + 1) // self.threads
         )
@@ -119,14 +121,20 @@ class Team:
         for other in others:
             total += other
         if self.comm:
-            self._barrier.wait()
+            self._meet(thread)
             if thread == 0 and self._sum_ranks(values):
                 return True
-            self._barrier.wait()
+            self._meet(thread)
         for other in others:
             other[:] = total
-        self._barrier.wait()
+        self._meet(thread)
         return False
+
+    def _meet(self, thread: int) -> None:
+        self._arrivals[thread] += 1
+        wait_for_all(self._arrivals, self._arrivals[thread])
+        if self._arrivals.max() == _FAILED:
+            raise TeamFailedError
 
     def _sum_ranks(self, values: np.ndarray) -> bool:
         """Whether another rank has failed."""

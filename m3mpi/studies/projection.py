@@ -12,7 +12,33 @@ from m3mpi.runtime.waiting import POLL_SECONDS
 
 # Used only where a study has no run of several ranks to measure them in.
 ASSUMED_MESSAGES = {"seconds": 5e-5, "seconds_per_byte": 5e-10}
+_READING_PASSES = 5  # scan, extract, summarise, sample and encode
+_WRITING_PASSES = 2  # hash and write
 _ENTRY_BYTES = 48  # to and from a rank, for each module
+
+
+class Phase(NamedTuple):
+    """Reading and encoding, or writing: parts that any rank can take, and what rank 0 must do."""
+
+    serial_seconds: float = 0.0
+    parts: float = 0.0
+    part_seconds: float = 0.0  # of all the parts
+    passes: int = 1  # over the parts, each of which waits for the last
+
+    def grown(self, factor: float) -> "Phase":
+        return Phase(
+            factor * self.serial_seconds,
+            factor * self.parts,
+            factor * self.part_seconds,
+            self.passes,
+        )
+
+    def seconds(self, ranks: int, dispatch_seconds: float) -> float:
+        if not self.parts:
+            return self.serial_seconds
+        turns = self.passes * math.ceil(self.parts / self.passes / ranks)
+        shared = min(turns, self.parts) * self.part_seconds / self.parts
+        return self.serial_seconds + max(shared, dispatch_seconds * self.parts * (ranks > 1))
 
 
 class Model(NamedTuple):
@@ -23,8 +49,24 @@ class Model(NamedTuple):
     note_seconds: float  # on rank 0, for each batch: to note where its modules are
     note_seconds_per_module: float
     spread_seconds: float  # to pass the rows from one node to another
-    serial_seconds: float  # to start, read and encode
-    write_seconds: float
+    start_seconds: float  # to start Python, MPI and numba
+    reading: Phase = Phase()
+    writing: Phase = Phase()
+
+
+def _phase(run: dict[str, Any], names: tuple[str, ...], passes: int) -> Phase:
+    parts = [
+        [
+            end - began
+            for name, began, end in own["spans"]
+            if name.removesuffix(" part") in names and name not in names
+        ]
+        for own in run["timelines"]
+    ]
+    whole = sum(run["seconds"].get(name, 0.0) for name in names)
+    return Phase(
+        max(whole - max(map(sum, parts)), 0), sum(map(len, parts)), sum(map(sum, parts)), passes
+    )
 
 
 def model_of(run: dict[str, Any], messages: dict[str, float] | None) -> Model:
@@ -32,6 +74,7 @@ def model_of(run: dict[str, Any], messages: dict[str, float] | None) -> Model:
     messages, gathered = messages or ASSUMED_MESSAGES, run["timelines"][0]["gathered"]
     busy = sum(rank["seconds"]["compute"] for rank in run["by_rank"])
     phases = run["seconds"]
+    growing = sum(phases.get(name, 0.0) for name in ("read", "prepare", "train", "write"))
     return Model(
         times["seconds"],
         Needs(times["estimates"], times["words"], 0),
@@ -41,8 +84,9 @@ def model_of(run: dict[str, Any], messages: dict[str, float] | None) -> Model:
         gathered["seconds"] / gathered["count"],
         _ENTRY_BYTES * messages["seconds_per_byte"] + gathered["seconds"] / len(times["seconds"]),
         messages["seconds_per_byte"] * run["data_bytes"],
-        phases["total"] - phases["train"] - phases["write"],
-        phases["write"],
+        phases["total"] - growing,
+        _phase(run, ("read", "prepare"), _READING_PASSES),
+        _phase(run, ("write",), _WRITING_PASSES),
     )
 
 
@@ -51,13 +95,13 @@ def lengthened(model: Model, seconds: float, most_modules: int = 5_000_000) -> M
     copies = math.ceil(seconds / model.seconds.sum())
     if copies <= 1 or copies * len(model.seconds) > most_modules:
         return None
-    rows = math.sqrt(copies)  # modules grow with the square of the rows
+    rows = math.sqrt(copies)  # Modules grow with the square of the rows.
     return model._replace(
         seconds=np.tile(model.seconds, copies),
         needs=Needs(np.tile(model.needs.seconds, copies), np.tile(model.needs.words, copies), 0),
         spread_seconds=model.spread_seconds * rows,
-        serial_seconds=model.serial_seconds * rows,
-        write_seconds=model.write_seconds * copies,
+        reading=model.reading.grown(rows),
+        writing=model.writing.grown(copies),
     )
 
 
@@ -88,14 +132,20 @@ def training_seconds(model: Model, ranks: int) -> tuple[float, float]:
     return free_at, serving
 
 
+def _outside_seconds(model: Model, ranks: int) -> float:
+    """All but start-up and training. Combining the nodes' rows takes about two passes over them."""
+    dispatch = 2 * model.message_seconds + model.note_seconds
+    phases = model.reading.seconds(ranks, dispatch) + model.writing.seconds(ranks, dispatch)
+    return phases + 2 * model.spread_seconds * (ranks > 1)
+
+
 def project(model: Model, sizes: list[int]) -> list[dict[str, float]]:
     alone, points = training_seconds(model, 1)[0], []
+    all_alone = alone + _outside_seconds(model, 1)
     for ranks in sizes:
         seconds, serving = training_seconds(model, ranks)
-        # A pipelined broadcast of a large message takes about two passes, whatever the nodes.
-        outside = (
-            model.serial_seconds + model.write_seconds + 2 * model.spread_seconds * (ranks > 1)
-        )
+        with_files = seconds + _outside_seconds(model, ranks)
+        whole = with_files + model.start_seconds
         points.append(
             {
                 "ranks": ranks,
@@ -103,7 +153,9 @@ def project(model: Model, sizes: list[int]) -> list[dict[str, float]]:
                 "efficiency": alone / seconds / ranks,
                 "rank_0_serving": serving / seconds,
                 "slowest_module": float(model.seconds.max()) / seconds,
-                "whole_seconds": seconds + outside,
+                "efficiency_with_files": all_alone / with_files / ranks,
+                "whole_seconds": whole,
+                "whole_efficiency": (all_alone + model.start_seconds) / whole / ranks,
             }
         )
     return points

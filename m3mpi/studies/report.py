@@ -39,7 +39,9 @@ _MODELLED = {
     "efficiency": ("efficiency", ".1%"),
     "rank_0_serving": ("rank 0 serving", ".1%"),
     "slowest_module": ("slowest module's share", ".1%"),
+    "efficiency_with_files": ("with reading and writing", ".1%"),
     "whole_seconds": ("command s", ".4g"),
+    "whole_efficiency": ("with start-up too", ".1%"),
 }
 
 

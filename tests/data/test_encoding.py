@@ -50,12 +50,20 @@ HARD = {
     "sentinels in later rows only": with_cells(SCATTERED & (ROW >= 500)[:, None], -999),
     "slipped units": with_cells(SCATTERED, 1000 * X[SCATTERED]),
     "a sentinel in half the rows": with_cells((ROW % 2 == 0, 3), -999),
+    "three codes in a third of the rows": with_cells(
+        (ROW % 3 == 0, 3), np.resize([997, 998, 999], 334)
+    ),
+    "a near sentinel": with_cells((ROW % 20 == 0, 3), -9),
+    "forty categories": beside([f"v{n}" for n in np.random.default_rng(1).integers(0, 40, 1000)]),
     "heavy tails": np.exp(3 * X),
     "heavier tails": np.exp(4 * X),
     "two heavy tails": np.sinh(3 * X),
     "many categories": beside([f"v{n}" for n in np.random.default_rng(1).integers(0, 200, 1000)]),
 }
 CONSTANT = {
+    "text": beside(["a"] * 500 + ["b"] * 500),
+    "zero up to rounding": np.c_[X, np.where((ROW == 0) | (ROW >= 500), 0.1 + 0.2 - 0.3, 0)],
+    "of two precisions": np.c_[X, np.where((ROW == 0) | (ROW >= 500), float(np.float32(0.3)), 0.3)],
     "in training": np.c_[X, np.repeat([100, 110], 500)],
     "up to rounding": np.c_[X, almost(0.3, np.float64)],
     "up to rounding in float32": beside(almost(1.7e9, np.float32)),

@@ -199,6 +199,30 @@ def test_a_pandas_index_is_no_column_unless_it_is_asked_for():
     assert load("t.h5").classes_.tolist() == ["n", "s"]
 
 
+def test_an_arrow_table_leaves_out_a_pandas_index_too():
+    frame = pd.DataFrame({"x": [1.0, 2, 8, 9]}, index=[7, 3, 5, 1])
+    assert M3Classifier().fit(pa.Table.from_pandas(frame), list("aabb")).n_features_in_ == 1
+
+
+def test_columns_named_by_years_are_matched_by_name():
+    rows, labels = base_table()
+    frame = pd.DataFrame(rows, columns=range(2020, 2024))
+    assert M3Classifier().fit(frame, labels).score(frame.iloc[:, ::-1], labels) > 0.99
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        pd.Series([2**53, 2**53 + 1], dtype="Int64"),
+        pd.Series([True, False], dtype="boolean"),
+        pd.Series(pd.to_timedelta([1, 2], "h")),
+    ],
+)
+def test_labels_come_back_in_their_own_type(labels):
+    found = M3Classifier().fit([[0], [1]], labels).predict([[0], [1]])
+    assert found.dtype.kind == labels.dtype.kind and list(found) == list(labels)
+
+
 def test_pandas_categories_of_numbers_stay_categories_in_parquet():
     frame = pd.DataFrame({"c": pd.Categorical([1, 2, 3] * 4), "y": list("aba") * 4})
     frame.to_parquet("t.parquet")
@@ -330,6 +354,7 @@ def test_record_arrays_have_named_and_typed_columns():
             "ab",
         ),
         ("x,c,y\n1,u v,a\n2,w,b\n", "x,c\n" + '1,"u\nv"\n' * 3, "aaa"),
+        ("c,y\n" + "New York,a\nSan Jose,b\n" * 2, "c\nNew York\nSan Jose\n", "ab"),
         ("x;y\n1;1,2\n2;1,2\n8;3\n9;3\n", None, ["1,2", "1,2", "3", "3"]),
     ],
 )

@@ -65,12 +65,19 @@ def test_conclusions_leave_out_oversubscribed_points_and_refuse_differing_digest
 
 def test_the_projection_obeys_arithmetic():
     def seconds(times, ranks):
-        model = projection.Model(np.array(times), Needs(np.array(times), 1, 0), *[0.0] * 7)
+        model = projection.Model(np.array(times), Needs(np.array(times), 1, 0), *[0.0] * 6)
         return projection.training_seconds(model, ranks)[0]
 
     assert seconds([1.0] * 10, 1) == pytest.approx(10)
     assert seconds([1.0] * 10, 4) == pytest.approx(3, abs=0.01)
     assert seconds([1.0] * 10 + [7.0], 1000) == pytest.approx(7, abs=0.01)
+
+
+def test_reading_spreads_over_the_ranks_but_for_rank_0s_own_share():
+    reading = projection.Phase(serial_seconds=1.0, parts=200, part_seconds=100.0, passes=2)
+    assert [reading.seconds(ranks, 0.0) for ranks in (1, 10, 1000)] == [101, 11, 2]
+    assert reading.seconds(1000, dispatch_seconds=0.1) == 21
+    assert reading.grown(3).seconds(1, 0.0) == 303
 
 
 def test_a_strong_study_ends_in_a_report_and_a_rerun_adds_only_what_is_missing():

@@ -131,6 +131,8 @@ NEW = {
     "a constant column": (frame(x=OLD_X, k=0.0), frame(x=0.0, k=[0.01, -0.01] * 10)),
     "an empty column": (frame(x=OLD_X, k=np.nan), frame(x=0.0, k=[5.0, -5.0] * 10)),
     "a new column": (frame(x=OLD_X), frame(x=0.0, k=["u", "v"] * 10)),
+    "a new column of years": (frame(x=OLD_X), frame(x=0.0, k=[2020, 2021] * 10)),
+    "a constant category": (frame(x=OLD_X, c="u"), frame(x=0.0, c=["v", "w"] * 10)),
     "a far range": (frame(x=OLD_X), frame(x=[100.0, 200.0] * 10)),
     "values between the old": (frame(x=[0.0, 9.0] * 10), frame(x=[3.0, 6.0] * 10)),
     "gaps": (frame(x=OLD_X, z=OLD_X), frame(x=[np.nan, 0] * 10, z=[0, np.nan] * 10)),
@@ -151,6 +153,27 @@ def test_new_classes_are_learnt_whatever_sets_them_apart(difference, learner):
     assert again.predict(widened).tolist() == ["a", "b"] * 10
     assert again.forget("c").forget("d").digest_ == digest
     assert again.extend(new, ["c", "d"] * 10, old=(old, ["a", "b"] * 10)).digest_ == model.digest_
+
+
+@pytest.mark.parametrize("learner", LEARNERS)
+def test_new_categories_among_very_many_set_a_class_apart(learner):
+    rows, codes = base_table()[0][:600, 0], np.r_[np.arange(400) % 100, 200 + np.arange(200) % 20]
+    table = frame(x=rows, c=codes.astype(str))
+    model = M3Classifier(learner, method="random").fit(table[:400], (rows[:400] > 0) * 1)
+    assert model.extend(table[400:], [2] * 200).score(table[400:], [2] * 200) > 0.95
+
+
+def test_a_forgotten_name_does_not_return_with_the_next_extension():
+    model = M3Classifier(class_weight={"secret": 2}).fit([[0], [5], [9]], ["a", "b", "secret"])
+    model.forget("secret").extend([[20]], ["c"]).save("n.h5")
+    assert b"secret" not in Path("n.h5").read_bytes()
+
+
+def test_a_source_is_known_again_in_another_order_though_it_was_sampled():
+    rows = base_table()[0][:200]
+    model = M3Classifier("gzc", class_weight="balanced").fit(rows, labels := (rows[:, 0] > 0.9) * 1)
+    with pytest.raises(InputError, match="already has the rows"):
+        model.extend(rows[::-1], labels[::-1])
 
 
 def test_a_tiny_step_in_a_constant_column_sets_a_class_apart():
