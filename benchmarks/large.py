@@ -16,7 +16,7 @@ PERCEPTRONS = ["--learner=perceptron", "--set=decompose.subset_size=400000"]
 
 
 def _table(name, files, rows, columns, shares, distinct=None):
-    """A folder of overlapping Gaussian classes. Files past the `distinct` ones are links to those."""
+    """A folder of overlapping Gaussian classes. Past the `distinct` files, others are links."""
     import pyarrow as pa
     from pyarrow import csv, parquet
 
@@ -157,7 +157,7 @@ def an_hour_on_1024_ranks():
         "training": f"{hour['efficiency']:.0%}",
         "with reading and writing": f"{hour['efficiency_with_files']:.0%}",
         "with start-up too": f"{hour['whole_efficiency']:.0%}",
-        "model's error for the command at 2 ranks": f"{two['whole_seconds'] / runs[0]['seconds']['total'] - 1:+.1%}",
+        "error at 2 ranks": f"{two['whole_seconds'] / runs[0]['seconds']['total'] - 1:+.1%}",
     }
 
 

@@ -112,6 +112,8 @@ class Learner(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     # Defaults for these keys of `decompose`, where the job leaves the method to m3mpi.
     overlap: ClassVar[float] = 0.0
     reweight: ClassVar[float] = 0.0
+    # What a weak scaling study grows in one module, and the power of it with which work grows.
+    growth: ClassVar[tuple[Literal["rows", "columns"], float]] = ("rows", 1)
     speed_options: ClassVar[tuple[str, ...]] = ()  # those that never change the result
 
     @property

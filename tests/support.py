@@ -3,9 +3,11 @@
 import csv
 import io
 import json
+import multiprocessing
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -17,6 +19,9 @@ DATA = Path(os.environ.get("M3MPI_DATA", ROOT.parent / "shared" / "data"))
 M3MPI = [sys.executable, "-m", "m3mpi"]
 LEARNERS = ["svm", "mlp", "perceptron", "aq", "id3", "gzc"]
 TIMEOUT = 180  # generous, because the first run of a learner compiles it
+_FORKS = multiprocessing.get_context("forkserver")
+_FORKS.set_forkserver_preload(["tests.preloaded"])
+os.environ["PYTHONPATH"] = str(ROOT)  # so that the server finds that module
 
 
 def unavailable(reason):
@@ -72,7 +77,27 @@ def finish(process, timeout=TIMEOUT):
 
 
 def run(*words, **options):
-    return finish(start(*words, **options))
+    """A plain command is forked from a process that has made its imports, which saves a second."""
+    if any(value is not None for value in options.values()):
+        return finish(start(*words, **options))
+    with tempfile.TemporaryDirectory() as folder:
+        outputs = Path(folder, "out"), Path(folder, "err")
+        process = _FORKS.Process(target=_main, args=(list(map(str, words)), os.getcwd(), outputs))
+        process.start()
+        process.join(TIMEOUT)
+        process.kill()
+        assert process.exitcode is not None, f"it hung: {words}"
+        return subprocess.CompletedProcess(words, process.exitcode, *map(Path.read_text, outputs))
+
+
+def _main(words, folder, outputs):
+    from m3mpi.cli.main import main
+
+    os.chdir(folder)
+    for descriptor, path in enumerate(outputs, 1):
+        os.dup2(os.open(path, os.O_WRONLY | os.O_CREAT), descriptor)
+    sys.argv, sys.path = ["m3mpi", *words], [folder, str(ROOT / "docs"), *sys.path]
+    main()
 
 
 def succeed(*words, **options):

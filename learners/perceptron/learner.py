@@ -42,6 +42,7 @@ class Perceptron(Learner, frozen=True, kw_only=True):
     unit: Positive | None = None
 
     is_compiled = takes_sparse = True
+    growth = "columns", 1
     step_limit = "epochs"
 
     @property

@@ -56,6 +56,7 @@ class Svm(Learner, frozen=True, kw_only=True):
     cache_mb: Annotated[int, msgspec.Meta(ge=1, le=65_536)] = 128
 
     is_compiled = takes_sparse = True
+    growth = "rows", 2
     step_limit = "max_iterations"
     overlap, reweight = 1.0, 0.5
 

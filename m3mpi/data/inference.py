@@ -1,10 +1,8 @@
 """Deciding what each column of a training table is. Only untyped cells are guessed at."""
 
-import contextlib
 import functools
-from typing import Any
+from typing import Any, Literal
 
-import msgspec
 import numpy as np
 
 from m3mpi.config.options import Column, Data
@@ -46,13 +44,17 @@ def _roles(
     )
 
 
+def first_index_of(table: Profile, options: Data) -> Literal[0, 1]:
+    if options.first_index is not None:
+        return options.first_index
+    return 0 if table.open_ended and table.index_range[0] == 0 else 1
+
+
 def infer(table: Profile, options: Data, group: Column | None) -> Schema:
-    first_index = 1 if options.first_index is None else options.first_index
+    first_index = first_index_of(table, options)
     if table.open_ended:
         if table.labels is None:
             raise InputError(f"{table.source} has no labels")
-        if options.first_index is None and table.index_range[0] == 0:
-            first_index = 0
         table = with_width(table, first_index, table.width - first_index)
 
     def find(columns: list[Any], key: str) -> set[int]:
@@ -80,7 +82,7 @@ def infer(table: Profile, options: Data, group: Column | None) -> Schema:
         [] if isinstance(options.categorical, str) else options.categorical, "data.categorical"
     )
     coded = set(range(table.width)) if options.categorical == "all" else listed
-    empty = _empty_columns(table, options) - unused - numeric - coded
+    empty = empty_columns(table, options) - unused - numeric - coded
     empty = empty if len(unused | empty) < table.width else set()
     notable = (
         coded
@@ -95,9 +97,9 @@ def infer(table: Profile, options: Data, group: Column | None) -> Schema:
         if column in numeric:
             kind = _as_numbers(table, column, options)
         else:
-            kind = "text" if column in coded else _kind(table, column, options)
+            kind = "text" if column in coded else kind_of(table, column, options)
         if kind == "text":
-            categories[column] = _categories(table, column, options, column in listed)
+            categories[column] = categories_of(table, column, options, column in listed)
         elif kind != "number":
             kinds[column] = kind
     return Schema(
@@ -114,95 +116,24 @@ def infer(table: Profile, options: Data, group: Column | None) -> Schema:
     )
 
 
-def grown(schema: Schema, table: Profile, options: Data) -> Schema:
-    """With the categories and the columns that a further training table brings."""
-    if table.open_ended or (table.names is None and not isinstance(table.numbers, np.ndarray)):
-        first_index = schema.first_index_of(table, options) if table.open_ended else 0
-        width = max(table.width - first_index, schema.unlabelled_width)
-        if schema.names is None and schema.label is None and not schema.added:
-            schema = msgspec.structs.replace(schema, columns=width)
-        if table.open_ended:
-            table = with_width(table, first_index, schema.unlabelled_width)
-    labelled = table.labels is not None
-    found, label = schema.locate(table.source, table.names, table.width, labelled, options)
-    categories = dict(schema.categories)
-    for (own, keys), column in zip(
-        schema.categories.items(), found[~schema.is_numeric], strict=True
-    ):
-        if column in table.texts:
-            what = _column(table, column)
-            present = vocabulary.collect(table.text(column), options, what, schema.known(keys))[0]
-            old = set(keys)
-            categories[own] = [*keys, *(key for key in present.keys if key not in old)]
-            _refuse_too_many(categories[own], what)
-    schema = msgspec.structs.replace(schema, categories=categories)
-    for number, column in _spare_columns(schema, table, label, options):
-        # A column that training would refuse, such as an id, stays a spare one.
-        with contextlib.suppress(InputError):
-            schema = _with_column(schema, number, table, column, options)
-    return schema
-
-
-def _spare_columns(
-    schema: Schema, table: Profile, label: int | None, options: Data
-) -> list[tuple[int | None, int]]:
-    """The columns with values that are no features yet: each one's number, if the schema has it,
-    and its place in the table."""
-    if table.names and schema.names and schema.is_matched_by_name(table.names):
-        places = Names(table.names, table.source).find(schema.names)
-        spare: list[tuple[int | None, int]] = [(own, places[own]) for own in schema.empty]
-        spare += [(None, c) for c in range(table.width) if c not in places and table.names[c]]
-    elif schema.empty:
-        filled = msgspec.structs.replace(schema, empty=[], added=[*schema.added, *schema.empty])
-        found = filled.locate(table.source, None, table.width, table.labels is not None, options)[0]
-        spare = list(zip(schema.empty, found[-len(schema.empty) :].tolist(), strict=True))
-    else:
-        return []
-    ignored = {
-        find_column(c, table.names, table.width, "data.ignore", table.source)
-        for c in options.ignore
-    }
-    useless = _empty_columns(table, options) | ignored | {label, -1}
-    return [(own, column) for own, column in spare if column not in useless]
-
-
-def _with_column(
-    schema: Schema, own: int | None, table: Profile, column: int, options: Data
-) -> Schema:
-    kind, changes = _kind(table, column, options), {}
-    if own is None:
-        own, names = schema.columns, [*(schema.names or []), (table.names or [])[column]]
-        changes = {"columns": own + 1, "names": names, "appended": schema.appended + 1}
-    if kind == "text":
-        changes["categories"] = schema.categories | {
-            own: _categories(table, column, options, False)
-        }
-    elif column in table.texts and "text" in parsed_cells(table.texts[column], options)[0]:
-        return schema
-    elif kind != "number":
-        changes["kinds"] = schema.kinds | {own: kind}
-    empty = [other for other in schema.empty if other != own]
-    return msgspec.structs.replace(schema, added=[*schema.added, own], empty=empty, **changes)
-
-
 def _is_untyped(text: Text | None) -> bool:
     return text is not None and text.kind == "untyped"
 
 
-def _column(table: Profile, column: int) -> str:
+def named(table: Profile, column: int) -> str:
     return f"{table.source}: column {table.column_name(column)}"
 
 
-def _kind(table: Profile, column: int, options: Data) -> Kind:
+def kind_of(table: Profile, column: int, options: Data) -> Kind:
     """What the source declares, or else what the cells suggest. Categories are `text`."""
     if column in table.categorical:
         return "text"
     text = table.text(column) if column in table.texts else None
     kind = table.kinds.get(column, "number") if text is None else text.kind
     if text and kind == "untyped":
-        kind = _guess(text, options, _column(table, column))
+        kind = _guess(text, options, named(table, column))
     elif text and kind == "text":
-        _refuse_measurements_as_text(text, options, _column(table, column))
+        _refuse_measurements_as_text(text, options, named(table, column))
     if kind == "number" and len(table) >= _FEW_ROWS and column in table.first_values:
         _refuse_row_numbers(table, column)
     return kind
@@ -279,7 +210,7 @@ def _refuse_measurements_as_text(text: Text, options: Data, what: str) -> None:
         )
 
 
-def _empty_columns(table: Profile, options: Data) -> set[int]:
+def empty_columns(table: Profile, options: Data) -> set[int]:
     empty, missing = set(), cells.markers(options.missing)
     for column, text in table.texts.items():
         markers = missing if text.kind == "untyped" else {""}
@@ -288,17 +219,17 @@ def _empty_columns(table: Profile, options: Data) -> set[int]:
     return empty | table.blank
 
 
-def _categories(table: Profile, column: int, options: Data, listed: bool) -> list[str | None]:
-    what = _column(table, column)
+def categories_of(table: Profile, column: int, options: Data, listed: bool) -> list[str | None]:
+    what = named(table, column)
     keys = vocabulary.collect(table.text(column), options, what)[0].keys
     is_declared = listed or (column in table.categorical and options.categorical != "all")
     if len(keys) > 0.98 * len(table) and len(table) >= _FEW_ROWS and not is_declared:
         raise InputError(f"{what} differs in every row, like an id; list it in data.ignore")
-    _refuse_too_many(keys, what)
+    refuse_too_many(keys, what)
     return list(keys)
 
 
-def _refuse_too_many(keys: list[Any], what: str) -> None:
+def refuse_too_many(keys: list[Any], what: str) -> None:
     if len(keys) > MAX_CATEGORIES:
         raise InputError(
             f"{what} has {len(keys)} categories, and the limit is {MAX_CATEGORIES}; "
@@ -311,6 +242,6 @@ def _refuse_row_numbers(table: Profile, column: int) -> None:
     values = [cell.strip().removesuffix(".0") for cell in table.first_values[column]]
     if len(set(values)) == len(values) and all(map(str.isdigit, values)):
         raise InputError(
-            f"{_column(table, column)} looks like an id; "
+            f"{named(table, column)} looks like an id; "
             "list it in data.ignore, or in data.numeric to learn from it"
         )

@@ -29,6 +29,9 @@ class Profile(Table):
     def __len__(self) -> int:
         return self.rows
 
+    def values(self, column: int) -> np.ndarray:
+        raise AssertionError(f"the cells of column {column} were not counted")
+
     @property
     def index_range(self) -> tuple[int, int]:
         return self.indices

@@ -17,7 +17,7 @@ import numpy as np
 import xxhash
 
 from m3mpi.data import kernels, resident
-from m3mpi.data.encoding import Encoding
+from m3mpi.data.encoder import Encoder, piece_hashes
 from m3mpi.data.examples import Examples, Piece
 from m3mpi.data.resident import Room
 from m3mpi.errors import InputError
@@ -27,55 +27,6 @@ from m3mpi.learners.core.runs import offsets_of, places_of
 from m3mpi.learners.protocol import Learner
 
 SUFFIX = ".rows"
-
-
-class Encoder(NamedTuple):
-    """Encodes pieces as `encoding` has them at `stage`."""
-
-    encoding: Encoding
-    stage: int = -1
-    dtype: Any = np.float32
-
-    def __call__(self, piece: Piece, clip: bool = True) -> Any:
-        wanted = self.encoding if self.stage < 0 else self.encoding.at(self.stage)
-        own = wanted if piece.stage is None else self.encoding.at(piece.stage)
-        rows = (
-            piece.features.numbers
-            if piece.is_encoded
-            else own.encode(piece.features, self.dtype, clip)
-        )
-        rows = wanted.converted(rows, own)
-        return rows.astype(wanted.dtype if wanted.form == "codes" else self.dtype, copy=False)
-
-
-def _hashes(rows: Any, piece: Piece) -> np.ndarray:
-    each, sums = np.empty(rows.shape[0], np.uint64), np.zeros((2, len(piece.before)), np.uint64)
-    if isinstance(rows, np.ndarray):
-        kernels.hash_rows(rows, each)
-    else:
-        kernels.hash_sparse_rows(rows.data, rows.indices, rows.indptr, each)
-    kernels.add_hashes(each, piece.labels, piece.origins, sums)
-    return sums
-
-
-def _hashes_of(encoder: Encoder, piece: Piece) -> np.ndarray:
-    return _hashes(encoder(piece), piece)
-
-
-def class_hashes(examples: Examples, encoder: Encoder) -> np.ndarray:
-    """Of each class's encoded rows: a line that heeds their order, and one that does not."""
-    return np.asarray(np.sum(examples.map(functools.partial(_hashes_of, encoder)), axis=0))
-
-
-def _spaced(encoder: Encoder, step: int, piece: Piece) -> tuple[Any, np.ndarray]:
-    piece = piece if step == 1 else piece.take(np.flatnonzero(piece.origins % step == 0))
-    return encoder(piece), piece.labels
-
-
-def in_class_order(examples: Examples, encoder: Encoder, step: int = 1) -> Any:
-    """Every so many encoded rows of each class, brought to rank 0."""
-    blocks, labels = zip(*examples.map(functools.partial(_spaced, encoder, step)), strict=True)
-    return stacked(blocks)[np.argsort(np.concatenate(labels), kind="stable")]
 
 
 class Share(NamedTuple):
@@ -137,7 +88,7 @@ class Written(NamedTuple):
 
 def _encoded(encoder: Encoder, learner: Learner, piece: Piece) -> tuple[Any, Written]:
     rows = encoder(piece)
-    return rows, Written(_hashes(rows, piece), learner.survey(rows), int(rows.size))
+    return rows, Written(piece_hashes(rows, piece), learner.survey(rows), int(rows.size))
 
 
 class InMemory(NamedTuple):

@@ -78,6 +78,7 @@ class Expectation(NamedTuple):
     empty_rows: bool = False  # whether a line of nothing but separators is a row
     first: FirstFile | None = None
     spelt: frozenset[int] = frozenset()  # further columns to read as cells
+    indices: tuple[int, int] | None = None  # of a LIBSVM source: the first, and their count
 
     def text_columns(self, names: list[str] | None, count: int, labelled: bool = False) -> set[int]:
         categories, label = self.roles(names, count, labelled)

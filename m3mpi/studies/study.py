@@ -18,6 +18,7 @@ from m3mpi.errors import InputError, RankError, Stopped
 from m3mpi.io import synthetic
 from m3mpi.io.files import write_text, writing
 from m3mpi.io.shards import name_of
+from m3mpi.network.registry import learner_class
 from m3mpi.reporting import Reporter, duration, plural
 
 # Settings under which each rank is one core, and each run starts afresh and only trains.
@@ -62,11 +63,11 @@ class Study(msgspec.Struct, frozen=True):
     def growth(self) -> tuple[str, float]:
         """What a weak study grows, and the power of it with which the work grows."""
         job = jobfile.to_job(self.job)
-        if job.decompose.subset_size or job.learner_name == "svm":
+        if job.decompose.subset_size:
             return "rows", 2
-        if job.learner_name == "perceptron" and name_of(job.data.train).startswith("synthetic:"):
-            return "columns", 1
-        return "rows", 1
+        what, power = learner_class(job.learner_name).growth
+        # A file can be sampled by rows, but its columns are what they are.
+        return (what if name_of(job.data.train).startswith("synthetic:") else "rows"), power
 
     def job_for(self, ranks: int) -> dict[str, Any]:
         settings: dict[str, Any] = dict(_FIXED, output=None)

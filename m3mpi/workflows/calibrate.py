@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from m3mpi.data.encoder import Encoder
 from m3mpi.data.examples import LEFT_OUT, Examples
-from m3mpi.data.store import Encoder
 from m3mpi.learners.protocol import Learner
 from m3mpi.network import calibration
 from m3mpi.network.calibration import Calibration

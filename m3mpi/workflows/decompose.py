@@ -12,9 +12,10 @@ import numpy as np
 
 from m3mpi.config.options import Data, Decompose
 from m3mpi.data import store
+from m3mpi.data.encoder import Encoder, in_class_order
 from m3mpi.data.encoding import Encoding
 from m3mpi.data.examples import Examples
-from m3mpi.data.store import Encoder, InMemory, OnDisk, Shares, Store, Written
+from m3mpi.data.store import InMemory, OnDisk, Shares, Store, Written
 from m3mpi.learners.protocol import Learner
 from m3mpi.network import budget
 from m3mpi.network.hashing import hashed
@@ -46,7 +47,7 @@ def _width(examples: Examples, encoding: Encoding) -> float:
     """How many values an encoded row has, if the zeros of sparse ones do not count."""
     if encoding.form != "sparse":
         return encoding.width
-    sample = store.in_class_order(examples, Encoder(encoding), 1 + len(examples) // 256)
+    sample = in_class_order(examples, Encoder(encoding), 1 + len(examples) // 256)
     return float(sample.nnz / sample.shape[0])
 
 
@@ -74,7 +75,7 @@ def _rows_by_class(examples: Examples, encoder: Encoder) -> Iterator[Any]:
         own = np.flatnonzero(batches == batch)
         chosen = examples.where((examples.labels >= own[0]) & (examples.labels <= own[-1]))
         rows, bounds = (
-            store.in_class_order(chosen, encoder),
+            in_class_order(chosen, encoder),
             starts[own[0] : own[-1] + 2] - starts[own[0]],
         )
         yield from (rows[start:end] for start, end in itertools.pairwise(bounds))

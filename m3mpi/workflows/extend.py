@@ -9,9 +9,8 @@ import msgspec
 import numpy as np
 
 from m3mpi.config.options import Job
-from m3mpi.data import store
+from m3mpi.data.encoder import Encoder, class_hashes, in_class_order
 from m3mpi.data.examples import Examples, one_after_another
-from m3mpi.data.store import Encoder
 from m3mpi.data.vocabulary import Vocabulary, by_label
 from m3mpi.errors import InputError
 from m3mpi.io import cells
@@ -70,7 +69,7 @@ def extend(
         budget.check(needs, run.memory_mb, run.sink.free_bytes())
 
         source = decompose.source_of(
-            new, store.class_hashes(sampled, encoder)[0], encoding, job.data, shares
+            new, class_hashes(sampled, encoder)[0], encoding, job.data, shares
         )
         recipe = msgspec.structs.replace(
             recipe,
@@ -131,7 +130,7 @@ def _class_weight(network: Network, job: Job, classes: list[str]) -> ClassWeight
 
 def _sample(network: Network, old: dict[int, Examples]) -> np.ndarray:
     step, encoder = 1 + sum(map(len, old.values())) // _OLD_SAMPLE, Encoder(network.encoding)
-    return stacked([store.in_class_order(own, encoder, step) for own in old.values()])
+    return stacked([in_class_order(own, encoder, step) for own in old.values()])
 
 
 def _merged(network: Network, added: Subsets, classes: list[str]) -> tuple[Subsets, np.ndarray]:
@@ -202,8 +201,7 @@ def _is_source(
         return False  # Its rows would look alike only because something new in them is not shown.
     encoder = Encoder(encoding, source.stage)
     is_same = (
-        store.class_hashes(old, encoder)[1]
-        == store.class_hashes(learnt.in_classes(old.classes), encoder)[1]
+        class_hashes(old, encoder)[1] == class_hashes(learnt.in_classes(old.classes), encoder)[1]
     )
     # Another order of the rows gives another sample, so then only the whole classes can tell.
     is_whole = np.array([source.counts.get(key) for key in old.classes.keys]) == old.counts

@@ -10,9 +10,9 @@ import numpy as np
 
 from m3mpi.config.options import Data, Paths
 from m3mpi.data import checks, resident
+from m3mpi.data.encoder import Encoder
 from m3mpi.data.examples import Examples, Piece, load_piece
 from m3mpi.data.schema import Features
-from m3mpi.data.store import Encoder
 from m3mpi.errors import InputError
 from m3mpi.io.shards import name_of
 from m3mpi.io.table import Table

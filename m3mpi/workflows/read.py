@@ -14,12 +14,12 @@ import numpy as np
 
 from m3mpi.config.options import Column, Data, Paths
 from m3mpi.data import classes as class_rules
-from m3mpi.data import inference, resident, vocabulary
+from m3mpi.data import growth, inference, resident, vocabulary
 from m3mpi.data.columns import among, find_column
 from m3mpi.data.examples import Chunk, Examples
 from m3mpi.data.profile import Merger, Profile, profile_of
 from m3mpi.data.resident import Room
-from m3mpi.data.schema import Schema
+from m3mpi.data.schema import Schema, with_width
 from m3mpi.data.vocabulary import MISSING
 from m3mpi.errors import InputError
 from m3mpi.io.shards import name_of
@@ -59,6 +59,12 @@ class Reader(NamedTuple):
         parts = self._parts(source, options, inference.expectation(name, options))
         options = _with_label(options, parts)
         scan = self._scan(source, parts, options, inference.expectation(name, options), group)
+        if scan.profile.open_ended and options.categorical != "auto":
+            first_index = inference.first_index_of(scan.profile, options)
+            options = msgspec.structs.replace(options, first_index=first_index)
+            scan = self._scan_columns(
+                scan, source, parts, options, inference.expectation(name, options), group
+            )
         schema = inference.infer(scan.profile, options, group)
         stated = msgspec.structs.replace(options, first_index=schema.first_index)
         examples = self._examples(scan, schema, stated, [], learning=True)
@@ -76,8 +82,12 @@ class Reader(NamedTuple):
         """To learn from, with the schema grown by the table's new categories and columns."""
         scan = self._scan_later(source, schema, options, classes, group)
         options = _stated(scan, schema, options, True)
+        if scan.profile.open_ended and schema.categories:
+            expected = schema.expectation(_name(source), options, classes)
+            parts, width = self._parts(source, options, expected), schema.unlabelled_width
+            scan = self._scan_columns(scan, source, parts, options, expected, group, width)
         return self._examples(
-            scan, inference.grown(schema, scan.profile, options), options, classes, True
+            scan, growth.grown(schema, scan.profile, options), options, classes, True
         )
 
     def _parts(self, source: Input, options: Data, expected: Expectation) -> list[Part]:
@@ -114,13 +124,30 @@ class Reader(NamedTuple):
             for_each_table(parts, options, expected, self.executor, scan, receive)
         if merger.mixed - expected.spelt:
             # A word came late in a column, whose other cells have lost their spelling as numbers.
-            self.executor.run(
-                _discard, [own.content for own in blocks], [own.owner for own in blocks]
-            )
-            blocks.clear()
+            self._let_go(blocks)
             spelt = expected._replace(spelt=expected.spelt | merger.mixed)
             return self._scan(source, parts, options, spelt, group)
         return _Scan(merger.profile(_name(source)), blocks)
+
+    def _scan_columns(
+        self,
+        scan: _Scan,
+        source: Input,
+        parts: list[Part],
+        options: Data,
+        expected: Expectation,
+        group: Column | None,
+        width: int = 0,
+    ) -> _Scan:
+        """A LIBSVM source again, now that its columns are known so that categories can be counted."""
+        self._let_go(scan.blocks)
+        first_index = options.first_index or 0
+        indices = first_index, width or scan.profile.width - first_index
+        return self._scan(source, parts, options, expected._replace(indices=indices), group)
+
+    def _let_go(self, blocks: list[_Block]) -> None:
+        self.executor.run(_discard, [own.content for own in blocks], [own.owner for own in blocks])
+        blocks.clear()
 
     def _examples(
         self, scan: _Scan, schema: Schema, options: Data, known: list[str], learning: bool
@@ -208,7 +235,9 @@ def _narrow(text: Text) -> Text:
 def _scan_table(
     run: str, room: Room, expected: Expectation, group: Column | None, table: Table
 ) -> tuple[Profile, _Block]:
-    spelt, labels, groups = set(expected.spelt), table.labels, None
+    if expected.indices and table.open_ended:
+        table = with_width(table, *expected.indices)
+    spelt, labels, groups = {*expected.spelt, *table.categorical}, table.labels, None
     if not table.open_ended:
         categories, label = expected.roles(table.names, table.width, labels is not None)
         spelt |= categories

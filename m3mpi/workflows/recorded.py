@@ -7,10 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from m3mpi.config.options import GENERATED, Paths
-from m3mpi.data import store
+from m3mpi.data.encoder import Encoder, class_hashes, in_class_order
 from m3mpi.data.examples import Chunk, Examples
 from m3mpi.data.schema import Features
-from m3mpi.data.store import Encoder
 from m3mpi.data.vocabulary import Vocabulary
 from m3mpi.errors import InputError, some
 from m3mpi.io.shards import name_of, root_of
@@ -97,9 +96,9 @@ def find_source(
 def _fingerprints(examples: Examples, source: Source, network: Network) -> dict[str, str]:
     encoding, keys = network.encoding.at(source.stage), examples.classes.keys
     if not legacy.is_its_fingerprint(next(iter(source.fingerprints.values()))):
-        return fingerprints(keys, store.class_hashes(examples, Encoder(encoding))[0])
+        return fingerprints(keys, class_hashes(examples, Encoder(encoding))[0])
     encoder = Encoder(encoding, dtype=encoding.training_type(examples, network.learner))
-    return legacy.fingerprints(keys, examples.class_starts, store.in_class_order(examples, encoder))
+    return legacy.fingerprints(keys, examples.class_starts, in_class_order(examples, encoder))
 
 
 def _paths(recorded: Paths, moved: list[str]) -> Iterator[Paths]:

@@ -6,9 +6,9 @@ import msgspec
 import numpy as np
 
 from m3mpi.config.options import Job
+from m3mpi.data.encoder import Encoder
 from m3mpi.data.encoding import fit_encoding
 from m3mpi.data.examples import Examples
-from m3mpi.data.store import Encoder
 from m3mpi.data.vocabulary import by_label
 from m3mpi.learners.protocol import Learner
 from m3mpi.network import budget

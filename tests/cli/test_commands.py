@@ -111,7 +111,7 @@ def test_plan_foresees_the_run_and_train_refuses_what_cannot_fit():
     ]
     planned = facts("plan", *job)
     facts("train", *job, "-o", "n.h5")  # which compiles, if need be
-    trained = facts("train", *job, "-o", "n.h5")
+    trained = facts("train", *job, "-o", "n.h5", ranks=1)
     assert planned["modules"] == trained["modules"] == 45 * 20 * 20
     assert planned["file_bytes"] == pytest.approx(Path("n.h5").stat().st_size, rel=0.02)
     assert planned["memory_bytes"] == pytest.approx(trained["by_rank"][0]["peak_bytes"], rel=0.25)

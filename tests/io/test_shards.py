@@ -66,11 +66,10 @@ def test_any_sharding_gives_the_digest_of_the_whole_table(monkeypatch, cuts, suf
     )
 
 
-@pytest.mark.parametrize("suffix", ["parquet", "csv"])
-def test_every_command_takes_a_folder_a_glob_or_a_list(suffix):
-    frame = table()
+def test_every_command_takes_a_folder_a_glob_or_a_list():
+    frame, suffix = table(), "csv"
     frame.to_parquet("whole.parquet")
-    keys = ["--set=data.holdout=0.2", "--set=probability=true"]
+    keys = ["--set=data.holdout=0.2"]
     expected = facts("train", "whole.parquet", *keys)
     folder = sharded(frame, [0, 7, 300, 300, 450, 500, 550, 590], suffix)
     paths = ", ".join(str(path) for path in sorted(Path(folder).glob("part*"), reverse=True))

@@ -282,6 +282,15 @@ def test_libsvm_files_that_count_from_another_index():
     assert own_error("t.svm") == 0
 
 
+def test_libsvm_columns_may_be_categories():
+    rows = "".join(f"{'aba'[code]} 1:{code} 2:1\n" for code in range(3)) * 3
+    assert (
+        own_error(written(rows, "t.svm"), "--set=data.categorical=0", "--learner=perceptron") == 0
+    )
+    succeed("extend", "t.h5", new := written("c 1:7 2:1\nd 1:8 2:1\n", "new.svm"), "-o", "n.h5")
+    assert answers("n.h5", new) == ["c", "d"]
+
+
 def test_a_precomputed_kernel_is_refused():
     path = written("1 0:1 1:4 2:6 3:1\n1 0:2 1:6 2:18 3:0\n2 0:3 1:1 2:0 3:1\n")
     assert "precomputed kernel" in refusal("train", path)

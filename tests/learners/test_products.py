@@ -34,7 +34,10 @@ def test_packed_indicators_keep_their_products(lanes, width, numeric, density):
     random = np.random.default_rng(width)
     rows = (random.random((90, width)) < density).astype("f4")
     rows[-1, random.permutation(width)[:numeric]] = -2.5  # only the last row gives them away
-    packed, everyone = with_packed_indicators(rows), np.arange(90)[::-1].copy()
+    packed, everyone = (
+        with_packed_indicators(rows, ~np.isin(rows, (0, 1)).all(axis=0)),
+        np.arange(90)[::-1].copy(),
+    )
     assert packed.width == numeric + -(-width // 32)
     expected = rows[everyone] @ rows[everyone[:lanes]].T
     assert (multiplied(packed, everyone[:lanes], everyone) == expected).all()
