@@ -36,20 +36,19 @@ class Room(NamedTuple):
 
 class Spilled(NamedTuple):
     file: IO[bytes]
-    outline: bytes
     start: int
-    ends: list[int]  # of its arrays, from the start
+    ends: list[int]  # of its pickle and its arrays, from the start
 
     def load(self) -> Any:
         """Its pages are mapped while the value lives, and read only if they are used."""
         pages = mmap.mmap(
-            self.file.fileno(), max(self.ends[-1], 1), access=mmap.ACCESS_COPY, offset=self.start
+            self.file.fileno(), self.ends[-1], access=mmap.ACCESS_COPY, offset=self.start
         )
         starts = (end + -end % _LINE for end in self.ends)
-        views = [
+        outline, *views = [
             memoryview(pages)[start:end] for start, end in zip(starts, self.ends[1:], strict=False)
         ]
-        return pickle.loads(self.outline, buffers=views)
+        return pickle.loads(outline, buffers=views)
 
 
 class Ticket(NamedTuple):
@@ -87,16 +86,16 @@ class Resident:
         with writing(room.place), self._lock:
             self._file = self._file or tempfile.TemporaryFile(dir=room.place)  # noqa: SIM115
             start = self._file_bytes
-            for buffer in buffers:
+            for piece in (memoryview(outline), *(buffer.raw() for buffer in buffers)):
                 self._file.seek(start + ends[-1] + -ends[-1] % _LINE)
-                self._file.write(buffer.raw())
+                self._file.write(piece)
                 ends.append(self._file.tell() - start)
-            self._file.write(b"\0")  # An empty file cannot be mapped.
+            self._file.write(b"\0")  # The file must reach an empty last array too.
             self._file.flush()
             self._file_bytes += (
                 ends[-1] // mmap.ALLOCATIONGRANULARITY + 1
             ) * mmap.ALLOCATIONGRANULARITY
-        return Spilled(self._file, outline, start, ends)
+        return Spilled(self._file, start, ends)
 
     def ticket(self, value: Any) -> Any:
         """On rank 0 that is the value itself, which then lives as long as it is used."""

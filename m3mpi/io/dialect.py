@@ -44,7 +44,8 @@ def sniff(lines: list[str], source: str, options: Data, expected: Expectation) -
     stated = _STATED_SEPARATOR.match(lines[0]) if lines else None
     above = int(bool(stated)) if options.skip is None else options.skip
     lines, separator = lines[above:], _NAMED.get(options.separator or "", options.separator)
-    separator = separator or (stated[1] if stated else _separator(lines))
+    usual = expected.first.separator if expected.first else None
+    separator = separator or (stated[1] if stated else _separator(lines, usual))
     if separator == BLANK and not options.separator and _is_one_cell(lines, expected):
         separator = ","
     if len(separator) != 1 or not separator.isascii() or separator in '\r\n"':
@@ -85,8 +86,9 @@ def sniff(lines: list[str], source: str, options: Data, expected: Expectation) -
     kinds = [[kind(cell) for cell in row] for row in table]
     header = options.header
     if header is None and expected.first:  # A further file has that one's header, or none.
-        names = set(expected.first.names or ())
-        header = len(rows[0]) == fields and 2 * len(names & set(table[0])) >= len(names) > 0
+        names = {name.casefold() for name in expected.first.names or ()}
+        shared = names & {cell.casefold() for cell in table[0]}
+        header = len(rows[0]) == fields and 2 * len(shared) >= len(names) > 0
     if header is None:
         header = len(rows[0]) == fields and has_header(table, kinds, source, expected)
     if header and len(rows[0]) != fields:
@@ -146,10 +148,10 @@ def _usual_length(rows: list[Row]) -> int:
     return max(lengths, key=lambda length: (lengths[length], length))
 
 
-def _separator(lines: list[str]) -> str:
-    """The first that cuts most lines into the same number of fields."""
+def _separator(lines: list[str], usual: str | None) -> str:
+    """The first that cuts most lines into the same number of fields, trying the usual one first."""
     merits = {}
-    for separator in _SEPARATORS:
+    for separator in sorted(_SEPARATORS, key=lambda own: own != usual):
         filled = list(filter(str.strip, records("".join(lines[:60]), separator)[:40]))
         try:
             rows = _split([record for record in filled if separator in record], separator, 0)[1]

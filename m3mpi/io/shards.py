@@ -87,6 +87,8 @@ def _keys(folders: tuple[str, ...]) -> dict[str, str]:
 
 def in_order_of(names: list[str], first: list[str], path: str) -> list[int]:
     """Where a further file has the columns of the source's first."""
+    spelt = {name.casefold(): name for name in first}
+    names = [name if name in first else spelt.get(name.casefold(), name) for name in names]
     if names == first:
         return list(range(len(names)))
     if lacking := [name for name in first if name not in names]:

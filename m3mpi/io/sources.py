@@ -39,6 +39,8 @@ class Layout(NamedTuple):
     spans: list[Span]
     names: list[str] | None = None  # if they are known before reading
     fields: int = 0  # of delimited text, whose spans may end inside a quoted cell
+    separator: str | None = None
+    decimal: str = "."
 
 
 class Part(NamedTuple):
@@ -168,7 +170,7 @@ def _text_layout(path: str, options: Data, expected: Expectation) -> Layout | No
         return None
     spans = textfile.spans(path, options.encoding, found.skipped_lines, PART_BYTES)
     reader = functools.partial(delimited.read, path, found, options)
-    return Layout(reader, spans, found.names, len(found.used))
+    return Layout(reader, spans, found.names, len(found.used), found.separator, found.decimal)
 
 
 def _is_hdf5(file: IO[bytes]) -> bool:

@@ -62,6 +62,7 @@ class FirstFile(NamedTuple):
 
     names: list[str] | None
     fields: int  # of delimited text
+    separator: str | None
 
 
 class Expectation(NamedTuple):

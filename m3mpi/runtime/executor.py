@@ -141,7 +141,11 @@ class Executor:
         with self.uninterrupted():
             if self.comm:
                 self._announce((name, *arguments))
-            return getattr(self, name)(*arguments, *own)
+            # A failure in a collective step leaves the others waiting. `_map` sees to its own.
+            self.stuck = bool(self.comm) and name != "_map"
+            result = getattr(self, name)(*arguments, *own)
+            self.stuck = False
+            return result
 
     def start(self, function: str) -> None:
         """Has the other ranks call `module:function` with `shared`, while rank 0 goes on."""
@@ -155,13 +159,16 @@ class Executor:
 
     def share(self, value: Result) -> Result:
         """Makes the value every rank's `shared`. Its arrays last until the next `share`."""
-        self._order("_share", own=(value,))
+        if self.comm:
+            from m3mpi.runtime.sharing import packed
+
+            # What cannot be pickled must fail before the other ranks wait for it.
+            self._order("_share", own=(packed(value),))
+        else:
+            self.resident.shared = value
         return self.resident.shared
 
     def _share(self, value: Any = None) -> None:
-        if not self.comm:
-            self.resident.shared = value
-            return
         from m3mpi.runtime.sharing import spread
 
         began = time.time()

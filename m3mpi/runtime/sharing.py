@@ -70,11 +70,16 @@ class NodeMemory(NamedTuple):
             self.window.Free()
 
 
-def spread(value: Any, world: Any, node: Any, leaders: Any) -> tuple[Any, NodeMemory]:
-    """Collective. Returns rank 0's value as each rank now has it, and its memory, to free after."""
+def packed(value: Any) -> tuple[bytes, list[np.ndarray]]:
+    """Its pickle, and apart from that the bytes of its arrays."""
     buffers: list[pickle.PickleBuffer] = []
-    outline = pickle.dumps(value, 5, buffer_callback=buffers.append) if world.rank == 0 else b""
-    sources = [np.frombuffer(buffer.raw(), np.uint8) for buffer in buffers]
+    outline = pickle.dumps(value, 5, buffer_callback=buffers.append)
+    return outline, [np.frombuffer(buffer.raw(), np.uint8) for buffer in buffers]
+
+
+def spread(value: Any, world: Any, node: Any, leaders: Any) -> tuple[Any, NodeMemory]:
+    """Collective. Rank 0's `packed` value as each rank now has it, and its memory, to free."""
+    outline, sources = value if world.rank == 0 else (b"", [])
     outline, sizes = world.bcast((outline, [len(source) for source in sources]))
     starts = [0, *itertools.accumulate(-(-size // _LINE) * _LINE for size in sizes)]
     held = NodeMemory.allocate(starts[-1], node, leaders)

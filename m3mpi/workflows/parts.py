@@ -21,11 +21,13 @@ def parts_of(source: Paths, options: Data, expected: Expectation, executor: Exec
     firsts = next(filter(None, (sources.parts_of(options, expected, own) for own in shards)), None)
     if firsts is None:
         raise InputError(f"{name_of(source)} has no rows")
-    names, fields = firsts[0].layout.names, firsts[0].layout.fields
+    layout = firsts[0].layout
+    names, fields = layout.names, layout.fields
     like_first = expected._replace(
         names=expected.names | {name.casefold() for name in names or () if name},
         widths=(fields, fields) if fields else expected.widths,
-        first=FirstFile(names, fields),
+        decimal="," if layout.decimal == "," else expected.decimal,
+        first=FirstFile(names, fields, layout.separator),
     )
     others = executor.run(functools.partial(sources.parts_of, options, like_first), list(shards))
     return _whole_cells([*firsts, *itertools.chain(*others)], executor)

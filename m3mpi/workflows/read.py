@@ -139,7 +139,7 @@ class Reader(NamedTuple):
         group: Column | None,
         width: int = 0,
     ) -> _Scan:
-        """A LIBSVM source again, now that its columns are known so that categories can be counted."""
+        """A LIBSVM source again, to count categories now that its columns are known."""
         self._let_go(scan.blocks)
         first_index = options.first_index or 0
         indices = first_index, width or scan.profile.width - first_index
@@ -197,12 +197,14 @@ def _name(source: Input) -> str:
 def _with_label(options: Data, parts: list[Part]) -> Data:
     """Folder names become the last columns, so there the last column need not be the label."""
     names, keys = (parts[0].layout.names, list(parts[0].shard.keys)) if parts else (None, [])
-    if options.label is not None or not keys or not names:
+    if options.label is not None or not keys or not (names or parts[0].layout.fields):
         return options
-    likely = [name for name in (names[-1], *keys) if name.casefold() in _LABEL_NAMES]
+    likely = (
+        [name for name in (names[-1], *keys) if name.casefold() in _LABEL_NAMES] if names else []
+    )
     if len(set(likely)) != 1:
         raise InputError(
-            f"the label could be {names[-1]!r}, the last column of {parts[0].shard.path}, or "
+            f"the label could be the last column of {parts[0].shard.path}, or "
             f"{keys[-1]!r}, which its folder gives; name it with --label"
         )
     return msgspec.structs.replace(options, label=likely[0])
@@ -224,8 +226,10 @@ def _single(profile: Profile, schema: Schema, options: Data) -> Any:
     return among(found[schema.is_numeric], profile.single)
 
 
-def _bytes_of(numbers: Any) -> int:
-    return int(numbers.nbytes if isinstance(numbers, np.ndarray) else 12 * numbers.nnz)
+def _bytes_of(table: Table) -> int:
+    numbers = table.numbers
+    size = numbers.nbytes if isinstance(numbers, np.ndarray) else 12 * numbers.nnz
+    return int(size + sum(4 * len(table) + 80 * len(text.cells) for text in table.texts.values()))
 
 
 def _narrow(text: Text) -> Text:
@@ -247,7 +251,7 @@ def _scan_table(
         groups = _narrow(table.text(column))
     here, rest = resident.of(run), {own.name: getattr(table, own.name) for own in fields(table)}
     content: Any = rest.pop("numbers"), rest
-    if not here.has_room(_bytes_of(table.numbers) + 4 * len(table) * len(table.texts), room):
+    if not here.has_room(_bytes_of(table), room):
         content = tuple(here.spill(own, room) for own in content)
     block = _Block(here.rank, here.ticket(content), labels and _narrow(labels), groups)
     return profile_of(table, spelt), block

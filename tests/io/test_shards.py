@@ -185,3 +185,27 @@ def test_a_bad_cell_on_any_rank_gets_the_message_of_one_process(cell, cause):
             and "part-001.csv, row 1502 (line 1804)" in message
             and cause in message
         )
+
+
+def test_a_folder_does_not_become_the_label_of_files_without_a_header():
+    for day in (1, 2):
+        Path(f"parts/day={day}").mkdir(parents=True)
+        table()[["c", "d", "kind"]].to_csv(f"parts/day={day}/0.csv", index=False, header=False)
+    assert "name it with --label" in refusal("train", "parts")
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("size,tag,kind\n1,u,x\n2,v,y\n", "Tag,Size,Kind\nu,3,x\nv,4,y\n"),
+        ("size;tag;kind\n1,5;u;x\n2,25;v;y\n", "size;tag;kind\n3,125;u;x\n4,125;v;y\n"),
+        ("1,u,x\n2,v,y\n3,u,x\n", "3,u|v,x\n4,v|u,y\n"),
+    ],
+)
+def test_a_further_file_is_read_as_the_first_was(first, second):
+    Path("parts").mkdir()
+    Path("parts/0.csv").write_text(first)
+    Path("parts/1.csv").write_text(second)
+    rows = second.replace("Tag,Size,Kind\nu,3,x\nv,4,y", "3,u,x\n4,v,y")
+    Path("whole.csv").write_text(first + rows.removeprefix("size;tag;kind\n"))
+    assert facts("train", "parts")["digest"] == facts("train", "whole.csv")["digest"]
