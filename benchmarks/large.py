@@ -79,7 +79,7 @@ def _run(ranks, *words):
 
 
 def files_on_two_ranks():
-    """Whole commands, from launch to exit, as the better of two runs."""
+    """Whole commands, from launch to exit, each run once."""
     large, text = (
         _table("5m.parquet", 20, 250_000, 60, [0.25] * 4),
         _table("2m.csv", 1, 2_000_000, 40, [0.25] * 4),
@@ -119,7 +119,7 @@ def files_on_two_ranks():
         ],
     }
     for title, job in jobs.items():
-        one, two = np.min([[_run(ranks, *job)[0] for ranks in (1, 2)] for _ in range(2)], axis=0)
+        one, two = (_run(ranks, *job)[0] for ranks in (1, 2))
         yield {"job": title, "1 rank s": one, "2 ranks s": two, "speed-up": one / two}
 
 
@@ -133,11 +133,11 @@ def beyond_memory():
         "40,000,000, likewise": _table("40m.parquet", 160, 250_000, 60, [0.99, 0.01], 4),
     }
     for title, folder in tables.items():
-        seconds, peaks, facts = _run(
+        _, peaks, facts = _run(
             2, "train", folder, *PERCEPTRONS, "--set=memory_mb=1400", "-o", "large.h5"
         )
-        row = {"rows of 60 floats": title, "on disk": facts["rows_on_disk"], "seconds": seconds}
-        yield row | {"rank 0": round(peaks[1]), "rank 1": round(peaks[0])}
+        row = {"rows of 60 floats": title, "on disk": facts["rows_on_disk"]}
+        yield row | {"larger peak MB": round(peaks[1]), "smaller peak MB": round(peaks[0])}
 
 
 def an_hour_on_1024_ranks():
