@@ -6,6 +6,7 @@ import os
 from benchmarks import (
     commands,
     defaults,
+    growth,
     large,
     learners,
     networks,
@@ -18,7 +19,18 @@ from benchmarks.harness import markdown
 
 CASES = {
     case.__name__: case
-    for file in (learners, commands, svm, networks, symbolic, parallel, large, defaults, robustness)
+    for file in (
+        learners,
+        commands,
+        svm,
+        networks,
+        symbolic,
+        parallel,
+        large,
+        growth,
+        defaults,
+        robustness,
+    )
     for case in file.CASES
 }
 

@@ -93,6 +93,11 @@ def _read(name):
         ]
         rows, labels = (np.char.strip(np.concatenate(p), " .") for p in zip(*parts, strict=True))
         return _split(rows, labels, len(parts[0][1]))
+    if name == "covtype":
+        import pandas as pd
+
+        frame = pd.read_parquet(DATA / "large/covtype.parquet").sample(frac=1, random_state=0)
+        return _split(frame.drop(columns="label").to_numpy("f4"), frame.label.to_numpy(), 464_810)
     if name == "leaves":
         with np.load(DATA / "numeric/leaves100.npz") as archive:
             return _standardised(*_shuffled(archive["X"].astype(float), archive["y"]))

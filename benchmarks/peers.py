@@ -7,10 +7,10 @@ def libsvm():
     return SVC(C=10, cache_size=2000)
 
 
-def onedal():
+def onedal(**options):
     from sklearnex.svm import SVC
 
-    return SVC(C=10, cache_size=2000, n_jobs=1)
+    return SVC(**{"C": 10, "cache_size": 2000, "n_jobs": 1} | options)
 
 
 def mlp():
@@ -43,6 +43,12 @@ def lightgbm(leaves):
         force_row_wise=True,
         verbose=-1,
     )
+
+
+def boosted_trees(**options):
+    from lightgbm import LGBMClassifier
+
+    return LGBMClassifier(n_jobs=1, verbose=-1, **options)
 
 
 def entropy_tree():

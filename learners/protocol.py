@@ -7,6 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple,
 import msgspec
 import numpy as np
 
+from m3mpi.learners.core.columns import ColumnWeights
+from m3mpi.learners.core.runs import offsets_of, places_of
+
 if TYPE_CHECKING:
     from m3mpi.learners.core.grid import Grid
 
@@ -35,8 +38,27 @@ class Problem(NamedTuple):
     levels: np.ndarray  # codes only: how many each column has, the missing one included
     ordered: np.ndarray  # codes only: whether each column is numeric
     aids: Any = None  # what `Learner.prepare` returned
-    weights: Any = 1.0  # of each subset's rows, by `decompose.reweight`
+    weights: Any = 1.0  # of each subset's rows, by `decompose.reweight` and class weights
     survey: Any = None  # the largest values that `Learner.survey` found in any training rows
+    row_weights: np.ndarray = np.empty(0, np.float32)  # a further factor for each row, if given
+    copies: float = 1.0  # how often a row occurs on average, where repeating stands for weights
+    spreads: Any = 1.0  # of each subset's cell: its radius, as a share of that of all rows
+    columns: ColumnWeights = ColumnWeights()
+
+    def part(self, subsets: np.ndarray, rows: Any, sizes: np.ndarray) -> "Problem":
+        """These subsets alone, given so many rows for each. It has yet to be prepared."""
+        weights = self.row_weights
+        if len(weights):
+            weights = weights[places_of(self.starts[subsets], sizes)]
+        return self._replace(
+            rows=rows,
+            starts=offsets_of(sizes),
+            labels=[self.labels[subset] for subset in subsets],
+            class_rows=self.class_rows[subsets],
+            weights=self.weights[subsets],
+            row_weights=weights,
+            spreads=self.spreads[subsets],
+        )
 
 
 class Batch(NamedTuple):
@@ -65,6 +87,9 @@ class Trained(NamedTuple):
     starts: np.ndarray  # as in the Problem
     anchors: Any  # the training rows that modules refer to
     anchor_places: np.ndarray  # where those stood in Problem.rows, ascending
+    anchor_weights: np.ndarray  # of those rows, or empty if all weigh 1
+    spreads: np.ndarray  # as in the Problem
+    columns: ColumnWeights
 
     def module(self, index: int) -> np.ndarray:
         return self.words[self.offsets[index] : self.offsets[index + 1]]
@@ -108,6 +133,7 @@ class Learner(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
 
     takes_sparse: ClassVar[bool] = False
     is_compiled: ClassVar[bool] = False  # If so, a trial fit on rank 0 compiles it for all ranks.
+    weighs_rows: ClassVar[bool] = False  # If not, it is given each row as often as it weighs.
     step_limit: ClassVar[str] = ""  # the option to raise when modules do not converge
     # Defaults for these keys of `decompose`, where the job leaves the method to m3mpi.
     overlap: ClassVar[float] = 0.0

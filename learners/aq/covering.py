@@ -5,12 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from m3mpi.learners.aq import windows
 from m3mpi.learners.aq.bitsets import Index, covered_by, holds, size
-from m3mpi.learners.aq.stars import Goal, best_complexes
+from m3mpi.learners.aq.stars import Goal, best_complexes, widest_complex
 from m3mpi.learners.aq.widening import widen
 from m3mpi.learners.core.grid import Grid, checkpoint_due, keep, star_sum
 from m3mpi.learners.core.jit import leaf
 
+_MOST_WITHOUT_WINDOWS = 3 * windows.SIDE
+_SLOWING = 4  # Among many examples, later rules cover so many times fewer than early ones.
 PATIENCE = 4  # rounds in a row that may fail to shorten the description
 
 
@@ -40,8 +43,17 @@ class Coverer:
     """Finds rules on a grid. Its progress is the log of the rules found, which it can replay."""
 
     def __init__(
-        self, index: Index, order: np.ndarray, seeds: int, maxstar: int, widens: bool, grid: Grid
+        self,
+        index: Index,
+        order: np.ndarray,
+        seeds: int,
+        maxstar: int,
+        widens: bool,
+        copies: float,
+        grid: Grid,
     ) -> None:
+        """Each example occurs `copies` times on average, which makes it no better evidence."""
+        self.copies = copies
         self.index, self.order, self.grid = index, order, grid
         self.seeds, self.maxstar, self.widens = seeds, maxstar, widens
         self.levels = np.diff(index.offsets)
@@ -70,13 +82,14 @@ class Coverer:
         eligible, covered = goal.positives.copy(), np.zeros_like(goal.positives)
         seeds, failures, spent = np.empty(self.seeds, np.int64), 0, 0.0
         yields: list[float] = []  # of positives newly covered, for each bit of each rule
+        slowing = _SLOWING if len(self.order) > _MOST_WITHOUT_WINDOWS else 1
         while failures < PATIENCE:
             chosen = seeds[: _first_members(self.order, eligible, seeds)]
             if len(chosen) == 0:
                 break
             rule = self._next_rule(goal, chosen)
             saving = _exception_bits(goal, covered) - _exception_bits(goal, covered | rule.covers)
-            if goal.noise and saving <= rule.bits:
+            if goal.noise and saving / self.copies <= rule.bits:
                 failures += 1
                 np.bitwise_and.at(eligible, chosen >> 6, ~(1 << (chosen & 63).astype(np.uint64)))
                 continue
@@ -87,7 +100,10 @@ class Coverer:
             eligible &= ~covered
             goal.uncovered[:] &= ~covered
             # An exact cover is abandoned once even its recent pace would make it too long.
-            if not goal.noise and spent + size(goal.uncovered) / max(yields[-8:]) > to_beat:
+            if (
+                not goal.noise
+                and spent + slowing * size(goal.uncovered) / max(yields[-8:]) > to_beat
+            ):
                 break
         return rules
 
@@ -110,8 +126,7 @@ class Coverer:
 
     def _search(self, goal: Goal, seeds: np.ndarray) -> np.ndarray:
         """The best of the seeds' rules by the LEF, as a line for the log."""
-        complexes = best_complexes(self.index, goal, seeds, self.maxstar, self.grid)
-        first_of_kind = {ranges.tobytes(): ranges for ranges in complexes}
+        first_of_kind = {ranges.tobytes(): ranges for ranges in self._complexes(goal, seeds)}
         found = np.zeros((len(first_of_kind), 2 + self.line), np.int64)
         mine = slice(self.grid.rank, None, self.grid.size)
         for line, ranges in zip(found[mine], list(first_of_kind.values())[mine], strict=True):
@@ -126,12 +141,23 @@ class Coverer:
         star_sum(self.grid, found)
         return found[np.lexsort((found[:, 1], found[:, 0]))[0], 2:].copy()
 
-    @staticmethod
-    def _length(goal: Goal, rules: list[Rule]) -> float:
+    def _complexes(self, goal: Goal, seeds: np.ndarray) -> np.ndarray:
+        """Each seed's best. Of many examples, widening is dear, so only the best three go on."""
+        index, grid, widest = self.index, self.grid, widest_complex(self.index)
+        if len(index.codes) <= _MOST_WITHOUT_WINDOWS:
+            return np.asarray(best_complexes(index, goal, seeds, widest, self.maxstar, grid))
+        found = np.zeros((len(seeds), 1 + widest.size), np.int32)
+        for place in range(grid.rank, len(seeds), grid.size):
+            ranges, loss = windows.best_complex(index, goal, seeds[place], self.maxstar)
+            found[place] = np.append(loss, ranges)
+        star_sum(grid, found)
+        return found[np.argsort(found[:, 0], kind="stable")[:3], 1:].reshape(-1, *widest.shape)
+
+    def _length(self, goal: Goal, rules: list[Rule]) -> float:
         covered = union(rules, goal.positives)
         if goal.noise == 0 and size(goal.positives & ~covered):
             return math.inf  # it was abandoned
-        return sum(rule.bits for rule in rules) + _exception_bits(goal, covered)
+        return sum(rule.bits for rule in rules) + _exception_bits(goal, covered) / self.copies
 
 
 def union(rules: list[Rule], like: np.ndarray) -> np.ndarray:

@@ -71,9 +71,11 @@ class Aq(Symbolic, frozen=True, kw_only=True):
     is_compiled = tests_missing = True
 
     def needs(self, rows: Any, width: float) -> Needs:
-        seconds = 2e-3 + rows**1.3 * width * self.seeds * 1e-9
+        seconds = (
+            2e-3 + rows**0.5 * np.minimum(rows, 1e4 + rows / 20) ** 0.8 * width * self.seeds * 1e-9
+        )
         work = rows * (width * (self.bins / 8 + 2) + 60)
-        return Needs(seconds, 20 * rows**0.5, work, np.minimum(rows * width // 250_000, 64))
+        return Needs(seconds, 20 * rows**0.5, work, np.minimum(rows * width // 250_000, self.seeds))
 
     def _star_size(self, problem: Problem) -> int:
         width = len(problem.levels)
@@ -88,11 +90,14 @@ class Aq(Symbolic, frozen=True, kw_only=True):
         codes = problem.rows if len(chosen) == len(problem.rows) else problem.rows[chosen]
         index, counted = index_of(codes, problem.levels, problem.ordered), ~_outvoted(codes, sides)
         order, star = permutation(seed, len(codes)), self._star_size(problem)
-        coverer = Coverer(index, order, self.seeds, star, self.internal_disjunction, grid)
+        coverer = Coverer(
+            index, order, self.seeds, star, self.internal_disjunction, problem.copies, grid
+        )
         noises = NOISES if self.noise == "auto" else [self.noise]
         unexplained, runs = [], []
         rules: list[tuple[int, int, int]] = []
         for side in range(sides[-1] + 1):
+            grid.done[0] = side / (sides[-1] + 1)
             own, others = as_bits(sides == side), as_bits(sides != side)
             positives = own & as_bits(counted)
             found = coverer.cover(positives, others & as_bits(counted), noises)

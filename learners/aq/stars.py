@@ -27,6 +27,9 @@ class Goal(NamedTuple):
     positives: np.ndarray
     negatives: np.ndarray
     noise: float  # the share of a rule's examples that may be negative
+    # In a window: how many examples each positive one stands for, and each negative one.
+    positive_weight: float = 1.0
+    negative_weight: float = 1.0
 
 
 @inlined
@@ -35,16 +38,27 @@ def acceptable(goal: Goal, positives: int, negatives: int) -> bool:
 
 
 @kernel
+def widest_complex(index: Index) -> np.ndarray:
+    ranges = np.zeros((len(index.ordered), 2), np.int32)
+    for column in range(len(ranges)):
+        ranges[column, 1] = index.offsets[column + 1] - index.offsets[column] - 1
+    return ranges
+
+
+@kernel
 def best_complexes(
-    index: Index, goal: Goal, seeds: np.ndarray, maxstar: int, grid: Grid
+    index: Index, goal: Goal, seeds: np.ndarray, start: np.ndarray, maxstar: int, grid: Grid
 ) -> np.ndarray:
-    """For each seed, the best complex of its star by the LEF: complex[column] = low, high."""
+    """For each seed, the best complex of its star by the LEF: complex[column] = low, high.
+
+    The stars grow from the complex `start`, which is the answer where they find nothing.
+    """
     width = len(index.ordered)
     star, owners = np.zeros((len(seeds), width, 2), np.int32), np.arange(len(seeds))
     for column in range(width):
-        star[:, column, 1] = index.offsets[column + 1] - index.offsets[column] - 1
+        star[:, column, 0], star[:, column, 1] = start[column, 0], start[column, 1]
     best, merits = star.copy(), np.full(len(seeds), -(1 << 62))
-    everything, bits = star[0].copy(), np.empty((2, len(goal.negatives)), np.uint64)
+    everything, bits = widest_complex(index), np.empty((2, len(goal.negatives)), np.uint64)
     while len(star):
         found = np.zeros((len(star), width * WAYS, 4), np.int32)
         for place in range(grid.rank, len(star), grid.size):
@@ -104,7 +118,8 @@ def _specialise(
                 negatives += popcount(bad[word] & inside)
             if negatives < before:
                 line = found[column * WAYS + way]
-                line[POSITIVES], line[NEGATIVES] = positives, negatives
+                line[POSITIVES] = positives * goal.positive_weight
+                line[NEGATIVES] = negatives * goal.negative_weight
                 line[LOW], line[HIGH] = low, high
 
 
@@ -162,10 +177,10 @@ def _next_star(
     maxstar: int,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each seed's most promising new complexes, of those that could still beat its best."""
-    ways, wanted, unwanted = found.shape[1], 0, 0
+    ways, wanted, unwanted = found.shape[1], 0.0, 0.0
     for word in range(len(goal.negatives)):
-        wanted += popcount(goal.uncovered[word])
-        unwanted += popcount(goal.negatives[word])
+        wanted += popcount(goal.uncovered[word]) * goal.positive_weight
+        unwanted += popcount(goal.negatives[word]) * goal.negative_weight
     keys, sources = np.empty((2, len(star) * ways), np.int64)
     count, prior = 0, wanted / (wanted + unwanted)
     for place in range(len(star)):

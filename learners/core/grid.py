@@ -22,10 +22,11 @@ class Grid(NamedTuple):
     hook: int  # address of `int64 hook(request, address, count)`, which returns 0 on success
     saving: np.ndarray  # one int64, which is set while a checkpoint is wanted
     progress: np.ndarray  # the int64 values that `keep` was given before a stop, or none
+    done: np.ndarray  # one float64, which a learner may set to the share of its module that is done
 
 
 def alone() -> Grid:
-    return Grid(0, 1, 0, np.zeros(1, np.int64), np.empty(0, np.int64))
+    return Grid(0, 1, 0, np.zeros(1, np.int64), np.empty(0, np.int64), np.zeros(1))
 
 
 class TeamFailedError(Exception):

@@ -3,6 +3,9 @@
 Up to `LANES` rows are transposed into a panel, and other rows stream past it by index. Unlike
 BLAS this needs no gathered copies, and each product has the same bits in a block of any shape,
 which is why results do not depend on how work is shared out.
+
+A squared distance is |a|^2 + |b|^2 - 2 a.b. An L1 distance has the same form, with sums for the
+squared norms and min(a, b) for each product, so the same code finds those `overlaps` too.
 """
 
 from typing import Any, NamedTuple
@@ -16,6 +19,7 @@ from m3mpi.learners.core.simd import (
     common_bits,
     fma,
     load,
+    minimum,
     padded,
     prefetch,
     splat,
@@ -73,6 +77,42 @@ def squared_norms(rows: Matrix) -> np.ndarray:
         values = rows.values[row_span(rows, row)]
         norms[row] = dot(values, values)
     return norms
+
+
+@kernel
+def own_overlaps(rows: Matrix) -> np.ndarray:
+    """What `overlap` gives for each row and itself."""
+    sums = np.empty(len(rows.starts) - 1, np.float32)
+    for row in range(len(sums)):
+        values, found = rows.values[row_span(rows, row)], np.float32(0)
+        for at in range(len(values)):
+            found += values[at] if rows.dense else abs(values[at])
+        sums[row] = found
+    return sums
+
+
+@inlined
+def row_dot(rows: Matrix, row: int, vector: np.ndarray) -> float:
+    """With a float32 vector that has a value for every column."""
+    span = row_span(rows, row)
+    if rows.dense:
+        return dot(rows.values[span], vector)
+    result: Any = np.float32(0)
+    for at in range(np.uint64(span.start), np.uint64(span.stop)):
+        result += rows.values[at] * vector[np.uint32(rows.columns[at])]
+    return result
+
+
+@inlined
+def add_row(rows: Matrix, row: int, amount: float, vector: np.ndarray) -> None:
+    span = row_span(rows, row)
+    values = rows.values[span]
+    if rows.dense:
+        for column in range(len(values)):
+            vector[column] += amount * values[column]
+    else:
+        for at, column in enumerate(rows.columns[span]):
+            vector[np.uint32(column)] += amount * values[at]
 
 
 @inlined
@@ -144,7 +184,12 @@ def clear_panel(panel: Panel, rows: Matrix, chosen: np.ndarray) -> None:
                 panel.lines[rows.columns[at]] = 0
 
 
-def _tile_kernel(width: int) -> Kernel:
+@inlined
+def _add(minima: bool, line: Any, value: float, sums: Any) -> Any:
+    return sums + minimum(line, value) if minima else fma(line, value, sums)
+
+
+def _tile_kernel(width: int, minima: bool) -> Kernel:
     @inlined
     def tile(
         panel: np.ndarray, lane: int, rows: Matrix, chosen: np.ndarray, first: int, out: np.ndarray
@@ -159,12 +204,12 @@ def _tile_kernel(width: int) -> Kernel:
         sum0 = sum1 = sum2 = sum3 = sum4 = sum5 = splat(0.0, width)
         for column in range(rows.width - rows.bit_words):
             line, step = load(panel, column * LANES + lane, width), np.uint64(column)
-            sum0 = fma(line, values[at0 + step], sum0)
-            sum1 = fma(line, values[at1 + step], sum1)
-            sum2 = fma(line, values[at2 + step], sum2)
-            sum3 = fma(line, values[at3 + step], sum3)
-            sum4 = fma(line, values[at4 + step], sum4)
-            sum5 = fma(line, values[at5 + step], sum5)
+            sum0 = _add(minima, line, values[at0 + step], sum0)
+            sum1 = _add(minima, line, values[at1 + step], sum1)
+            sum2 = _add(minima, line, values[at2 + step], sum2)
+            sum3 = _add(minima, line, values[at3 + step], sum3)
+            sum4 = _add(minima, line, values[at4 + step], sum4)
+            sum5 = _add(minima, line, values[at5 + step], sum5)
         for column in range(rows.width - rows.bit_words, rows.width):
             line, step = load(panel, column * LANES + lane, width), np.uint64(column)
             sum0 = sum0 + common_bits(line, values[at0 + step])
@@ -179,18 +224,22 @@ def _tile_kernel(width: int) -> Kernel:
     return tile
 
 
-_wide_tile, _narrow_tile = _tile_kernel(WIDE), _tile_kernel(WIDTH)
+_wide_products, _narrow_products = _tile_kernel(WIDE, False), _tile_kernel(WIDTH, False)
+_wide_minima, _narrow_minima = _tile_kernel(WIDE, True), _tile_kernel(WIDTH, True)
 
 
 @inlined
-def _add_term(panel: Panel, rows: Matrix, at: int, sums: Any) -> Any:
-    line = panel.lines[np.uint32(rows.columns[np.uint64(at)])]
-    return fma(load(panel.values, np.int64(line) * LANES, LANES), rows.values[np.uint64(at)], sums)
+def _add_term(minima: bool, panel: Panel, rows: Matrix, at: int, sums: Any) -> Any:
+    place = panel.lines[np.uint32(rows.columns[np.uint64(at)])]
+    line, value = load(panel.values, np.int64(place) * LANES, LANES), rows.values[np.uint64(at)]
+    if minima:  # The terms that a sparse row leaves out must be zero, whatever the other's sign.
+        return sums + (minimum(line, value) - minimum(line, 0.0) - min(value, 0.0))
+    return fma(line, value, sums)
 
 
 @inlined
 def _sparse_tile(
-    panel: Panel, rows: Matrix, row0: int, row1: int, out: np.ndarray, place: int
+    minima: bool, panel: Panel, rows: Matrix, row0: int, row1: int, out: np.ndarray
 ) -> None:
     """Two rows in step, because each sum must wait for its last term."""
     at0, end0 = rows.starts[row0], rows.starts[row0 + 1]
@@ -198,32 +247,43 @@ def _sparse_tile(
     sum0 = sum1 = splat(0.0, LANES)
     both = min(end0 - at0, end1 - at1)
     for step in range(both):
-        sum0 = _add_term(panel, rows, at0 + step, sum0)
-        sum1 = _add_term(panel, rows, at1 + step, sum1)
+        sum0 = _add_term(minima, panel, rows, at0 + step, sum0)
+        sum1 = _add_term(minima, panel, rows, at1 + step, sum1)
     for at in range(at0 + both, end0):
-        sum0 = _add_term(panel, rows, at, sum0)
+        sum0 = _add_term(minima, panel, rows, at, sum0)
     for at in range(at1 + both, end1):
-        sum1 = _add_term(panel, rows, at, sum1)
-    store(out, place * LANES, sum0)
-    store(out, (place + 1) * LANES, sum1)
+        sum1 = _add_term(minima, panel, rows, at, sum1)
+    store(out, 0, sum0)
+    store(out, LANES, sum1)
 
 
-@leaf
-def multiply(panel: Panel, lanes: int, rows: Matrix, chosen: np.ndarray, out: np.ndarray) -> None:
-    """out[i * LANES + lane] = chosen row i . the panel's lane, with room for whole tiles."""
-    if not rows.dense:
-        for place in range(0, len(chosen), 2):
-            _sparse_tile(
-                panel, rows, chosen[place], chosen[min(place + 1, len(chosen) - 1)], out, place
-            )
-        return
-    wide = padded(lanes) // WIDE * WIDE
-    for first in range(0, len(chosen), TILE):
-        # With few lanes the rows pass too quickly for the CPU to fetch them unasked.
-        for row in chosen[first + TILE : first + 2 * TILE if wide < LANES else 0]:
-            for column in range(0, rows.width, WIDTH):
-                prefetch(rows.values, rows.starts[row] + column)
-        for lane in range(0, wide, WIDE):
-            _wide_tile(panel.values, lane, rows, chosen, first, out)
-        for lane in range(wide, lanes, WIDTH):
-            _narrow_tile(panel.values, lane, rows, chosen, first, out)
+def _block_kernel(minima: bool) -> Kernel:
+    @leaf
+    def block(panel: Panel, lanes: int, rows: Matrix, chosen: np.ndarray, out: np.ndarray) -> None:
+        """out[i * LANES + lane] is for chosen row i and the panel's lane. It needs whole tiles."""
+        if not rows.dense:
+            for place in range(0, len(chosen), 2):
+                other = chosen[min(place + 1, len(chosen) - 1)]
+                _sparse_tile(minima, panel, rows, chosen[place], other, out[place * LANES :])
+            return
+        wide = padded(lanes) // WIDE * WIDE
+        for first in range(0, len(chosen), TILE):
+            # With few lanes the rows pass too quickly for the CPU to fetch them unasked.
+            for row in chosen[first + TILE : first + 2 * TILE if wide < LANES else 0]:
+                for column in range(0, rows.width, WIDTH):
+                    prefetch(rows.values, rows.starts[row] + column)
+            for lane in range(0, wide, WIDE):
+                if minima:
+                    _wide_minima(panel.values, lane, rows, chosen, first, out)
+                else:
+                    _wide_products(panel.values, lane, rows, chosen, first, out)
+            for lane in range(wide, lanes, WIDTH):
+                if minima:
+                    _narrow_minima(panel.values, lane, rows, chosen, first, out)
+                else:
+                    _narrow_products(panel.values, lane, rows, chosen, first, out)
+
+    return block
+
+
+multiply, overlap = _block_kernel(False), _block_kernel(True)

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from m3mpi.learners.core.jit import leaf
+
 
 def offsets_of(lengths: np.ndarray) -> np.ndarray:
     """Where each run starts when packed, and where the last one ends."""
@@ -14,3 +16,13 @@ def places_of(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """Every place that the runs cover, run after run."""
     offsets = offsets_of(lengths)
     return np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
+
+
+@leaf
+def copy_runs(
+    values: np.ndarray, starts: np.ndarray, lengths: np.ndarray, out: np.ndarray, places: np.ndarray
+) -> None:
+    for run in range(len(starts)):
+        source, target = values[starts[run] :], out[places[run] : places[run] + lengths[run]]
+        for at in range(len(target)):
+            target[at] = source[at]

@@ -254,6 +254,11 @@ def maximum(a: Any, b: Any) -> Any:
 
 
 @inlined
+def minimum(a: Any, b: Any) -> Any:
+    return where_greater(b, a, a, b)
+
+
+@inlined
 def exp2_negative(power: Any) -> Any:
     """2 ** power to float32 precision, with the power clipped to -60..0 to avoid denormals."""
     power = where_greater(power, -60.0, power, -60.0)

@@ -4,6 +4,9 @@ The module of examples a and b answers bell(|x - a|) - bell(|x - b|). All share 
 MAX over a of MIN over b is the bell of the nearest a less that of the nearest b. Only the
 examples are stored, and a stored "module" stands for all pairs from two subsets. Each
 equally near example raises a bell by a hair, so that ties, which categories make often, are votes.
+
+An example of weight w reaches as far as the nearest of w examples would: in d dimensions, its
+distances shrink by the d-th root of w.
 """
 
 from typing import Any, Literal, Self
@@ -20,12 +23,16 @@ from m3mpi.learners.core.products import (
     STRIP,
     Matrix,
     aligned,
+    clear_panel,
+    dot,
     fill_panel,
     matrix,
     multiply,
     new_panel,
+    row_span,
     squared_norms,
 )
+from m3mpi.learners.core.runs import places_of
 from m3mpi.learners.core.simd import fma, load, splat, store, where_greater
 from m3mpi.learners.protocol import (
     Batch,
@@ -40,11 +47,14 @@ from m3mpi.learners.protocol import (
 )
 
 _STEEPEST = 600.0  # beyond this exponent the bell falls slowly, so far rows still have a nearest
+_MOST_DIMENSIONS = 8  # Real tables seldom fill more, however many columns they have.
 _VOTE = 2.0**-40
 
 
 class Gzc(Learner, frozen=True, kw_only=True):
     width: Positive | Literal["scale"] = "scale"
+
+    takes_sparse = weighs_rows = True
 
     @property
     def features(self) -> RowForm:
@@ -66,62 +76,92 @@ class Gzc(Learner, frozen=True, kw_only=True):
         return Needs(1e-7 + 0 * rows, 2, 0, anchor_share=1.0)
 
     def fit(self, problem: Problem, batch: Batch, grid: Grid) -> Fitted:
-        """A module is just the sizes of its two subsets."""
-        sizes = np.diff(problem.starts)[batch.subsets]
-        fitted = blank(len(sizes), sizes.size)
-        fitted.words[:], fitted.lengths[:] = sizes.ravel(), 2
+        """A module is just the sizes of its two subsets, and their weights unless all are 1."""
+        words = np.diff(problem.starts)[batch.subsets].astype(np.uint32)
+        if (problem.weights != 1).any():
+            words = np.hstack([words, problem.weights[batch.subsets].astype("f4").view(np.uint32)])
+        fitted = blank(len(words), words.size)
+        fitted.words[:], fitted.lengths[:] = words.ravel(), words.shape[1]
         return fitted
 
     def mark_anchors(
         self, words: np.ndarray, offsets: np.ndarray, firsts: np.ndarray, used: np.ndarray
     ) -> None:
-        used[:] = True
+        starts, places = np.unique(firsts, return_index=True)
+        sizes = words[offsets[places // 2] + places % 2].astype(np.int64)
+        used[places_of(starts, sizes)] = True
 
     def scorer(self, trained: Trained) -> Scorer:
-        examples = matrix(trained.anchors)
-        norms = squared_norms(examples)
+        examples, power = matrix(trained.anchors), -2 / min(trained.width, _MOST_DIMENSIONS)
+        norms, starts = squared_norms(examples), trained.anchor_places.searchsorted(trained.starts)
+        lengths = np.diff(trained.offsets)
+        factors = (trained.anchor_weights**power).astype(np.float32)
 
-        def outputs(rows: Any, chosen: np.ndarray, _: Any, subsets: np.ndarray) -> np.ndarray:
-            view = matrix(rows)
-            nearest, ties = np.empty((2, len(trained.starts) - 1, len(chosen)))
-            _nearest(examples, norms, trained.starts, view, chosen, nearest, ties)
-            powers = np.maximum(nearest + squared_norms(view)[chosen], 0) / float(self.width) ** 2
-            bells = np.exp(-np.minimum(powers, _STEEPEST)) / (1 + np.maximum(powers - _STEEPEST, 0))
-            bells *= 1 + _VOTE * (ties - 1)
-            return bells[subsets[:, 0]] - bells[subsets[:, 1]]
+        def outputs(rows: Any, chosen: np.ndarray, modules: Any, subsets: np.ndarray) -> np.ndarray:
+            view, first = matrix(rows), subsets.min()
+            own = starts[first : subsets.max() + 2]
+            nearest, ties = np.empty((2, len(own) - 1, len(chosen)))
+            _nearest(examples, norms, factors, own, view, chosen, nearest, ties)
+            powers, votes = np.maximum(nearest, 0) / float(self.width) ** 2, 1 + _VOTE * (ties - 1)
+            subsets, weighted = subsets - first, lengths[modules] > 2
+            bells = _bell(powers) * votes
+            found = bells[subsets[:, 0]] - bells[subsets[:, 1]]
+            if weighted.any():
+                weights = trained.words[trained.offsets[modules[weighted], None] + [2, 3]].view(
+                    "f4"
+                )
+                pairs, weights = subsets[weighted], weights[..., None].astype(np.float64)
+                bells = _bell(powers[pairs] * weights**power) * (
+                    1 + _VOTE * (weights * ties[pairs] - 1)
+                )
+                found[weighted] = bells[:, 0] - bells[:, 1]
+            return np.asarray(found)
 
         return outputs
+
+
+def _bell(powers: np.ndarray) -> np.ndarray:
+    beyond = np.maximum(powers - _STEEPEST, 0)
+    return np.asarray(np.exp(-np.minimum(powers, _STEEPEST)) / (1 + beyond))
 
 
 @kernel
 def _nearest(
     examples: Matrix,
     norms: np.ndarray,
+    factors: np.ndarray,
     starts: np.ndarray,
     rows: Matrix,
     chosen: np.ndarray,
     out: np.ndarray,
     ties: np.ndarray,
 ) -> None:
-    """The squared distance to each subset's nearest examples, less the row's own squared norm,
-    and how many those are."""
-    panel, products, numbers = new_panel(rows), aligned(STRIP * LANES), np.arange(len(norms))
-    products[:] = 0
+    """The squared distance to each subset's nearest examples, times any factors of theirs, and
+    how many those are."""
+    panel, products, own = new_panel(rows), aligned(STRIP * LANES), aligned(LANES)
+    products[:], own[:], numbers = 0, 0, np.arange(starts[0], starts[-1])
     for first in range(0, len(chosen), LANES):
-        lanes = min(LANES, len(chosen) - first)
-        fill_panel(panel, rows, chosen[first : first + lanes])
+        lanes = chosen[first : first + LANES]
+        fill_panel(panel, rows, lanes)
+        for lane, row in enumerate(lanes):
+            values = rows.values[row_span(rows, row)]
+            own[lane] = dot(values, values)
         for subset in range(len(out)):
             least, equals = splat(np.inf, LANES), splat(0.0, LANES)
             for top in range(starts[subset], starts[subset + 1], STRIP):
-                strip = numbers[top : min(top + STRIP, starts[subset + 1])]
-                multiply(panel, lanes, examples, strip, products)
+                strip = numbers[top - starts[0] : min(top + STRIP, starts[subset + 1]) - starts[0]]
+                multiply(panel, len(lanes), examples, strip, products)
                 for place in range(len(strip)):
                     distance = fma(load(products, place * LANES, LANES), -2.0, norms[top + place])
+                    if len(factors):
+                        distance = (distance + load(own, 0, LANES)) * factors[top + place]
                     equals = where_greater(least, distance, 0.0, equals)
                     equals = where_greater(distance, least, equals, equals + 1.0)
                     least = where_greater(least, distance, distance, least)
             store(products, 0, least)
             store(products, LANES, equals)
-            for lane in range(lanes):
-                out[subset, first + lane] = products[lane]
+            for lane in range(len(lanes)):
+                rest = 0.0 if len(factors) else np.float64(own[lane])
+                out[subset, first + lane] = products[lane] + rest
                 ties[subset, first + lane] = products[LANES + lane]
+        clear_panel(panel, rows, lanes)

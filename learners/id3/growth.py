@@ -49,6 +49,7 @@ class Growth:
                 unsettled = mixed & (level[:, ROWS] >= 2 * self.chooser.policy.min_rows)
                 if self.shared and self._small(level[unsettled, ROWS]):
                     examples = self._hand_over(examples, level[:, ROWS] * unsettled, home, spare)
+                self.grid.done[0] = 1 - level[unsettled, ROWS].sum() / len(sides)
                 children = self._decide(examples, families, level, unsettled, end)
                 if end + len(children) > len(room):
                     room = np.empty((2 * (end + len(children)), FIELDS), np.int32)

@@ -43,14 +43,16 @@ class Id3(Symbolic, frozen=True, kw_only=True):
         totals = np.diff(np.searchsorted(sides, np.arange(classes + 1, dtype=sides.dtype)))
         wide = width >= 64 * grid.size and problem.levels.sum() * classes * 20 > len(chosen) * width
         by_features = self.layout == "features" or (self.layout == "auto" and wide)
-        min_rows = min(self.min_rows, int(totals.min()))  # or a tiny class could get no leaf
+        min_rows = min(
+            round(self.min_rows * problem.copies), int(totals.min())
+        )  # or a tiny class could get no leaf
         policy = Policy(self.criterion == "gain_ratio", self.prune, min_rows)
         columns_grid = grid if by_features else alone()
         chooser = new_chooser(len(chosen), problem.levels, problem.ordered, policy, columns_grid)
         growth = Growth(problem.rows, chooser, totals, self.table_mb * 2**20, grid)
         nodes, depth = growth.grow(chosen, sides, self.max_depth)
         if self.prune and grid.rank == 0:  # whose result alone counts
-            nodes = tree.pruned(nodes, self.confidence)
+            nodes = tree.pruned(nodes, self.confidence, problem.copies)
         return np.append(np.int32(classes), nodes), depth, True
 
     def class_scores(self, module: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -42,10 +42,10 @@ def route(nodes: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return stops
 
 
-def _pessimistic_errors(nodes: np.ndarray, confidence: float) -> np.ndarray:
+def _pessimistic_errors(nodes: np.ndarray, confidence: float, copies: float) -> np.ndarray:
     """Each node's errors as a leaf, at the upper confidence limit that C4.5 uses."""
-    rows = nodes[:, ROWS].astype(np.float64)
-    wrong, z = rows - nodes[:, RIGHT], NormalDist().inv_cdf(1 - confidence)
+    rows = nodes[:, ROWS] / copies
+    wrong, z = (nodes[:, ROWS] - nodes[:, RIGHT]) / copies, NormalDist().inv_cdf(1 - confidence)
     rate = np.minimum((wrong + 0.5) / rows, 1)
     width = z * np.sqrt(rate * (1 - rate) / rows + (z / rows) ** 2 / 4)
     limit = (rate + z * z / (2 * rows) + width) / (1 + z * z / rows)
@@ -71,9 +71,12 @@ def _cut(nodes: np.ndarray, errors: np.ndarray) -> np.ndarray:
     return remains
 
 
-def pruned(nodes: np.ndarray, confidence: float) -> np.ndarray:
-    """Smaller, but never so small that a class which had a leaf is left with none."""
-    errors, grown = _pessimistic_errors(nodes, confidence), nodes
+def pruned(nodes: np.ndarray, confidence: float, copies: float) -> np.ndarray:
+    """Smaller, but never so small that a class which had a leaf is left with none.
+
+    Each row was counted `copies` times on average, which makes it no better evidence.
+    """
+    errors, grown = _pessimistic_errors(nodes, confidence, copies), nodes
     for _ in range(2):
         remains = _cut(nodes := grown.copy(), errors.copy())
         answered = nodes[remains & (nodes[:, BRANCHES] == 0), MAJORITY]

@@ -10,20 +10,25 @@ from typing import NamedTuple
 import numpy as np
 
 from m3mpi.learners.core.batches import module_rows, record
+from m3mpi.learners.core.grid import Grid
 from m3mpi.learners.core.jit import inlined, kernel, leaf
 from m3mpi.learners.core.products import (
     LANES,
     Matrix,
+    add_row,
     aligned,
     dot,
     fill_panel,
     multiply,
     new_panel,
+    row_dot,
+    row_span,
 )
-from m3mpi.learners.core.simd import WIDTH, fma, load, padded, splat, store, tanh, total
+from m3mpi.learners.core.simd import WIDTH, fma, load, padded, prefetch, splat, store, tanh, total
 from m3mpi.learners.core.system import nanoseconds, permutation, uniform
 from m3mpi.learners.protocol import Fitted
 
+_CACHED_ROWS, _AHEAD = 4096, 8  # Of more rows, each is fetched some steps before its turn.
 RESTING_EPOCHS = 4  # a row far beyond the margin is looked at once in so many epochs
 
 
@@ -44,32 +49,48 @@ class Net(NamedTuple):
     output_bias: np.ndarray
 
 
+class _Examples(NamedTuple):
+    inputs: Matrix
+    chosen: np.ndarray  # their rows there if sparse, positive ones first; dense ones are in order
+    positives: int
+    spread: float
+    order: np.ndarray
+    wake: np.ndarray  # the epoch at which each is next looked at
+
+
 @kernel
 def fit_batch(
-    rows: np.ndarray,
+    rows: Matrix,
     spans: np.ndarray,
     seeds: np.ndarray,
     most_epochs: np.ndarray,
     settings: Settings,
+    grid: Grid,
     fitted: Fitted,
 ) -> None:
-    width, hidden, most = rows.shape[1], settings.hidden, 0
+    """Dense rows are copied and centred. Sparse ones stay as they are, and the biases move."""
+    width, hidden, most = rows.width, settings.hidden, 0
     for span in spans:
         most = max(most, span[1] + span[3])
     stride, units, length = padded(width), padded(hidden), len(fitted.words) // len(spans)
-    inputs, means = _zeros(most, stride), _zeros(2, stride)
-    small = _zeros(4, units)
+    copies, means, small = _zeros(most * rows.dense, stride), _zeros(2, stride), _zeros(4, units)
+    inputs = rows
+    if rows.dense:
+        inputs = Matrix(copies.reshape(-1), rows.columns, np.arange(most) * stride, stride, True, 0)
     net = Net(_zeros(hidden, stride), small[0], small[1], small[2], small[3])
     for module in range(len(spans)):
         began, seed, positives = nanoseconds(), seeds[module], spans[module, 1]
         chosen = module_rows(spans[module])
-        spread = _centre(rows, chosen, positives, inputs, means)
+        spread = _centre(rows, chosen, positives, copies, means)
         _initialise(net, means[1], width, spread, seed)
+        if not rows.dense:
+            _move_origin(net, means[0])
         order, wake = permutation(seed, len(chosen)), np.zeros(len(chosen), np.int64)
-        epochs, converged = _train(
-            net, inputs, order, wake, positives, spread, most_epochs[module], settings, seed
-        )
-        _write(net, means[0], width, fitted.words[module * length :].view(np.float32))
+        examples = _Examples(inputs, chosen, positives, spread, order, wake)
+        epochs, converged = _train(net, examples, most_epochs[module], settings, seed, grid.done)
+        if rows.dense:
+            _move_origin(net, means[0])
+        _write(net, width, fitted.words[module * length :].view(np.float32))
         record(fitted, module, length, epochs, converged, began)
 
 
@@ -88,30 +109,42 @@ def _blend(target: np.ndarray, keep: float, source: np.ndarray, add: float) -> N
 
 @leaf
 def _centre(
-    rows: np.ndarray, chosen: np.ndarray, positives: int, inputs: np.ndarray, means: np.ndarray
+    rows: Matrix, chosen: np.ndarray, positives: int, copies: np.ndarray, means: np.ndarray
 ) -> float:
-    """Copies the rows, less the point midway between the two sides' means.
+    """Copies dense rows, less the point midway between the two sides' means.
 
     Leaves that point in means[0] and the way from it to the positive mean in means[1], and
-    returns the rows' mean squared distance from it.
+    returns the mean squared length of the rows to train on.
     """
     middle, way, count = means[0], means[1], len(chosen)
     middle[:], way[:] = 0, 0
-    for place in range(count):
-        source, copy = rows[chosen[place]], inputs[place]
-        for column in range(len(source)):
-            copy[column] = source[column]
-        if place < positives:
-            _blend(way, 1.0, copy, 1 / positives)
+    for place, row in enumerate(chosen):
+        mean, share = (
+            (way, 1 / positives) if place < positives else (middle, 1 / (count - positives))
+        )
+        if rows.dense:
+            source, copy = rows.values[row_span(rows, row)], copies[place]
+            for column in range(len(source)):
+                copy[column] = source[column]
+            _blend(mean, 1.0, copy, share)
         else:
-            _blend(middle, 1.0, copy, 1 / (count - positives))
+            add_row(rows, row, share, mean)
     _blend(middle, 0.5, way, 0.5)
     _blend(way, 1.0, middle, -1.0)
     spread = 0.0
-    for place in range(count):
-        _blend(inputs[place], 1.0, middle, -1.0)
-        spread += dot(inputs[place], inputs[place])
+    for place, row in enumerate(chosen):
+        values = copies[place] if rows.dense else rows.values[row_span(rows, row)]
+        if rows.dense:
+            _blend(values, 1.0, middle, -1.0)
+        spread += dot(values, values)
     return max(spread / count, 1e-20)
+
+
+@leaf
+def _move_origin(net: Net, middle: np.ndarray) -> None:
+    """Makes a net for rows less that point into one for the rows themselves."""
+    for unit in range(len(net.weights)):
+        net.biases[unit] -= dot(net.weights[unit], middle)
 
 
 @leaf
@@ -132,9 +165,9 @@ def _initialise(net: Net, way: np.ndarray, width: int, spread: float, seed: int)
 
 
 @inlined
-def _forward(net: Net, row: np.ndarray) -> float:
+def _forward(net: Net, inputs: Matrix, row: int) -> float:
     for unit in range(len(net.weights)):
-        net.activations[unit] = dot(net.weights[unit], row)
+        net.activations[unit] = row_dot(inputs, row, net.weights[unit])
     sums = splat(0.0, WIDTH)
     for at in range(0, len(net.biases), WIDTH):
         active = tanh(load(net.activations, at, WIDTH) + load(net.biases, at, WIDTH))
@@ -143,30 +176,46 @@ def _forward(net: Net, row: np.ndarray) -> float:
     return total(sums) + net.output_bias[0]
 
 
+@inlined
+def _adjust(weights: np.ndarray, keep: float, inputs: Matrix, row: int, add: float) -> None:
+    """With a sparse row, only the weights of its own columns decay."""
+    span = row_span(inputs, row)
+    if inputs.dense:
+        _blend(weights, keep, inputs.values[span], add)
+    else:
+        for at in range(span.start, span.stop):
+            column = inputs.columns[at]
+            weights[column] = keep * weights[column] + add * inputs.values[at]
+
+
 @leaf
 def _train(
     net: Net,
-    inputs: np.ndarray,
-    order: np.ndarray,
-    wake: np.ndarray,
-    positives: int,
-    spread: float,
+    examples: _Examples,
     epochs: int,
     settings: Settings,
     seed: int,
+    done: np.ndarray,
 ) -> tuple[int, bool]:
     """Descends the squared hinge loss until one epoch finds every row beyond half the margin."""
+    inputs, chosen, positives, spread, order, wake = examples
     count, hidden, checking = len(order), len(net.weights), False
     for epoch in range(epochs):
+        done[0] = epoch / epochs
         rate = settings.rate * min(1.0, 2 * (1 - epoch / epochs))
         rate /= 1 + count * epoch / 20_000  # the steps of a large module are noisy, and many
         shift, worst = int(uniform(seed, count + epoch) * count), np.inf
         for step in range(count):
             row = order[step + shift - count]
+            if count > _CACHED_ROWS and inputs.dense:
+                soon = order[(step + shift + _AHEAD) % count]
+                prefetch(wake, soon)
+                for column in range(0, min(inputs.width, 4 * WIDTH), WIDTH):
+                    prefetch(inputs.values, soon * inputs.width + column)
             if wake[row] > epoch and not checking:
                 continue
-            sign = 1.0 if row < positives else -1.0
-            margin = sign * _forward(net, inputs[row]) / settings.margin
+            sign, own = 1.0 if row < positives else -1.0, row if inputs.dense else chosen[row]
+            margin = sign * _forward(net, inputs, own) / settings.margin
             worst = min(worst, margin)
             if margin >= 1:
                 wake[row] = epoch + (RESTING_EPOCHS if margin > 1.3 else 1)
@@ -175,7 +224,13 @@ def _train(
             for unit in range(hidden):
                 active = net.activations[unit]
                 back = error * net.outputs[unit] * (1 - active * active)
-                _blend(net.weights[unit], 1 - rate * settings.decay, inputs[row], back * 4 / spread)
+                _adjust(
+                    net.weights[unit],
+                    1 - rate * settings.decay,
+                    inputs,
+                    own,
+                    back * 4 / spread,
+                )
                 net.biases[unit] += 0.25 * back
                 net.outputs[unit] += error * active / hidden
             net.output_bias[0] += 0.1 * error
@@ -186,13 +241,13 @@ def _train(
 
 
 @leaf
-def _write(net: Net, middle: np.ndarray, width: int, module: np.ndarray) -> None:
+def _write(net: Net, width: int, module: np.ndarray) -> None:
     hidden = len(net.weights)
     for unit in range(hidden):
         source, target = net.weights[unit], module[unit * width :]
         for column in range(width):
             target[column] = source[column]
-        module[hidden * width + unit] = net.biases[unit] - dot(source, middle)
+        module[hidden * width + unit] = net.biases[unit]
         module[hidden * (width + 1) + unit] = net.outputs[unit]
     module[hidden * (width + 2)] = net.output_bias[0]
 
@@ -215,11 +270,16 @@ def net_outputs(
     products = aligned(together * hidden * LANES)
     for first in range(0, len(chosen), LANES):
         lanes = min(LANES, len(chosen) - first)
-        fill_panel(panel, rows, chosen[first : first + lanes])
+        if rows.dense:
+            fill_panel(panel, rows, chosen[first : first + lanes])
         for top in range(0, len(starts), together):
-            multiply(
-                panel, lanes, units, numbers[top * hidden : (top + together) * hidden], products
-            )
+            strip = numbers[top * hidden : (top + together) * hidden]
+            if rows.dense:
+                multiply(panel, lanes, units, strip, products)
+            for place, unit in enumerate(strip[: 0 if rows.dense else len(strip)]):
+                weights = values[units.starts[unit] :]
+                for lane in range(lanes):
+                    products[place * LANES + lane] = row_dot(rows, chosen[first + lane], weights)
             for module in range(top, min(top + together, len(starts))):
                 sums = products[(module - top) * hidden * LANES :]
                 rest = values[starts[module] + hidden * width :]

@@ -19,7 +19,7 @@ class Mlp(Learner, frozen=True, kw_only=True):
     margin: Annotated[float, msgspec.Meta(gt=0, le=100)] = 1.0
     decay: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.0
 
-    is_compiled = True
+    is_compiled = takes_sparse = True
     step_limit = "epochs"
 
     def _words(self, width: float) -> int:
@@ -30,6 +30,9 @@ class Mlp(Learner, frozen=True, kw_only=True):
         if self.epochs == "auto":
             return np.clip(60_000 // rows, 40, 500)
         return np.full_like(rows, self.epochs)
+
+    def prepare(self, problem: Problem) -> np.ndarray:
+        return matrix(problem.rows).starts
 
     def needs(self, rows: Any, width: float) -> Needs:
         passes = np.minimum(self._epochs(rows), 4 + rows / 40)
@@ -42,7 +45,9 @@ class Mlp(Learner, frozen=True, kw_only=True):
         settings = backprop.Settings(self.hidden, self.rate, self.margin, self.decay)
         ranges = spans(problem, batch)
         epochs = self._epochs(ranges[:, 1] + ranges[:, 3])
-        backprop.fit_batch(problem.rows, ranges, batch.seeds, epochs, settings, fitted)
+        backprop.fit_batch(
+            matrix(problem.rows, problem.aids), ranges, batch.seeds, epochs, settings, grid, fitted
+        )
         return fitted
 
     def scorer(self, trained: Trained) -> Scorer:

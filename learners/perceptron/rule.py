@@ -71,6 +71,7 @@ def fit_batch(
             if block > overlaps.shape[1]:
                 overlaps = _overlaps(nodes, order, block, weights, grid)
             converged = _epoch(nodes, order, signs, overlaps, weights, counters, sums, grid)
+            grid.done[0] = counters[EPOCH] / settings.epochs
             if not converged and checkpoint_due(grid):
                 keep(grid, _gathered(state, weights, len(nodes.bits) > 0, grid))
         whole = _gathered(state, weights, len(nodes.bits) > 0, grid)

@@ -1,4 +1,8 @@
-"""Kernel values, a block at a time. They are used while still in cache, and not kept."""
+"""Kernel values, a block at a time. They are used while still in cache, and not kept.
+
+A value below 2 ** -cutoff counts as exactly zero. So leaving out the pairs that are surely that
+far apart changes no bit of any sum.
+"""
 
 from typing import NamedTuple
 
@@ -15,6 +19,7 @@ from m3mpi.learners.core.products import (
     fill_panel,
     multiply,
     new_panel,
+    overlap,
 )
 from m3mpi.learners.core.simd import (
     WIDTH,
@@ -24,17 +29,27 @@ from m3mpi.learners.core.simd import (
     padded,
     store,
     transpose,
+    where_greater,
     widen,
 )
 
 
 class Points(NamedTuple):
     rows: Matrix
-    norms: np.ndarray  # squared
+    norms: np.ndarray  # each row's product, or overlap, with itself
+    unpacked: Matrix  # the same rows, with no columns as bits
+
+
+class Kernel(NamedTuple):
+    """K = 2 ** (-sharpness * distance)."""
+
+    is_laplace: bool  # If so the distance is L1, and otherwise it is squared Euclidean.
+    sharpness: float
+    cutoff: float
 
 
 class Workspace(NamedTuple):
-    sharpness: float  # K = 2 ** (-sharpness * squared distance), or the dot product if 0
+    kernel: Kernel
     panel: Panel
     lane_norms: np.ndarray
     block: np.ndarray
@@ -49,32 +64,42 @@ class Terms(NamedTuple):
     weights: np.ndarray
 
 
+class Near(NamedTuple):
+    """Some centres, in their order: their places among the terms, and their rows."""
+
+    places: np.ndarray
+    rows: np.ndarray
+
+
 @kernel
-def new_workspace(points: Points, gamma: float) -> Workspace:
+def new_workspace(points: Points, shape: Kernel) -> Workspace:
     block = aligned(STRIP * LANES)
     block[:] = 0  # unused lanes are summed too, and stray denormals would be slow
-    return Workspace(gamma / np.log(2.0), new_panel(points.rows), aligned(LANES), block)
+    return Workspace(shape, new_panel(points.rows), aligned(LANES), block)
 
 
 @leaf
-def _take_lanes(work: Workspace, points: Points, lanes: np.ndarray) -> None:
+def take_lanes(work: Workspace, points: Points, lanes: np.ndarray) -> None:
     fill_panel(work.panel, points.rows, lanes)
     for lane in range(LANES):
         work.lane_norms[lane] = points.norms[lanes[min(lane, len(lanes) - 1)]]
 
 
 @leaf
-def _kernel_block(work: Workspace, lanes: int, centres: Points, strip: np.ndarray) -> None:
-    block = work.block
-    multiply(work.panel, lanes, centres.rows, strip, block)
-    if work.sharpness == 0:
-        return
+def kernel_block(work: Workspace, lanes: int, centres: Points, strip: np.ndarray) -> None:
+    """Leaves K(strip[place], lane) in work.block[place * LANES + lane]."""
+    block, (is_laplace, sharpness, cutoff) = work.block, work.kernel
+    if is_laplace:
+        overlap(work.panel, lanes, centres.rows, strip, block)
+    else:
+        multiply(work.panel, lanes, centres.rows, strip, block)
     for lane in range(0, lanes, WIDTH):
         lane_norms = load(work.lane_norms, lane, WIDTH)
         for place in range(len(strip)):
             at = place * LANES + lane
             distance = fma(load(block, at, WIDTH), -2.0, lane_norms + centres.norms[strip[place]])
-            store(block, at, exp2_negative(distance * -work.sharpness))
+            power = distance * -sharpness
+            store(block, at, where_greater(power, -cutoff, exp2_negative(power), 0.0))
 
 
 @leaf
@@ -83,10 +108,10 @@ def gram(work: Workspace, points: Points, chosen: np.ndarray, out: np.ndarray) -
     count, stride = len(chosen), padded(len(chosen))
     for first in range(0, count, LANES):
         lanes = chosen[first : first + LANES]
-        _take_lanes(work, points, lanes)
+        take_lanes(work, points, lanes)
         for top in range(first, count, STRIP):
             strip = chosen[top : top + STRIP]
-            _kernel_block(work, len(lanes), points, strip)
+            kernel_block(work, len(lanes), points, strip)
             for place in range(len(strip)):
                 for lane in range(0, len(lanes), WIDTH):
                     values = load(work.block, place * LANES + lane, WIDTH)
@@ -118,16 +143,16 @@ def add_terms(
     lanes: np.ndarray,
     centres: Points,
     terms: Terms,
+    near: Near,
     sums: np.ndarray,
 ) -> None:
-    """Adds the terms, at up to LANES points, to the float64 sums[target * LANES + lane]."""
-    _take_lanes(work, points, lanes)
-    for top in range(0, len(terms.centres), STRIP):
-        strip = terms.centres[top : top + STRIP]
-        _kernel_block(work, len(lanes), centres, strip)
-        for place in range(len(strip)):
+    """Adds the terms of some centres, at up to LANES points, to sums[target * LANES + lane]."""
+    take_lanes(work, points, lanes)
+    for top in range(0, len(near.rows), STRIP):
+        kernel_block(work, len(lanes), centres, near.rows[top : top + STRIP])
+        for place, centre in enumerate(near.places[top : top + STRIP]):
             values = widen(load(work.block, place * LANES, LANES))
-            for term in range(terms.starts[top + place], terms.starts[top + place + 1]):
+            for term in range(terms.starts[centre], terms.starts[centre + 1]):
                 at = np.int64(terms.targets[term]) * LANES
                 store(sums, at, fma(values, terms.weights[term], load(sums, at, LANES)))
     clear_panel(work.panel, points.rows, lanes)

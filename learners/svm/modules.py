@@ -1,67 +1,119 @@
-"""SVM modules as words: writing them after a fit, and scoring rows with them.
+"""Kernel modules as words: fitting and writing them, and reading their terms again.
 
-An RBF module holds its bias, its count of positive support vectors, each support vector's place
-in its subset, and then their signed coefficients. A linear module holds a weight vector.
+A module holds its bias, its count of positive support vectors, each support vector's place in its
+subset, and then their signed coefficients.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
 from m3mpi.learners.core.batches import module_rows, record
 from m3mpi.learners.core.grid import Grid
 from m3mpi.learners.core.jit import inlined, kernel, leaf
-from m3mpi.learners.core.linear import EXTRA_WORDS
-from m3mpi.learners.core.products import LANES, Matrix, row_span
-from m3mpi.learners.core.system import borrowed, nanoseconds, permutation
+from m3mpi.learners.core.products import LANES, Matrix, clear_panel, row_span
+from m3mpi.learners.core.system import borrowed, draw, nanoseconds, permutation
 from m3mpi.learners.protocol import Fitted
-from m3mpi.learners.svm.kernels import Points, Terms, Workspace, add_terms, new_workspace
-from m3mpi.learners.svm.solver import FIRST_SAMPLE, Dual, Settings, solve
+from m3mpi.learners.svm.dual import Dual
+from m3mpi.learners.svm.kernels import Kernel, Points, Terms, Workspace, kernel_block, take_lanes
+from m3mpi.learners.svm.solver import FIRST_SAMPLE, Settings, solve
 
 HEADER_WORDS = 2
+_WORTH_MERGING = 512  # rows
+
+
+class Tasks(NamedTuple):
+    """For each module of a batch."""
+
+    spans: np.ndarray
+    seeds: np.ndarray
+    penalties: np.ndarray  # C, for its positive and its negative rows
+    row_weights: np.ndarray  # of all rows, or empty
+
+
+@kernel
+def signed_bounds(tasks: Tasks, module: int, rows: np.ndarray) -> np.ndarray:
+    """Label times C, for each of the module's rows."""
+    bounds, (positive, negative) = np.empty(len(rows)), tasks.penalties[module]
+    for at, row in enumerate(rows):
+        bounds[at] = positive if at < tasks.spans[module, 1] else -negative
+        bounds[at] *= tasks.row_weights[row] if len(tasks.row_weights) else 1.0
+    return bounds
 
 
 @kernel
 def fit_batch(
     points: Points,
-    spans: np.ndarray,
-    penalties: np.ndarray,
-    seeds: np.ndarray,
-    work: Workspace,
+    tasks: Tasks,
+    sharpnesses: np.ndarray,
+    room: Workspace,
     settings: Settings,
     grid: Grid,
     fitted: Fitted,
 ) -> None:
-    (points, work, settings, grid), used = borrowed((points, work, settings, grid)), 0
-    for module in range(len(spans)):
-        began, span = nanoseconds(), spans[module]
-        rows, order = module_rows(span), _mixed_order(span[1], span[3], seeds[module])
-        count = len(rows)
+    (points, room, settings, grid), used = borrowed((points, room, settings, grid)), 0
+    for module in range(len(tasks.spans)):
+        began, positives = nanoseconds(), tasks.spans[module, 1]
+        rows = module_rows(tasks.spans[module])
+        bounds = signed_bounds(tasks, module, rows)
+        if len(rows) >= _WORTH_MERGING and points.rows.dense:
+            _merge_equal_rows(points.rows, rows, bounds)
+        order = _mixed_order(bounds, tasks.seeds[module])
+        count = len(order)
         dual = Dual(np.empty(count, np.int64), np.empty(count), np.zeros(count), np.empty(count))
         for at in range(count):
-            dual.rows[at] = rows[order[at]]
-            dual.bounds[at] = penalties[module, 0] if order[at] < span[1] else -penalties[module, 1]
+            dual.rows[at], dual.bounds[at] = rows[order[at]], bounds[order[at]]
+        shape = Kernel(room.kernel.is_laplace, sharpnesses[module], room.kernel.cutoff)
+        work = Workspace(shape, room.panel, room.lane_norms, room.block)
         bias, steps, converged = solve(work, points, dual, settings, grid)
-        coefficients = np.empty(count)
+        coefficients = np.zeros(len(rows))
         for at in range(count):
             coefficients[order[at]] = dual.coefficients[at]
-        if work.sharpness > 0:
-            length = _write_supports(coefficients, span[1], bias, fitted.words[used:])
-        else:
-            length = _write_weights(coefficients, points.rows, rows, bias, fitted.words[used:])
+        length = _write_supports(coefficients, positives, bias, fitted.words[used:])
         used += length
         record(fitted, module, length, steps, converged, began)
 
 
 @kernel
-def _mixed_order(positives: int, negatives: int, seed: int) -> np.ndarray:
+def _merge_equal_rows(matrix: Matrix, rows: np.ndarray, bounds: np.ndarray) -> None:
+    """The first of equal rows of one class takes the others' bounds. The optimum is the same."""
+    size = 1 << int(np.log2(len(rows)) + 2)
+    table, words = np.full(size, -1, np.int32), matrix.values.view(np.uint32)
+    factors = np.empty(matrix.width, np.uint32)
+    for column in range(matrix.width):
+        factors[column] = draw(0, column) | np.uint64(1)
+    for at, row in enumerate(rows):
+        own, name = words[row_span(matrix, row)], np.uint64(bounds[at] > 0)
+        for column in range(len(own)):
+            name += np.uint64(own[column]) * np.uint64(factors[column])
+        slot = np.int64(draw(name, 0)) & (size - 1)
+        while table[slot] >= 0:
+            first, column = table[slot], 0
+            other = words[row_span(matrix, rows[first])]
+            while column < len(own) and own[column] == other[column]:
+                column += 1
+            if column == len(own) and (bounds[first] > 0) == (bounds[at] > 0):
+                bounds[first], bounds[at] = bounds[first] + bounds[at], 0
+                break
+            slot = (slot + 1) & (size - 1)
+        else:
+            table[slot] = at
+
+
+@kernel
+def _mixed_order(bounds: np.ndarray, seed: int) -> np.ndarray:
     """Shuffled rows with some of each class at the front, so that no sample lacks a rare one."""
-    order, front = permutation(seed, positives + negatives), 0
+    order, count, front = permutation(seed, len(bounds)), 0, 0
+    for row in order:
+        order[count] = row
+        count += bounds[row] != 0
     for side in range(2):
         wanted = front + FIRST_SAMPLE // 4
-        for at in range(front, len(order)):
-            if front < wanted and (order[at] >= positives) == side:
+        for at in range(front, count):
+            if front < wanted and (bounds[order[at]] < 0) == side:
                 order[front], order[at] = order[at], order[front]
                 front += 1
-    return order
+    return order[:count]
 
 
 @leaf
@@ -83,78 +135,91 @@ def _write_supports(
     return length
 
 
-@kernel
-def _write_weights(
-    coefficients: np.ndarray, rows: Matrix, chosen: np.ndarray, bias: float, words: np.ndarray
-) -> int:
-    weights = np.zeros(rows.width + EXTRA_WORDS)
-    weights[-2], weights[-1] = bias, 1.0
-    for place in range(len(chosen)):
-        span = row_span(rows, chosen[place])
-        for at in range(span.start, span.stop if coefficients[place] else span.start):
-            column = at - span.start if rows.dense else rows.columns[at]
-            weights[column] += coefficients[place] * rows.values[at]
-    floats = words.view(np.float32)
-    for column in range(len(weights)):
-        floats[column] = weights[column]
-    return len(weights)
+class Wanted(NamedTuple):
+    """Some of a network's modules."""
+
+    words: np.ndarray
+    starts: np.ndarray
+    supports: np.ndarray  # how many each has
+    firsts: np.ndarray  # the places among all training rows at which its two subsets begin
+
+
+def wanted_of(
+    words: np.ndarray, offsets: np.ndarray, modules: np.ndarray, firsts: np.ndarray
+) -> Wanted:
+    starts = offsets[modules]
+    return Wanted(words, starts, (offsets[modules + 1] - starts - HEADER_WORDS) // 2, firsts)
 
 
 @inlined
-def _supports(offsets: np.ndarray, module: int) -> int:
-    return (offsets[module + 1] - offsets[module] - HEADER_WORDS) // 2
-
-
-@inlined
-def _place(words: np.ndarray, start: int, support: int, firsts: np.ndarray) -> int:
-    """Where a module's support vector stood among all training rows."""
-    return firsts[int(support >= words[start + 1])] + words[start + HEADER_WORDS + support]
+def _term(wanted: Wanted, module: int, support: int) -> tuple[int, np.float32]:
+    """Where the support vector stood among all training rows, and its coefficient."""
+    words, start = wanted.words, wanted.starts[module]
+    at = np.uint64(start + HEADER_WORDS + support)
+    place = wanted.firsts[module, int(support >= words[np.uint64(start + 1)])] + words[at]
+    return place, np.uint32(words[at + np.uint64(wanted.supports[module])]).view(np.float32)
 
 
 @leaf
-def mark_supports(
-    words: np.ndarray, offsets: np.ndarray, firsts: np.ndarray, used: np.ndarray
-) -> None:
-    for module in range(len(firsts)):
-        for support in range(_supports(offsets, module)):
-            used[_place(words, offsets[module], support, firsts[module])] = True
+def mark_supports(wanted: Wanted, used: np.ndarray) -> None:
+    for module in range(len(wanted.starts)):
+        for support in range(wanted.supports[module]):
+            used[_term(wanted, module, support)[0]] = True
 
 
 @kernel
-def list_terms(
-    words: np.ndarray,
-    offsets: np.ndarray,
-    modules: np.ndarray,
-    firsts: np.ndarray,
-    anchor_at: np.ndarray,
-    terms: Terms,
-) -> None:
-    """Sorts the modules' terms by anchor, so that each kernel value serves all its modules."""
-    floats, starts = words.view(np.float32), terms.starts
+def list_terms(wanted: Wanted, anchor_at: np.ndarray, low: int, high: int) -> Terms:
+    """Sorted by anchor, so that each kernel value serves all its modules.
+
+    The modules refer only to the anchors from `low` to `high`.
+    """
+    count, starts = wanted.supports.sum(), np.zeros(high - low + 2, np.int64)
+    targets, weights = np.empty(count, np.int32), np.empty(count)
     for filling in range(2):
-        for target in range(len(modules)):
-            start, count = offsets[modules[target]], _supports(offsets, modules[target])
-            for support in range(count):
-                anchor = anchor_at[_place(words, start, support, firsts[target])]
+        for module in range(len(wanted.starts)):
+            for support in range(wanted.supports[module]):
+                place, weight = _term(wanted, module, support)
+                anchor = anchor_at[place] - low
                 if filling:
-                    terms.targets[starts[anchor + 1]] = target
-                    terms.weights[starts[anchor + 1]] = floats[
-                        start + HEADER_WORDS + count + support
-                    ]
+                    targets[starts[anchor + 1]], weights[starts[anchor + 1]] = module, weight
                 starts[anchor + 2 - filling] += 1
         for anchor in range(1, 0 if filling else len(starts)):
             starts[anchor] += starts[anchor - 1]
+    centres, used = np.empty(high - low, np.int64), 0
+    for anchor in range(high - low):
+        if starts[anchor + 1] > starts[used]:
+            centres[used], starts[used + 1] = low + anchor, starts[anchor + 1]
+            used += 1
+    return Terms(centres[:used], starts[: used + 1], targets, weights)
 
 
 @kernel
-def kernel_sums(
-    anchors: Points, terms: Terms, gamma: float, points: Points, chosen: np.ndarray, out: np.ndarray
+def sums_at_few_points(
+    work: Workspace,
+    anchors: Points,
+    low: int,
+    high: int,
+    points: Points,
+    wanted: Wanted,
+    anchor_at: np.ndarray,
+    out: np.ndarray,
 ) -> None:
-    work = new_workspace(points, gamma)
-    for first in range(0, len(chosen), LANES):
-        lanes, sums = chosen[first : first + LANES], np.zeros(len(out) * LANES)
-        add_terms(work, points, lanes, anchors, terms, sums)
-        for target in range(len(out)):
-            line, found = out[target, first:], sums[target * LANES :]
+    """As `kernel_sums`, bit for bit, but with the anchors in the lanes and no terms to sort."""
+    numbers, every = np.arange(low, high), np.arange(out.shape[1])
+    values = np.empty((len(every), high - low), np.float32)
+    for first in range(0, high - low, LANES):
+        lanes = numbers[first : first + LANES]
+        take_lanes(work, anchors, lanes)
+        kernel_block(work, len(lanes), points, every)
+        clear_panel(work.panel, anchors.rows, lanes)
+        for point in every:
+            line, found = values[point, first:], work.block[point * LANES :]
             for lane in range(len(lanes)):
                 line[lane] = found[lane]
+    for module in range(len(out)):
+        for point in every:
+            line, result = values[point], 0.0
+            for support in range(wanted.supports[module]):
+                place, weight = _term(wanted, module, support)
+                result += np.float64(weight) * line[np.uint64(anchor_at[np.uint64(place)] - low)]
+            out[module, point] = result

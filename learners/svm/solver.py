@@ -2,19 +2,23 @@
 
 A sweep updates all residuals, watches only the rows near the margin, and optimises those in
 working sets. Early sweeps see a growing sample, so most rows are measured twice and never enter
-a kernel matrix. The grid shares out the kernel sums; all else is done alike on every rank.
+a kernel matrix. Where the kernel is narrow, rows are taken in space order, so that far ones can be
+pruned. The grid shares out the kernel sums; all else is done alike on every rank.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from m3mpi.learners.core.grid import Grid, checkpoint_due, keep, share, star_sum
+from m3mpi.learners.core.grid import Grid, checkpoint_due, keep
 from m3mpi.learners.core.jit import inlined, kernel, leaf
-from m3mpi.learners.core.products import LANES
 from m3mpi.learners.core.simd import padded
-from m3mpi.learners.svm.kernels import Points, Terms, Workspace, add_terms, gram
-from m3mpi.learners.svm.smo import BARRED, optimise
+from m3mpi.learners.core.space import space_order
+from m3mpi.learners.svm.dual import Dual, Sums, bias_and_gap, freedom, subset, subtract_sums
+from m3mpi.learners.svm.islands import FEWEST_ROWS, relax
+from m3mpi.learners.svm.kernels import Points, Workspace, gram
+from m3mpi.learners.svm.pruning import is_worthwhile
+from m3mpi.learners.svm.smo import optimise
 
 FIRST_SAMPLE = 100  # at least
 SAMPLE_GROWTH = 3
@@ -34,13 +38,6 @@ class Settings(NamedTuple):
     cache: np.ndarray  # room for one kernel matrix
 
 
-class Dual(NamedTuple):
-    rows: np.ndarray
-    bounds: np.ndarray  # label times C
-    coefficients: np.ndarray
-    residuals: np.ndarray
-
-
 @kernel
 def solve(
     work: Workspace, points: Points, dual: Dual, settings: Settings, grid: Grid
@@ -54,21 +51,23 @@ def solve(
         seen, steps, sweep = grid.progress[0], grid.progress[1], grid.progress[2]
         _copy(grid.progress[3 : 3 + count].view(np.float64), dual.coefficients)
         _copy(grid.progress[3 + count :].view(np.float64), dual.residuals)
+    sums = Sums(work, points, is_worthwhile(work, points, dual.rows), grid)
+    order = space_order(points.unpacked, dual.rows) if sums.prunes else np.arange(count)
     while True:
         sample = Dual(
             dual.rows[:seen], dual.bounds[:seen], dual.coefficients[:seen], dual.residuals[:seen]
         )
-        _measure_unknown(work, points, sample, grid)
-        bias, gap = _bias_and_gap(sample)
+        _measure_unknown(sums, sample, order)
+        bias, gap = bias_and_gap(sample)
         converged = gap <= settings.tolerance
         if seen == count and (converged or steps >= settings.most_steps or sweep >= MOST_SWEEPS):
             return bias, steps, converged
         goal = 0.8 * settings.tolerance  # a little inside, so that rounding forces no more sweeps
         if seen < count or gap > FAR_GAP:
             goal = max(goal, ROUGH_TOLERANCE)
-        watched = _near_margin(sample, bias)
-        part = _subset(sample, watched)
-        steps += _optimise_watched(work, points, part, settings, goal, steps, grid)
+        watched = _near_margin(sample, bias, order, WATCHED_MARGIN * (1 + sums.prunes))
+        part = subset(sample, watched)
+        steps += _optimise_watched(sums, part, settings, goal, steps, (seen / count) ** 2)
         for row in range(seen):
             dual.residuals[row] = UNKNOWN
         for at in range(len(watched)):
@@ -98,92 +97,42 @@ def _copy(source: np.ndarray, target: np.ndarray) -> None:
 
 
 @kernel
-def _measure_unknown(work: Workspace, points: Points, dual: Dual, grid: Grid) -> None:
+def _measure_unknown(sums: Sums, dual: Dual, order: np.ndarray) -> None:
     places, used = np.empty(len(dual.rows), np.int64), 0
-    for row in range(len(places)):
-        places[used] = row
-        used += dual.residuals[row] == UNKNOWN
-    part = _subset(dual, places[:used])
+    for row in order:
+        if row < len(places):
+            places[used] = row
+            used += dual.residuals[row] == UNKNOWN
+    part = subset(dual, places[:used])
     for at in range(used):
         part.residuals[at] = 1.0 if part.bounds[at] > 0 else -1.0
-    _subtract_sums(work, points, part, dual.rows, dual.coefficients, grid)
+    subtract_sums(sums, part, dual.rows, dual.coefficients)
     for at in range(used):
         dual.residuals[places[at]] = part.residuals[at]
 
 
 @kernel
-def _subset(dual: Dual, places: np.ndarray) -> Dual:
-    count = len(places)
-    part = Dual(np.empty(count, np.int64), np.empty(count), np.empty(count), np.empty(count))
-    for at in range(count):
-        part.rows[at], part.bounds[at] = dual.rows[places[at]], dual.bounds[places[at]]
-        part.coefficients[at] = dual.coefficients[places[at]]
-        part.residuals[at] = dual.residuals[places[at]]
-    return part
-
-
-@kernel
-def _subtract_sums(
-    work: Workspace, points: Points, dual: Dual, rows: np.ndarray, weights: np.ndarray, grid: Grid
-) -> None:
-    """residual -= sum of weights[j] * K(row, rows[j]). A virtual processor takes LANES rows."""
-    centres, amounts, used = np.empty(len(rows), np.int64), np.empty(len(rows)), 0
-    for place in range(len(rows)):
-        centres[used], amounts[used] = rows[place], weights[place]
-        used += weights[place] != 0
-    if used == 0:
-        return
-    terms = Terms(centres[:used], np.arange(used + 1), np.zeros(used, np.int32), amounts[:used])
-    processors = (len(dual.rows) + LANES - 1) // LANES
-    sums = np.zeros(processors * LANES)
-    low, high = share(grid, processors)
-    for first in range(low * LANES, high * LANES, LANES):
-        add_terms(work, points, dual.rows[first : first + LANES], points, terms, sums[first:])
-    star_sum(grid, sums[: len(dual.rows)])
-    for row in range(len(dual.rows)):
-        dual.residuals[row] -= sums[row]
-
-
-@leaf
-def _freedom(dual: Dual, row: int) -> tuple[bool, bool]:
-    """Whether the row's coefficient can rise, and whether it can fall."""
-    coefficient, bound = dual.coefficients[row], dual.bounds[row]
-    return coefficient < max(bound, 0.0), coefficient > min(bound, 0.0)
-
-
-@leaf
-def _bias_and_gap(dual: Dual) -> tuple[float, float]:
-    highest, lowest, free_sum, free = -BARRED, BARRED, 0.0, 0
-    for row in range(len(dual.rows)):
-        (rises, falls), residual = _freedom(dual, row), dual.residuals[row]
-        highest = max(highest, residual if rises else -BARRED)
-        lowest = min(lowest, residual if falls else BARRED)
-        free_sum += residual if rises & falls else 0.0
-        free += rises & falls
-    return free_sum / free if free else (highest + lowest) / 2, highest - lowest
-
-
-@kernel
-def _near_margin(dual: Dual, bias: float) -> np.ndarray:
+def _near_margin(dual: Dual, bias: float, order: np.ndarray, margin: float) -> np.ndarray:
     """The rows that are free, on the wrong side of the margin, or nearly so."""
     places, used = np.empty(len(dual.rows), np.int64), 0
-    for row in range(len(dual.rows)):
-        (rises, falls), offset = _freedom(dual, row), dual.residuals[row] - bias
-        places[used] = row
-        used += (rises & (offset > -WATCHED_MARGIN)) | (falls & (offset < WATCHED_MARGIN))
+    for row in order:
+        if row < len(places):
+            (rises, falls), offset = freedom(dual, row), dual.residuals[row] - bias
+            places[used] = row
+            used += (rises & (offset > -margin)) | (falls & (offset < margin))
     return places[:used]
 
 
 @kernel
 def _optimise_watched(
-    work: Workspace,
-    points: Points,
+    sums: Sums,
     watched: Dual,
     settings: Settings,
     goal: float,
     steps_before: int,
-    grid: Grid,
+    share_of_work: float,
 ) -> int:
+    work, points, _, grid = sums
     allowed, side = settings.most_steps - steps_before, int(np.sqrt(len(settings.cache)))
     supports = 0
     for coefficient in watched.coefficients:
@@ -193,14 +142,20 @@ def _optimise_watched(
     largest = LARGEST_SET * (1 + min(points.rows.width // 256, 3))  # dear kernels favour few rounds
     largest = max(largest, min(supports // 4, 2 * LARGEST_SET))
     size = min(max(3 * supports, SMALLEST_SET), largest)
-    steps, places = 0, np.arange(len(watched.rows) if whole else 0)
+    steps = 0
+    if sums.prunes and len(watched.rows) > FEWEST_ROWS:
+        steps = relax(sums, watched, settings.cache, goal, allowed)
+        whole &= steps == 0
+    places = np.arange(len(watched.rows) if whole else 0)
     for _ in range(ROUNDS_PER_SWEEP):
-        bias, gap = _bias_and_gap(watched)
+        bias, gap = bias_and_gap(watched)
         if gap <= goal or steps >= allowed:
             break
+        closed = np.log(FAR_GAP / min(gap, FAR_GAP)) / np.log(FAR_GAP / goal)
+        grid.done[0] = max(grid.done[0], share_of_work * (0.3 + 0.6 * closed))
         if not whole:
             places = _working_set(watched, bias, gap, places, min(side, size))
-        part = _subset(watched, places)
+        part = subset(watched, places)
         for at in range(len(places)):
             part.residuals[at] -= bias  # float32 is finest near zero
         gram(work, points, part.rows, settings.cache)
@@ -221,7 +176,7 @@ def _optimise_watched(
                 watched.residuals[at] = part.residuals[at] + bias
         if whole:
             break
-        _subtract_sums(work, points, watched, part.rows, changes, grid)
+        subtract_sums(sums, watched, part.rows, changes)
     return steps
 
 
@@ -239,7 +194,7 @@ def _working_set(dual: Dual, bias: float, gap: float, last: np.ndarray, size: in
         scale = (2 * way - 1) * grades / (2 * gap)
         for row in range(len(ranks)):
             grade = min(max((dual.residuals[row] - bias) * scale + grades / 2, 0.0), grades - 1)
-            ranks[row] = int(grade) if _freedom(dual, row)[way] & ~taken[row] else grades
+            ranks[row] = int(grade) if freedom(dual, row)[way] & ~taken[row] else grades
             counts[ranks[row]] += 1
         cut = 0
         while cut < grades - 1 and counts[cut] <= quota:

@@ -149,5 +149,5 @@ class Journal:
             return Spooled(
                 np.empty(0, np.uint32), self.starts, self.lengths, list(self._files), self.homes
             )
-        words, self._held = np.concatenate(self._held), []
+        words, self._held = np.concatenate([np.empty(0, np.uint32), *self._held]), []
         return Modules(words, self.starts, self.lengths).packed()

@@ -26,7 +26,8 @@ def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
     extend.check_modular(network)
     recorded = [old.options.train for old in network.recipe.sources]
     network_file.check_target(output, [arguments.network, source, arguments.test, *recorded])
-    reading = msgspec.structs.replace(network.reading, train=source)
+    weight = network.recipe.sources[-1].options.weight
+    reading = msgspec.structs.replace(network.reading, train=source, weight=weight)
     job = job_for_network(arguments, reading, network.recipe.reject, ("data.ignore",))
     schema, classes, group = (
         network.encoding.schema,

@@ -24,6 +24,7 @@ def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
         "learner": learner,
         "classes": recipe.labels,
         "subsets": np.diff(network.plan.class_starts).tolist(),
+        "cells": len(network.gates.spreads),
         "modules": network.module_count,
         "features": len(network.encoding.schema.used),
         "stored_rows": len(network.anchor_places) if kept is None else kept.shape[0],

@@ -93,7 +93,7 @@ def build() -> argparse.ArgumentParser:
         "--record", metavar="FILE", help="write each rank's and module's times as JSON"
     )
 
-    plan = add("plan", "estimate modules, memory, file size and useful ranks")
+    plan = add("plan", "estimate modules, time, memory, file size and useful ranks")
     _job(plan)
     plan.add_argument("--ranks-per-node", type=_at_least(1), metavar="N")
 

@@ -10,8 +10,9 @@ from m3mpi.config import jobfile
 from m3mpi.config.options import Job
 from m3mpi.errors import InputError
 from m3mpi.network import budget
-from m3mpi.reporting import Reporter, plural
+from m3mpi.reporting import Reporter, duration, plural
 from m3mpi.runtime.executor import Executor
+from m3mpi.workflows import trial
 from m3mpi.workflows.train import Training
 
 
@@ -26,17 +27,22 @@ def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
         budget.check(needed, job.memory_mb, free_disk(job))
     except InputError as error:
         obstacle = str(error)
+    seconds = None if obstacle else trial.training_seconds(training)
     place = "on disk" if needed.on_disk else "in memory"
+    cells = f" in {needed.cells} cells" * (needed.cells > 1)
     lines = {
-        "modules": f"{needed.modules}, from {needed.subsets} subsets",
+        "modules": f"{needed.modules}, from {needed.subsets} subsets{cells}",
         "rows per module": f"{needed.fewest_rows} to {needed.most_rows}",
         "memory per node": f"about {megabytes(needed.memory_bytes)} with {plural(node[0], 'rank')}",
         "encoded rows": f"{megabytes(needed.data_bytes)}, {place}",
         "network file": f"about {megabytes(needed.file_bytes)}",
+        "training time": "-" if seconds is None else f"about {duration(seconds)} on one core",
         "useful ranks": f"up to about {needed.useful_ranks}",
         "fits here": f"no: {obstacle}" if obstacle else "yes",
     }
-    return Output(needed._asdict() | {"fits": obstacle is None}, listing(dict(lines)))
+    return Output(
+        needed._asdict() | {"seconds": seconds, "fits": obstacle is None}, listing(dict(lines))
+    )
 
 
 def free_disk(job: Job) -> int:

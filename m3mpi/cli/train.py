@@ -2,6 +2,7 @@
 
 import json
 from argparse import Namespace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -80,7 +81,7 @@ def read_test(
     """The test file's label column and title lines are found afresh: its layout may differ."""
     names_array = trained.schema.label is None and isinstance(options.label, str)
     options = msgspec.structs.replace(
-        options, label=options.label if names_array else None, skip=None
+        options, label=options.label if names_array else None, skip=None, weight=None
     )
     test = run.reader.later(path, trained.schema, options, classes)
     true_classes(test, classes)
@@ -116,6 +117,7 @@ def conclude(outcome: Outcome, checkpoint: Checkpoint, test: Examples | None, ru
     lines = {"modules": f"{facts['modules']} ({facts['trained']} trained, {reused} reused)"}
     if test:
         with executor.timeline.phase("test"):
+            test = replace(test, weights=None)
             question = Question(network.in_memory(), network.recipe.reject)
             found = evaluate(executor, question, test, reporter).summary()
         facts |= {"test_error": found["error"], "test_rejected": found["rejected"]}

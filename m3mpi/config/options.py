@@ -30,6 +30,7 @@ class Data(Section, frozen=True, kw_only=True):
     holdout: Annotated[float, Meta(ge=0, lt=1)] = 0.0
     sample: Share | dict[str, Share] = 1.0
     label: Column | None = None
+    weight: Column | None = None
     ignore: list[Column] = []
     categorical: Literal["auto", "all"] | list[Column] = "auto"
     numeric: list[Column] = []
@@ -48,8 +49,9 @@ class Data(Section, frozen=True, kw_only=True):
 
 
 class Decompose(Section, frozen=True, kw_only=True):
-    method: Literal["auto", "random", "hyperplane", "cluster", "group", "none"] = "auto"
+    method: Literal["auto", "random", "hyperplane", "cluster", "cells", "group", "none"] = "auto"
     subset_size: Count | None = None
+    cell_size: Annotated[int, Meta(ge=8, le=2**31 - 1)] | None = None
     subsets: Count | dict[str, Count] | None = None
     overlap: Annotated[float, Meta(ge=0, le=4)] | None = None
     reweight: Annotated[float, Meta(ge=0, le=1)] | None = None

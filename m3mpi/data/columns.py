@@ -77,7 +77,7 @@ def numbers_of(
                 raise _other_kind(table.where(known[0], column), given, wanted)
     apart = among(columns, table.texts) | (columns < 0)
     numbers, places = table.numbers, table.places(columns[~apart])
-    if not np.array_equal(places, np.arange(numbers.shape[1])):
+    if len(places) != numbers.shape[1] or (np.diff(places) != 1).any():
         numbers = numbers.take(places, 1) if isinstance(numbers, np.ndarray) else numbers[:, places]
     if apart.any():
         plain, numbers = numbers, np.zeros((len(table), len(columns)))

@@ -16,6 +16,7 @@ from m3mpi.data.examples import Examples
 from m3mpi.data.floats import Block
 from m3mpi.data.schema import Features, Schema
 from m3mpi.io.table import resized
+from m3mpi.learners.core.columns import ColumnWeights
 from m3mpi.learners.protocol import Learner, Symbolic
 
 Form = Literal["codes", "dense", "sparse"]
@@ -51,6 +52,15 @@ class Encoding:
     @property
     def ordered(self) -> np.ndarray:
         return self.stages[-1].ordered if self.form == "codes" else np.empty(0, bool)
+
+    @property
+    def columns(self) -> ColumnWeights:
+        weights = None if self.form == "codes" else self.stages[-1].column_weights
+        return ColumnWeights() if weights is None else ColumnWeights.of(weights)
+
+    def with_column_weights(self, weights: np.ndarray) -> Self:
+        last = replace(self.stages[-1], column_weights=weights)
+        return replace(self, stages=(*self.stages[:-1], last))
 
     def at(self, stage: int) -> Self:
         """As it was at that stage."""

@@ -85,6 +85,7 @@ class Examples:
     groups: np.ndarray | None = None  # a number for each row, under `decompose.method: group`
     single: Any = False  # whether the source held each numeric feature, or all, as float32
     missing: int = 0  # values
+    weights: np.ndarray | None = None  # float32, for each row
 
     def __len__(self) -> int:
         return int(self.counts.sum())
@@ -117,6 +118,19 @@ class Examples:
         return (
             self.labels if len(self) == len(self.labels) else self.labels[self.labels != LEFT_OUT]
         )
+
+    @property
+    def chosen_weights(self) -> np.ndarray:
+        if self.weights is None:
+            return np.ones(len(self), np.float32)
+        return np.asarray(self.weights[self.labels != LEFT_OUT])
+
+    @property
+    def masses(self) -> np.ndarray:
+        """The weight of each class's rows together."""
+        if self.weights is None:
+            return self.counts.astype(np.float64)
+        return np.bincount(self.chosen_labels, self.chosen_weights, len(self.counts))
 
     @property
     def numeric(self) -> int:
@@ -172,9 +186,14 @@ class Examples:
         """As one chunk in memory, which can be sent whole. It then needs another pool."""
         chosen, features = self.labels != LEFT_OUT, self.features
         groups = None if self.groups is None else self.groups[chosen]
-        chunks = (Chunk(0, features, len(self)),)
+        weights = None if self.weights is None else self.weights[chosen]
         return replace(
-            self, labels=self.labels[chosen], chunks=chunks, pool=cast(Pool, None), groups=groups
+            self,
+            labels=self.labels[chosen],
+            chunks=(Chunk(0, features, len(self)),),
+            pool=cast(Pool, None),
+            groups=groups,
+            weights=weights,
         )
 
     def where(self, chosen: np.ndarray) -> Self:
@@ -262,7 +281,7 @@ def one_after_another(tables: list[Examples]) -> Examples:
     """Of tables that have the same classes. It has the last one's schema."""
     labels = np.concatenate([own.labels for own in tables])
     chunks = tuple(chunk for own in tables for chunk in own.chunks)
-    return replace(tables[-1], labels=labels, chunks=chunks, groups=None)
+    return replace(tables[-1], labels=labels, chunks=chunks, groups=None, weights=None)
 
 
 def _release(content: Any) -> None:

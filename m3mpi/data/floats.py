@@ -38,14 +38,20 @@ class Block:
     scaling: Scaling
     weights: np.ndarray  # of each slot; one of 0 has no indicator
     constants: np.ndarray  # lines of feature, lowest and highest, for those left out that are not 0
+    # If learnt: what the modules of this stage multiply each column by, earlier blocks' included.
+    column_weights: np.ndarray | None = None
 
     def arrays(self) -> dict[str, np.ndarray]:
-        return self.scaling._asdict() | {"weights": self.weights, "constants": self.constants}
+        learnt = {} if self.column_weights is None else {"column_weights": self.column_weights}
+        own = {"weights": self.weights, "constants": self.constants}
+        return self.scaling._asdict() | own | learnt
 
     @classmethod
     def from_arrays(cls, schema: Schema, arrays: dict[str, np.ndarray]) -> Self:
         own = Scaling(*(arrays[name] for name in Scaling._fields))
-        return cls(schema, own, arrays["weights"], arrays["constants"])
+        return cls(
+            schema, own, arrays["weights"], arrays["constants"], arrays.get("column_weights")
+        )
 
     @functools.cached_property
     def _slots(self) -> tuple[np.ndarray, np.ndarray]:

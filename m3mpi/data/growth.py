@@ -17,8 +17,10 @@ def grown(schema: Schema, table: Profile, options: Data) -> Schema:
     if table.open_ended or (table.names is None and not isinstance(table.numbers, np.ndarray)):
         first_index = schema.first_index_of(table, options) if table.open_ended else 0
         width = max(table.width - first_index, schema.unlabelled_width)
-        if schema.names is None and schema.label is None and not schema.added:
+        if schema.names is None and schema.label is None and (schema.occupied or not schema.added):
             schema = msgspec.structs.replace(schema, columns=width)
+        if (added := _newly_occupied(schema, table, first_index)).size:
+            schema = msgspec.structs.replace(schema, added=[*schema.added, *added.tolist()])
         if table.open_ended:
             table = with_width(table, first_index, schema.unlabelled_width)
     labelled = table.labels is not None
@@ -41,6 +43,13 @@ def grown(schema: Schema, table: Profile, options: Data) -> Schema:
     return schema
 
 
+def _newly_occupied(schema: Schema, table: Profile, first_index: int) -> np.ndarray:
+    """A schema that lists its occupied columns grows by just those that this table fills."""
+    if schema.occupied is None:
+        return np.empty(0, np.int64)
+    return np.setdiff1d(table.occupied - first_index, [*schema.used, *schema.ignored])
+
+
 def _spare_columns(
     schema: Schema, table: Profile, label: int | None, options: Data
 ) -> list[tuple[int | None, int]]:
@@ -58,7 +67,8 @@ def _spare_columns(
         return []
     ignored = {
         find_column(c, table.names, table.width, "data.ignore", table.source)
-        for c in options.ignore
+        for c in (*options.ignore, options.weight)
+        if c is not None
     }
     useless = inference.empty_columns(table, options) | ignored | {label, -1}
     return [(own, column) for own, column in spare if column not in useless]

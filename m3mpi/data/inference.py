@@ -17,12 +17,13 @@ from m3mpi.io.table import Expectation, Roles, Text
 
 _FEW_ROWS = 20  # Below this, values that never repeat prove nothing.
 _MANY_VALUES = 20  # More distinct numbers than this are measurements, not codes.
+_MOST_EMPTY_COLUMNS = 1 << 14
 
 
 def expectation(source: str, options: Data) -> Expectation:
     """For a training table."""
     listed = [] if isinstance(options.categorical, str) else options.categorical
-    named = [options.label, *options.ignore, *options.numeric, *listed]
+    named = [options.label, options.weight, *options.ignore, *options.numeric, *listed]
     names = frozenset(folded_name(name) for name in named if isinstance(name, str))
     return Expectation(functools.partial(_roles, source, options), names)
 
@@ -52,6 +53,7 @@ def first_index_of(table: Profile, options: Data) -> Literal[0, 1]:
 
 def infer(table: Profile, options: Data, group: Column | None) -> Schema:
     first_index = first_index_of(table, options)
+    occupied = occupied_columns(table, first_index)
     if table.open_ended:
         if table.labels is None:
             raise InputError(f"{table.source} has no labels")
@@ -66,6 +68,7 @@ def infer(table: Profile, options: Data, group: Column | None) -> Schema:
     if table.labels is None:
         (label,) = find([-1 if options.label is None else options.label], "data.label")
     ignored = find(options.ignore, "data.ignore") | find([group], "decompose.group")
+    ignored |= find([options.weight], "data.weight")
     if label in ignored:
         raise InputError(
             f"column {table.column_name(label or 0)} is the label, so it cannot be ignored; "
@@ -113,7 +116,17 @@ def infer(table: Profile, options: Data, group: Column | None) -> Schema:
         origin="untyped" if table.decimal or _is_untyped(table.labels) else "declared",
         first_index=first_index,
         decimal=table.decimal or ".",
+        occupied=None if occupied is None or categories else occupied.tolist(),
     )
+
+
+def occupied_columns(table: Profile, first_index: int) -> np.ndarray | None:
+    """Of a sparse matrix in which far more columns than these hold nothing, as hashing makes."""
+    if table.occupied is None or table.names or len(table.occupied) == 0:
+        return None
+    if table.width <= 2 * len(table.occupied) + _MOST_EMPTY_COLUMNS:
+        return None
+    return np.asarray(table.occupied - first_index * table.open_ended)
 
 
 def _is_untyped(text: Text | None) -> bool:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from m3mpi.learners.core.jit import inlined, kernel, leaf
-from m3mpi.learners.core.system import draw
+from m3mpi.learners.core.system import draw, uniform
 
 LOWEST, HIGHEST, MISSING, NONZERO, NOT_BINARY = range(5)
 # The lines of a table of rules, which has a place for each encoded column. A value outside
@@ -207,6 +207,15 @@ def mark_between(
         place = (seen[label] - 0.5) / (counts[label] - 0.999) if seen[label] else -1.0
         marks[row] = low[label] <= place < high[label]
         seen[label] += 1
+
+
+@leaf
+def mark_at_random(
+    labels: np.ndarray, origins: np.ndarray, share: float, seed: int, marks: np.ndarray
+) -> None:
+    """By each row's class and number within it, which do not depend on its chunk."""
+    for row, label in enumerate(labels):
+        marks[row] = uniform(draw(seed, np.int64(label)), origins[row]) < share
 
 
 @inlined

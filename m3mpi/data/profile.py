@@ -25,6 +25,7 @@ class Profile(Table):
     blank: frozenset[int] = frozenset()  # the columns of `numbers` that have no value
     first_values: dict[int, list[str]] = field(default_factory=dict)  # of columns named like ids
     indices: tuple[int, int] = (0, 0)
+    occupied: Any = None  # the columns in which a sparse matrix stores any value
 
     def __len__(self) -> int:
         return self.rows
@@ -70,6 +71,10 @@ def profile_of(table: Table, spelt: set[int]) -> Profile:
         blank=frozenset(blank) - texts.keys(),
         first_values=first_values,
         indices=table.index_range,
+        occupied=None
+        if isinstance(table.numbers, np.ndarray)
+        else np.unique(table.numbers.indices),
+        weights=None,
     )
 
 
@@ -193,5 +198,8 @@ def _merged(first: Profile, other: Profile) -> Profile:
         rows=first.rows + other.rows,
         blank=first.blank & other.blank,
         first_values=values,
+        occupied=None
+        if first.occupied is None or other.occupied is None
+        else np.union1d(first.occupied, other.occupied),
         indices=(min(first.indices[0], other.indices[0]), max(first.indices[1], other.indices[1])),
     )

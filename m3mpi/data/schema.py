@@ -41,6 +41,7 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True):
     decimal: str
     added: list[int] = []  # the features that `extend` brought, which a table may lack
     appended: int = 0  # how many of the last columns the first table did not have at all
+    occupied: list[int] | None = None  # If given, all other columns count as `empty`.
 
     @property
     def _labels(self) -> list[int]:
@@ -50,9 +51,10 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True):
     def used(self) -> np.ndarray:
         """The columns that are features."""
         others = [*self.ignored, *self.empty, *self.added, *self._labels]
+        own = np.arange(self.columns) if self.occupied is None else np.array(self.occupied)
         if not others:
-            return np.arange(self.columns)
-        return np.append(np.delete(np.arange(self.columns), others), np.array(self.added, np.int64))
+            return own
+        return np.append(own[~np.isin(own, others)], np.array(self.added, np.int64))
 
     @property
     def is_numeric(self) -> np.ndarray:
@@ -112,12 +114,11 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True):
             raise InputError(f"{source} needs a header, since extend gave the network new columns")
         if label is None and count == bare + 1 and not labelled:
             label = count - 1 if self.label is None else self.label
-        rest = np.arange(count) if label is None else np.delete(np.arange(count), label)
         # Only the columns that the user set aside may be left out, and then all of them.
         for absent in ([], self.ignored):
-            if len(rest) == bare - len(absent):
-                absent = sorted([*absent, *self._labels])
-                return rest[used - np.searchsorted(absent, used)], label
+            if count - (label is not None) == bare - len(absent):
+                places = used - np.searchsorted(sorted([*absent, *self._labels]), used)
+                return places if label is None else places + (places >= label), label
         if labelled:
             raise InputError(f"{source} has {count} columns, but the network needs {bare}")
         raise InputError(

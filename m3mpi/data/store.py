@@ -23,10 +23,11 @@ from m3mpi.data.resident import Room
 from m3mpi.errors import InputError
 from m3mpi.io.files import writing
 from m3mpi.io.table import stacked
-from m3mpi.learners.core.runs import offsets_of, places_of
+from m3mpi.learners.core.runs import copy_runs, offsets_of, places_of
 from m3mpi.learners.protocol import Learner
 
 SUFFIX = ".rows"
+_BYTES_AT_ONCE = 1 << 25
 
 
 class Share(NamedTuple):
@@ -213,6 +214,7 @@ class OnDisk(NamedTuple):
     owners: list[int]
     cuts: np.ndarray  # cuts[file, subset] is the place in the store of its first row of that subset
     offsets: np.ndarray  # offsets[file, subset] is where in the file those rows begin
+    subset_bytes: np.ndarray
 
     @property
     def rows(self) -> None:
@@ -222,14 +224,20 @@ class OnDisk(NamedTuple):
         return _zeros((count, self.width), self.dtype, self.is_sparse)
 
     def load(self, subsets: np.ndarray) -> Any:
-        """Subset after subset."""
+        """Subset after subset. Neighbours are read together, since each may have few rows here."""
         sizes = (self.offsets[:, subsets + 1] - self.offsets[:, subsets]).T
         starts = offsets_of(sizes.ravel())
         content = np.empty(starts[-1], np.uint8)
         places = starts[:-1].reshape(sizes.shape)
+        breaks = np.flatnonzero(np.diff(subsets) != 1) + 1
+        firsts, ends = subsets[np.append(0, breaks)], subsets[np.append(breaks - 1, -1)] + 1
         for file in np.flatnonzero(sizes.any(axis=0)).tolist():
-            spans = zip(self.offsets[file, subsets], places[:, file], sizes[:, file], strict=True)
-            self._read(file, [(int(at), content[to : to + size]) for at, to, size in spans if size])
+            offsets, own = self.offsets[file], offsets_of(sizes[:, file])
+            found = np.empty(own[-1], np.uint8)
+            parts = np.split(found, np.cumsum(offsets[ends] - offsets[firsts])[:-1])
+            spans = zip(offsets[firsts].tolist(), parts, strict=True)
+            self._read(file, [span for span in spans if len(span[1])])
+            copy_runs(found, own[:-1], np.diff(own), content, places[:, file].copy())
         if not self.is_sparse:
             return content.view(self.dtype).reshape(-1, self.width)
         counts = np.diff(self.cuts[:, subsets], axis=0).T.ravel()
@@ -251,13 +259,16 @@ class OnDisk(NamedTuple):
             raise InputError(f"cannot read {path}: {error.strerror}") from None
 
     def take(self, places: np.ndarray) -> Any:
-        """These rows, in ascending order of place. They are loaded a subset at a time."""
+        """These rows, in ascending order of place. They are loaded a few subsets at a time."""
         starts = np.append(self.cuts[0], self.cuts[-1, -1])
-        wanted = np.split(places, places.searchsorted(starts[1:-1]))
-        loaded = [
-            self.load(np.array([s]))[own - starts[s]] for s, own in enumerate(wanted) if len(own)
-        ]
-        return stacked(loaded) if loaded else self.zeros(0)
+        subsets = np.flatnonzero(np.diff(places.searchsorted(starts)))
+        loads = offsets_of(self.subset_bytes[subsets])[:-1] // _BYTES_AT_ONCE
+        found = [self.zeros(0)]
+        for own in np.split(subsets, np.flatnonzero(np.diff(loads)) + 1) if len(places) else ():
+            wanted = places[slice(*places.searchsorted(starts[[own[0], own[-1] + 1]]))]
+            loaded = places_of(starts[own], starts[own + 1] - starts[own])
+            found.append(self.load(own)[loaded.searchsorted(wanted)])
+        return stacked(found)
 
 
 def _sparse_rows(segments: list[np.ndarray], counts: np.ndarray, width: int) -> Any:

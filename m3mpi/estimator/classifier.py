@@ -34,7 +34,7 @@ from m3mpi.workflows.recorded import recorded_examples
 from m3mpi.workflows.run import Run
 from m3mpi.workflows.train import train
 
-_DECOMPOSE_KEYS = ("method", "subset_size", "subsets", "overlap", "reweight", "group")
+_DECOMPOSE_KEYS = ("method", "subset_size", "subsets", "cell_size", "overlap", "reweight", "group")
 _DATA_KEYS = ("categorical", "numeric", "ignore", "missing", "scale")
 
 
@@ -58,6 +58,7 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
         method: str = "auto",
         subset_size: int | None = None,
         subsets: Any = None,
+        cell_size: int | None = None,
         overlap: float | None = None,
         reweight: float | None = None,
         group: int | str | None = None,
@@ -80,6 +81,7 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
         self.C, self.kernel, self.gamma = C, kernel, gamma
         self.class_weight, self.hidden = class_weight, hidden
         self.method, self.subset_size, self.subsets = method, subset_size, subsets
+        self.cell_size = cell_size
         self.overlap, self.reweight, self.group = overlap, reweight, group
         self.categorical, self.numeric, self.ignore = categorical, numeric, ignore
         self.missing, self.scale, self.keep_rows = missing, scale, keep_rows
@@ -138,26 +140,26 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
 
         return self._adopt(*self._together(program, without_rows))
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         def program(run: Run) -> tuple[Network, np.ndarray]:
             job, labels = self._job(), as_labels(y)
-            table = as_table(X, labels, inference.expectation("X", job.data))
+            table = as_table(X, labels, inference.expectation("X", job.data), sample_weight)
             examples = run.reader.training(table, job.data, job.decompose.group)
             return self._finished(train(examples, job, run._replace(grid=job.grid)), labels.dtype)
 
         return self._learn(program)
 
-    def extend(self, X: Any, y: Any, old: Any = None) -> Self:
+    def extend(self, X: Any, y: Any, old: Any = None, sample_weight: Any = None) -> Self:
         """Learns new classes, or new rows of known ones, and keeps every existing module.
 
-        A loaded model that holds no rows needs `old`: paths, or the earlier (X, y) pairs.
+        A loaded model that holds no rows needs `old`: paths, or the earlier (X, y) or (X, y, weights).
         """
         check_is_fitted(self)
 
         def program(run: Run) -> tuple[Network, np.ndarray]:
             network, labels = replace(self.network_, kept_rows=self._rows), as_labels(y)
             extend.check_modular(network)
-            table, schema = self._as_later_table(X, labels), network.encoding.schema
+            table, schema = self._as_later_table(X, labels, sample_weight), network.encoding.schema
             options = msgspec.structs.replace(network.reading, keep_rows=True)
             job, group = (
                 msgspec.structs.replace(self._job(), data=options),
@@ -166,7 +168,9 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
             new = run.reader.further(table, schema, options, network.plan.classes, group)
             given = [] if old is None else old if isinstance(old, list) else [old]
             pairs = [pair for pair in given if isinstance(pair, tuple)]
-            tables = [as_table(rows, as_labels(own), Expectation()) for rows, own in pairs]
+            tables = [
+                as_table(rows, as_labels(own), Expectation(), *rest) for rows, own, *rest in pairs
+            ]
             paths = [os.fspath(path) for path in given if not isinstance(path, tuple)]
             learnt = recorded_examples(network, run.reader, paths, tables)
             outcome = extend.extend(network, learnt, new, job, run._replace(grid=job.grid))
@@ -224,12 +228,14 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
     def n_modules_(self) -> int:
         return self.network_.module_count
 
-    def _as_later_table(self, X: Any, labels: np.ndarray | None = None) -> Table:
+    def _as_later_table(
+        self, X: Any, labels: np.ndarray | None = None, weights: Any = None
+    ) -> Table:
         schema, wanted = self.network_.encoding.schema, self.n_features_in_
         expected = Expectation()
         if schema.categories:
             expected = schema.expectation("X", self.network_.reading, [])
-        table = as_table(X, labels, expected)
+        table = as_table(X, labels, expected, weights)
         brings_columns = labels is not None and not isinstance(table.numbers, np.ndarray)
         fits = table.width in (wanted, wanted - len(schema.ignored))
         if not (

@@ -1,5 +1,6 @@
 """Checking the estimator's arguments as scikit-learn does, and giving labels back their type."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -36,7 +37,9 @@ def as_labels(given: Any) -> np.ndarray:
     return labels
 
 
-def as_table(rows: Any, labels: np.ndarray | None, expected: Expectation) -> Table:
+def as_table(
+    rows: Any, labels: np.ndarray | None, expected: Expectation, weights: Any = None
+) -> Table:
     if isinstance(rows, (list, tuple)) and np.asarray(rows).dtype.kind == "U":
         rows = np.array(rows, object)  # Each cell keeps its own type.
     is_matrix = isinstance(rows, np.ndarray) and rows.ndim == 2 and not isinstance(rows, np.matrix)
@@ -49,7 +52,14 @@ def as_table(rows: Any, labels: np.ndarray | None, expected: Expectation) -> Tab
         raise InputError(
             f"X and y have inconsistent numbers of rows: {len(table)} and {len(labels)}"
         )
-    return table
+    if weights is None:
+        return table
+    weights = np.asarray(weights, np.float64)
+    if weights.shape not in ((), (len(table),)):
+        raise InputError(
+            f"sample_weight has the shape {weights.shape}, and X has {len(table)} rows"
+        )
+    return replace(table, weights=np.broadcast_to(weights, len(table)))
 
 
 def as_plain(value: Any) -> Any:

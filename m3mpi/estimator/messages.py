@@ -9,7 +9,8 @@ from m3mpi.errors import InputError
 LEARNER_KEYS = ("C", "kernel", "gamma", "class_weight", "hidden")
 # Text in quotes is the user's own, and stays as it is.
 _KEY = re.compile(
-    r"'[^']*'|\b(data|decompose|learner)\.(\w+)(?:: (none|random|group|true)\b)?|^seed(?= cannot)"
+    r"'[^']*'|^seed(?= cannot)|"
+    r"\b(data|decompose|learner)\.(\w+)(?:: (none|random|cells|group|true)\b)?"
 )
 
 

@@ -38,6 +38,7 @@ class _Lines:
     def __init__(self, path: str) -> None:
         self.path, self.count, self.attributes, self.is_sparse = path, 0, 0, False
         self.date_formats: dict[int, str] = {}
+        self.weights: list[float] = []  # of the rows that have yet to be put in a table
 
     def prepared(self, line: str) -> str:
         self.count += 1
@@ -45,12 +46,9 @@ class _Lines:
         if line.startswith("@"):
             return self._declaration(line)
         if weight := line.endswith("}") and _WEIGHT.search(line):
-            if float(weight[1]) != 1:
-                raise InputError(
-                    f"{self.path}, line {self.count}: {{{weight[1]}}} is a row weight, which "
-                    "m3mpi does not take; remove the weights"
-                )
             line = line[: weight.start()].rstrip(", \t")
+        if line:
+            self.weights.append(float(weight[1]) if weight else 1.0)
         self.is_sparse |= line.startswith("{")
         return line if line.startswith("{") or len(line.split()) < 2 else _with_commas(line)
 
@@ -101,11 +99,13 @@ def read(path: str, encoding: str, *_: object) -> Iterator[Table]:
                     from scipy import sparse
 
                     numbers = sparse.csr_array(numbers)
+                weights, lines.weights = np.array(lines.weights), []
                 yield Table(
                     path,
                     numbers,
                     {c: Text.of_strings([cell or "" for cell in block[:, c]]) for c in worded},
                     names,
+                    weights=weights if (weights != 1).any() else None,
                     kinds=dict.fromkeys(dates, "date"),
                     categorical=nominal,
                     first_row=first_row,

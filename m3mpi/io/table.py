@@ -96,6 +96,7 @@ class Table:
     texts: dict[int, Text] = field(default_factory=dict)
     names: list[str] | None = None
     labels: Text | None = None  # where the format keeps them apart from the columns
+    weights: np.ndarray | None = None  # of the rows, likewise
     kinds: dict[int, Kind] = field(default_factory=dict)  # where `numbers` are not plain numbers
     categorical: frozenset[int] = frozenset()  # the columns that the source declares so
     single: frozenset[int] = frozenset()  # the float32 columns, if `numbers` is of a wider type

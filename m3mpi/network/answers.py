@@ -4,7 +4,7 @@ The label is the class with the largest score. Of equals, the first in sorted or
 """
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,38 +13,77 @@ from m3mpi.learners.protocol import Symbolic
 from m3mpi.network import search, units
 from m3mpi.network.calibration import softmax
 from m3mpi.network.network import Network
+from m3mpi.network.plan import Cell, Plan
 
 REJECTED = -1
+_CERTAIN = 2.0  # the score of a class that is alone in its cell
 _BYTES_AT_ONCE = 1 << 25
 _MODULES_AT_ONCE = 1 << 16
 _WORTH_SEARCHING = 1 << 15  # words of modules: below this, evaluating all of them is quicker
 
 
-def _outputs(network: Network, rows: Any, chosen: np.ndarray, modules: np.ndarray) -> np.ndarray:
+def outputs(
+    network: Network, cell: Cell, rows: Any, chosen: np.ndarray, modules: np.ndarray
+) -> np.ndarray:
+    """Of these of the cell's modules, for the chosen rows."""
+    modules = modules + cell.first_module
     parts = [modules[at : at + _MODULES_AT_ONCE] for at in range(0, len(modules), _MODULES_AT_ONCE)]
     found = [network.scorer(rows, chosen, part, network.plan.subsets_of(part)) for part in parts]
     return np.ascontiguousarray(found[0]) if len(found) == 1 else np.concatenate(found)
 
 
-def _chunks(rows: Any, bytes_per_row: int) -> Iterator[Any]:
+def chunks(rows: Any, bytes_per_row: int) -> Iterator[Any]:
     step = max(16, _BYTES_AT_ONCE // bytes_per_row // 64 * 64)
     for first in range(0, rows.shape[0], step):
         yield rows if step >= rows.shape[0] else rows[first : first + step]
 
 
-def _score_chunks(network: Network, rows: Any) -> Iterator[np.ndarray]:
-    plan, learner = network.plan, network.learner
-    for part in _chunks(rows, 4 * plan.modules + 16 * len(plan.sizes)):
+def by_cell(network: Network, rows: Any, answer: Callable[[Cell, Any], np.ndarray]) -> np.ndarray:
+    """answer(cell, its rows) for each cell, put together in the order of the rows."""
+    cells, encoding = network.plan.cells, network.encoding
+    if len(cells) == 1:
+        return answer(cells[0], rows)
+    homes = network.gates.cells_of(encoding.at(0).converted(rows, encoding))
+    order, counts = np.argsort(homes, kind="stable"), np.bincount(homes)
+    members = np.split(order, np.cumsum(counts[counts > 0])[:-1])
+    found = np.concatenate([answer(cells[homes[own[0]]], rows[own]) for own in members])
+    found[order] = found.copy()
+    return found
+
+
+def _score_chunks(network: Network, cell: Cell, rows: Any) -> Iterator[np.ndarray]:
+    """g[row, class], for the cell's classes."""
+    plan, learner = cell.plan, network.learner
+    for part in chunks(rows, 4 * plan.modules + 16 * len(plan.sizes)):
         if plan.whole and isinstance(learner, Symbolic):
             yield learner.class_scores(network.modules.packed().words, part)
+        elif plan.modules == 0:
+            yield np.full((part.shape[0], 1), _CERTAIN, np.float32)
         else:
-            found = _outputs(network, part, np.arange(part.shape[0]), np.arange(plan.modules))
+            found = outputs(network, cell, part, np.arange(part.shape[0]), np.arange(plan.modules))
             yield units.discriminants(found, plan.class_starts).T
 
 
+def _for_all_classes(network: Network, cell: Cell, own: np.ndarray) -> np.ndarray:
+    if len(cell.classes) == len(network.plan.classes):
+        return own
+    absent = np.minimum(own.min(axis=1, keepdims=True) - 1, -_CERTAIN)
+    found = absent.repeat(len(network.plan.classes), axis=1)
+    found[:, cell.classes] = own
+    return found
+
+
 def scores(network: Network, rows: Any) -> np.ndarray:
-    """g[row, class], from every module."""
-    return np.concatenate(list(_score_chunks(network, rows)))
+    """g[row, class], from every module of the row's cell. Classes that it lacks come last."""
+
+    def in_cell(cell: Cell, own: Any) -> np.ndarray:
+        found = _for_all_classes(
+            network, cell, np.concatenate([*_score_chunks(network, cell, own)])
+        )
+        # Whether a cell of doubles is among these rows must not change another row's digits.
+        return found if len(network.plan.cells) == 1 else found.astype(np.float64)
+
+    return by_cell(network, rows, in_cell)
 
 
 def best_of(scores: np.ndarray, reject: float | None) -> np.ndarray:
@@ -80,18 +119,30 @@ def in_full(network: Network, found: np.ndarray, reject: float | None) -> Answer
 
 def classify(network: Network, rows: Any, reject: float | None) -> np.ndarray:
     """Each row's class, or REJECTED: as `in_full` gives it, with less work."""
-    plan = network.plan
-    small = len(plan.sizes) < 6 or len(network.modules.words) < _WORTH_SEARCHING
-    if small or plan.whole or network.learner.scores_together or network.recipe.calibration:
-        chunks = _score_chunks(network, rows)
-        return np.concatenate([in_full(network, found, reject).classes for found in chunks])
+    return by_cell(network, rows, functools.partial(_classify, network, reject))
+
+
+def _classify(network: Network, reject: float | None, cell: Cell, rows: Any) -> np.ndarray:
     answers = []
-    for part in _chunks(rows, search.bytes_per_row(plan)):
+    if not _is_worth_searching(network, cell.plan, rows.shape[0]):
+        for found in _score_chunks(network, cell, rows):
+            answers.append(in_full(network, _for_all_classes(network, cell, found), reject).classes)
+        return np.concatenate(answers)
+    for part in chunks(rows, search.bytes_per_row(cell.plan)):
         best, accepted = search.winners(
-            plan,
+            cell.plan,
             part.shape[0],
-            functools.partial(_outputs, network, part),
+            functools.partial(outputs, network, cell, part),
             -np.inf if reject is None else float(reject),
         )
-        answers.append(np.where(accepted, best, REJECTED))
+        answers.append(np.where(accepted, cell.classes[best], REJECTED))
     return np.concatenate(answers)
+
+
+def _is_worth_searching(network: Network, plan: Plan, rows: int) -> bool:
+    if plan.whole or network.recipe.calibration:
+        return False
+    if network.learner.scores_together:  # Each probe then costs as much as a few dozen classes.
+        return len(plan.classes) > 32 and len(plan.classes) * max(rows, 500) > 75_000
+    words = len(network.modules.words) * plan.modules // max(network.plan.modules, 1)
+    return len(plan.sizes) >= 6 and words >= _WORTH_SEARCHING

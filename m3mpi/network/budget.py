@@ -26,6 +26,7 @@ _BYTES_PER_ROW = 12  # on rank 0: its class, and its place in its subset
 class Budget(NamedTuple):
     modules: int
     subsets: int
+    cells: int
     fewest_rows: int
     most_rows: int
     data_bytes: int
@@ -36,12 +37,24 @@ class Budget(NamedTuple):
 
 
 def module_needs(plan: Plan, learner: Learner, width: float, modules: np.ndarray) -> Needs:
-    rows = plan.sizes[plan.subsets_of(modules)].sum(axis=1).astype(np.float64)
-    return Needs(*(np.broadcast_to(need, len(rows)) for need in learner.needs(rows, width)))
+    return _needs(learner, plan.sizes[plan.subsets_of(modules)].sum(axis=1), width)
+
+
+def _needs(learner: Learner, rows: np.ndarray, width: float) -> Needs:
+    found = learner.needs(rows.astype(np.float64), width)
+    return Needs(*(np.broadcast_to(need, len(rows)) for need in found))
 
 
 def row_bytes(encoding: Encoding, stored: float, itemsize: int) -> float:
     return 8 * stored + 8 if encoding.form == "sparse" else encoding.width * itemsize
+
+
+def refuse_too_many_modules(plan: Plan) -> None:
+    if plan.modules > MAX_MODULES:
+        raise InputError(
+            f"the job has {plan.modules} modules, and the limit is {MAX_MODULES}; "
+            "raise decompose.subset_size, or use the gzc learner, whose modules are implicit"
+        )
 
 
 def estimate(
@@ -56,25 +69,17 @@ def estimate(
     on_disk: bool,
 ) -> Budget:
     """`stored` is the values in a row, and `node` the ranks on a node and the threads of each."""
-    if plan.modules > MAX_MODULES:
-        raise InputError(
-            f"the job has {plan.modules} modules, and the limit is {MAX_MODULES}; "
-            "raise decompose.subset_size, or use the gzc learner, whose modules are implicit"
-        )
+    refuse_too_many_modules(plan)
     sample = np.linspace(0, plan.modules - 1, min(plan.modules, 20_000)).astype(np.int64)
-    each = plan.modules / len(sample)
-    needs = module_needs(plan, learner, stored, sample)
-    words = module_needs(plan, learner, encoding.width, sample).words.sum() * each
-    largest = np.maximum.reduceat(plan.sizes, plan.class_starts[:-1])
-    smallest = np.minimum.reduceat(plan.sizes, plan.class_starts[:-1])
-    sides = len(largest) if plan.whole else 2
+    each = plan.modules / max(len(sample), 1)
+    sizes = plan.sizes[plan.subsets_of(sample)].sum(axis=1) if plan.modules else np.ones(1)
+    needs = _needs(learner, sizes, stored)
+    words = _needs(learner, sizes, encoding.width).words.sum() * each
     rows, (ranks, threads) = int(plan.starts[-1]), node
     data = rows * row_bytes(encoding, stored, itemsize)
-    anchors = data * min(1.0, needs.anchor_share.mean() * len(plan.sizes) ** 0.4)
-    most_rows, at_once = (
-        int(np.sort(largest)[-sides:].sum()),
-        min(ranks * threads, plan.modules * ranks),
-    )
+    rivals = len(plan.sizes) / (len(plan.cell_starts) - 1)
+    anchors = data * min(1.0, needs.anchor_share.mean() * rivals**0.4)
+    most_rows, at_once = int(sizes.max()), min(ranks * threads, plan.modules * ranks)
     working = at_once * (needs.work_bytes.max() + on_disk * data * most_rows / rows)
     copies = (
         0
@@ -92,7 +97,8 @@ def estimate(
     return Budget(
         modules=count_modules(plan, learner),
         subsets=len(plan.sizes),
-        fewest_rows=int(np.sort(smallest)[:sides].sum()),
+        cells=len(plan.cell_starts) - 1,
+        fewest_rows=int(sizes.min()),
         most_rows=most_rows,
         data_bytes=int(data),
         memory_bytes=int(memory + _BYTES_PER_MODULE * plan.modules),
@@ -143,7 +149,7 @@ def check(budget: Budget, memory_mb: int | None, disk_bytes: int | None) -> None
     if needed > memory:
         advice = "run fewer ranks or threads on a node, or set a smaller decompose.subset_size"
         if budget.data_bytes > needed / 4 and not budget.on_disk:
-            advice = "set decompose.subset_size, so that no module needs all the rows"
+            advice = "set decompose.method: cells, or decompose.subset_size, for smaller modules"
             advice = "the command line can keep the rows on disk" if disk_bytes is None else advice
         elif budget.modules > 100_000 or budget.file_bytes > needed / 4:
             advice = fewer_modules

@@ -4,7 +4,7 @@ A class's logit is one rising function of its discriminant g, plus a bias of its
 carries how rare the class is, whatever weights or sampling its modules were trained with.
 """
 
-from typing import Self
+from typing import NamedTuple, Self
 
 import msgspec
 import numpy as np
@@ -13,6 +13,19 @@ _LEVELS = np.concatenate([np.geomspace(1e-3, 0.05, 8), np.linspace(0.1, 0.5, 9)]
 _LEVELS = np.union1d(_LEVELS, 1 - _LEVELS)
 _BIAS_STEPS = 4
 _DOUBT = 1.0  # the precision of a Gaussian prior on each slope, in rows
+
+
+class Scored(NamedTuple):
+    """Rows of a table, with their discriminants."""
+
+    scores: np.ndarray
+    labels: np.ndarray
+    weights: np.ndarray
+
+    def shares(self, prior: np.ndarray) -> np.ndarray:
+        """With which they stand for the whole table, whose classes have these shares."""
+        masses = np.bincount(self.labels, self.weights, len(prior))
+        return np.asarray(self.weights * prior[self.labels] / masses[self.labels])
 
 
 class Calibration(msgspec.Struct, frozen=True, kw_only=True):
@@ -56,29 +69,26 @@ class Calibration(msgspec.Struct, frozen=True, kw_only=True):
         return msgspec.structs.replace(self, biases=rest(self.biases), weights=weights)
 
 
-def row_weights(labels: np.ndarray, counts: dict[str, int]) -> np.ndarray:
-    """With which rows of these classes stand for a table that has so many of each."""
-    prior = np.array(list(counts.values())) / sum(counts.values())
-    return np.asarray((prior / np.bincount(labels, minlength=len(prior)))[labels])
-
-
 def softmax(logits: np.ndarray) -> np.ndarray:
     odds = np.exp(logits - logits.max(axis=1, keepdims=True))
     return np.asarray(odds / odds.sum(axis=1, keepdims=True))
 
 
 def fit(
-    scores: np.ndarray, labels: np.ndarray, counts: dict[str, int], weights: dict[str, float]
+    held_out: Scored, prior: np.ndarray, weights: dict[str, float]
 ) -> tuple[Calibration, float]:
     """The likeliest calibration for held-out rows, and its log loss on them.
 
-    `counts` are the classes' rows in the whole table, for which the held-out ones stand.
+    `prior` has the classes' shares of the whole table, for which the held-out rows stand.
     """
     from scipy.optimize import minimize
 
-    scores, (rows, classes) = scores.astype(np.float64), scores.shape
-    prior = np.array(list(counts.values())) / sum(counts.values())
-    shares = row_weights(labels, counts)
+    scores, labels, shares = (
+        held_out.scores.astype(np.float64),
+        held_out.labels,
+        held_out.shares(prior),
+    )
+    rows, classes = scores.shape
     # As in Platt's method, a row of doubt keeps perfect scores from claiming certainty.
     targets = np.tile(prior / (rows + 1), (rows, 1))
     targets[np.arange(rows), labels] += rows / (rows + 1)
@@ -110,7 +120,7 @@ def fit(
         slope=float(slopes[0]),
         knots=knots.tolist(),
         heights=(slopes[1:, None] * shapes).sum(axis=0).tolist(),
-        biases=dict(zip(counts, (best.x[count:] * steps).tolist(), strict=True)),
+        biases=dict(zip(weights, (best.x[count:] * steps).tolist(), strict=True)),
         weights=weights,
     )
     return calibration, float(best.fun)

@@ -19,6 +19,7 @@ from m3mpi.errors import InputError
 from m3mpi.io.files import check_output, replacing, writing
 from m3mpi.learners import BUILT_IN
 from m3mpi.network import legacy
+from m3mpi.network.gates import Gates
 from m3mpi.network.hashing import arrays_of, hashed
 from m3mpi.network.modules import LEAF_WORDS, Modules
 from m3mpi.network.network import Network
@@ -96,7 +97,10 @@ def _arrays(network: Network) -> dict[str, np.ndarray]:
             "size": plan.sizes,
             "source": network.subset_sources,
             "origins": network.origins.astype(np.uint32, copy=False),
+            **({} if network.gates.is_none else {"cell": plan.subset_cell}),
+            **({"weights": network.row_weights} if len(network.row_weights) else {}),
         },
+        "gates": {} if network.gates.is_none else network.gates._asdict(),
         "anchors": {"places": network.anchor_places, **arrays_of(network.anchors)},
         "kept": {} if network.kept_rows is None else arrays_of(network.kept_rows),
         "modules": {"offsets": network.modules.offsets},
@@ -151,7 +155,7 @@ def _room_for_words(file: Any, count: int) -> int:
     words = file.create_dataset(
         "modules/words", (count,), "<u4", track_times=False, dcpl=settings, fill_time="never"
     )
-    return int(words.id.get_offset())
+    return int(words.id.get_offset() or 0)  # Cells of one class each need no words at all.
 
 
 def write_leaf(draft: Path, path: Path, offset: int, leaf: Modules) -> None:
@@ -240,12 +244,20 @@ def _assemble(described: dict[str, Any], arrays: dict[str, np.ndarray]) -> Netwo
     return Network(
         encoding,
         description.learner,
-        Plan(description.classes, subsets["class"], subsets["size"], description.whole),
+        Plan(
+            description.classes,
+            subsets["class"],
+            subsets["size"],
+            description.whole,
+            subsets.get("cell"),
+        ),
         Modules(words, offsets[:-1], np.diff(offsets)),
         rows(group("anchors")),
         arrays["anchors/places"],
         description.recipe,
         subsets["source"],
         subsets["origins"],
+        subsets.get("weights", np.empty(0, np.float32)),
+        Gates(**group("gates")) if group("gates") else Gates.none(),
         rows(group("kept")),
     )

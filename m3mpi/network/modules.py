@@ -9,20 +9,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from m3mpi.learners.core.jit import leaf
-from m3mpi.learners.core.runs import offsets_of
+from m3mpi.learners.core.runs import copy_runs, offsets_of
 
 LEAF_WORDS = 1 << 20  # The digest is a tree of hashes, with so many words in each leaf.
-
-
-@leaf
-def _copy_runs(
-    words: np.ndarray, starts: np.ndarray, lengths: np.ndarray, out: np.ndarray, places: np.ndarray
-) -> None:
-    for run in range(len(starts)):
-        source, target = words[starts[run] :], out[places[run] : places[run] + lengths[run]]
-        for at in range(len(target)):
-            target[at] = source[at]
 
 
 class Piece(NamedTuple):
@@ -67,10 +56,10 @@ class Modules:
 
     def _gather(self, span: slice, offsets: np.ndarray) -> np.ndarray:
         starts = self.starts[span]
-        if np.array_equal(starts - starts[0], offsets[:-1]):
+        if len(starts) and np.array_equal(starts - starts[0], offsets[:-1]):
             return self.words[starts[0] : starts[0] + offsets[-1]]
         words = np.empty(offsets[-1], np.uint32)
-        _copy_runs(self.words, starts, self.lengths[span], words, offsets)
+        copy_runs(self.words, starts, self.lengths[span], words, offsets)
         return words
 
     def pieces(self) -> Iterator[Piece]:
@@ -108,7 +97,7 @@ class Spooled(Modules):
         for home in np.unique(homes):
             own, path = np.flatnonzero(homes == home), self.files[home]
             mapped = np.memmap(path, np.uint32, "c", shape=os.path.getsize(path) // 4)
-            _copy_runs(
+            copy_runs(
                 np.asarray(mapped),
                 self.starts[span][own],
                 self.lengths[span][own],

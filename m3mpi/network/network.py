@@ -12,6 +12,7 @@ from m3mpi.config.options import Data
 from m3mpi.data.encoding import Encoding
 from m3mpi.io.cells import USUAL_MISSING, tidy
 from m3mpi.learners.protocol import Learner, Scorer, Trained
+from m3mpi.network.gates import Gates
 from m3mpi.network.hashing import arrays_of, hashed
 from m3mpi.network.modules import Modules
 from m3mpi.network.plan import Plan
@@ -32,6 +33,8 @@ class Network:
     recipe: Recipe
     subset_sources: np.ndarray
     origins: np.ndarray  # each training row's number within its class in its source
+    row_weights: np.ndarray  # of those rows, or empty if all weigh 1
+    gates: Gates
     kept_rows: Any = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -68,6 +71,10 @@ class Network:
     def module_count(self) -> int:
         return count_modules(self.plan, self.learner)
 
+    @property
+    def anchor_weights(self) -> np.ndarray:
+        return self.row_weights[self.anchor_places] if len(self.row_weights) else self.row_weights
+
     @functools.cached_property
     def subset_stages(self) -> np.ndarray:
         """A module was trained at the later of its subsets' stages of the encoding."""
@@ -82,6 +89,9 @@ class Network:
             self.plan.starts,
             encoding.converted(self.anchors, self.encoding),
             self.anchor_places,
+            self.anchor_weights,
+            self.gates.spreads[self.plan.subset_cell],
+            encoding.columns,
         )
         return self.learner.scorer(trained)
 
@@ -121,18 +131,23 @@ class Network:
             *(plan.subset_class, plan.sizes, self.subset_stages, self.modules.lengths),
             *(self.anchor_places, *arrays_of(self.anchors).values()),
         ]
+        if not self.gates.is_none:
+            arrays += [*self.gates, plan.subset_cell]
+        if len(self.anchor_weights):
+            arrays.append(self.anchor_weights)
         digest = hashed(hashlib.sha256(), facts, arrays)
         digest.update(b"".join(self.modules.leaf_hashes()))
         found, former = str(digest.hexdigest()), recipe.former_digest
         return former[1] if former and former[0] == found else found
 
 
+def unless_all_one(weights: np.ndarray) -> np.ndarray:
+    return weights if (weights != 1).any() else weights[:0]
+
+
 def count_modules(plan: Plan, learner: Learner) -> int:
     """The paper's count (eq. 4), in which a learner with implicit modules has many more."""
-    if plan.whole:
-        return 1
-    units = np.add.reduceat(learner.implicit_subsets(plan.sizes), plan.class_starts[:-1]).tolist()
-    return int(sum(units) ** 2 - sum(count**2 for count in units)) // 2
+    return 1 if plan.whole else plan.pairs(learner.implicit_subsets(plan.sizes))
 
 
 def anchor_places(learner: Learner, plan: Plan, modules: Modules, first: int = 0) -> np.ndarray:

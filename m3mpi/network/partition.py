@@ -13,8 +13,10 @@ from m3mpi.errors import InputError
 from m3mpi.learners.core.runs import offsets_of
 from m3mpi.learners.protocol import Learner, Symbolic
 from m3mpi.network import geometry
+from m3mpi.network.cutting import Limits
 from m3mpi.network.plan import Plan, seed_for
 
+CELL_SIZE, RIM = 2500, 0.25
 _SIZES = np.geomspace(50, 2**30, 400).astype(np.int64)
 
 
@@ -24,7 +26,14 @@ def method_of(options: Decompose, learner: Learner) -> str:
     method = str(options.method)
     if method == "auto":
         method = "none" if symbolic and not sized else "random"
+        method = "cells" if options.cell_size else method
         method = method if options.group is None else "group"
+    if options.cell_size and method != "cells":
+        raise InputError("decompose.cell_size needs decompose.method: cells")
+    if method == "cells" and (sized or options.reweight):
+        raise InputError(
+            "decompose.method: cells makes no subsets of a class; set decompose.cell_size instead"
+        )
     if options.subset_size and options.subsets:
         raise InputError("give decompose.subset_size or decompose.subsets, not both")
     if (method == "group") != (options.group is not None):
@@ -43,6 +52,12 @@ def setting(key: Literal["overlap", "reweight"], options: Decompose, learner: Le
     automatic = (options.method, method_of(options, learner)) == ("auto", "random")
     given = getattr(options, key)
     return float(getattr(learner, key) * automatic if given is None else given)
+
+
+def cell_limits(options: Decompose) -> Limits:
+    return Limits(
+        options.cell_size or CELL_SIZE, RIM if options.overlap is None else options.overlap
+    )
 
 
 class Partition:

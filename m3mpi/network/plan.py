@@ -1,6 +1,10 @@
 """The modules that a set of subsets calls for (eq. 2 to 5), as arithmetic on their indices."""
 
+import functools
 import hashlib
+import itertools
+import operator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,22 +12,49 @@ from m3mpi.learners.core.runs import offsets_of, places_of
 
 
 class Plan:
-    """Subsets are in class order. Each has a module with every subset of every later class.
+    """Subsets are in order of cell and class. Each has a module with every subset of every later
+    class in its cell. Most networks have just one cell.
 
     Modules are numbered by their positive subset, then their negative one. A `whole` plan has
     one module instead, for all classes at once.
     """
 
     def __init__(
-        self, classes: list[str], subset_class: np.ndarray, sizes: np.ndarray, whole: bool
+        self,
+        classes: list[str],
+        subset_class: np.ndarray,
+        sizes: np.ndarray,
+        whole: bool,
+        subset_cell: np.ndarray | None = None,
     ) -> None:
         self.classes, self.subset_class = classes, subset_class
         self.sizes, self.whole = sizes, whole
+        self.subset_cell = np.zeros_like(subset_class) if subset_cell is None else subset_cell
         self.starts = offsets_of(sizes)
         self.class_starts = offsets_of(np.bincount(subset_class, minlength=len(classes)))
-        self._first_rival = self.class_starts[subset_class + 1]
-        self._first_module = offsets_of(len(sizes) - self._first_rival)
+        self.cell_starts = offsets_of(np.bincount(self.subset_cell))
+        self._keys = self.subset_cell * len(classes) + subset_class
+        self._first_rival = self._keys.searchsorted(self._keys, side="right")
+        self._end_rival = self.cell_starts[self.subset_cell + 1]
+        self._first_module = offsets_of(self._end_rival - self._first_rival)
         self.modules = 1 if whole else int(self._first_module[-1])
+
+    @functools.cached_property
+    def cells(self) -> list["Cell"]:
+        return [self._cell(*own) for own in itertools.pairwise(self.cell_starts.tolist())]
+
+    def _cell(self, first: int, end: int) -> "Cell":
+        present, owners = np.unique(self.subset_class[first:end], return_inverse=True)
+        plan = Plan(
+            [self.classes[own] for own in present], owners, self.sizes[first:end], self.whole
+        )
+        return Cell(plan, present, int(self._first_module[first]))
+
+    def pairs(self, units: np.ndarray) -> int:
+        """How many modules there would be if each subset stood for so many."""
+        before = offsets_of(units)
+        rivals = before[self._end_rival] - before[self._first_rival]
+        return sum(map(operator.mul, units.tolist(), rivals.tolist()))
 
     def subsets_of(self, modules: np.ndarray) -> np.ndarray:
         if self.whole:
@@ -39,7 +70,7 @@ class Plan:
     def modules_among(self, subsets: np.ndarray) -> np.ndarray:
         """In order, the modules both of whose subsets are among those, which must ascend."""
         first_rivals = np.searchsorted(subsets, self._first_rival[subsets])
-        rivals = len(subsets) - first_rivals
+        rivals = np.searchsorted(subsets, self._end_rival[subsets]) - first_rivals
         return self.module_of(np.repeat(subsets, rivals), subsets[places_of(first_rivals, rivals)])
 
     def slots_of(self, subsets: np.ndarray) -> np.ndarray:
@@ -48,9 +79,18 @@ class Plan:
 
     def subset_seeds(self, seed: int) -> np.ndarray:
         """From each subset's label and number, so that other classes have no bearing on it."""
-        numbers = np.arange(len(self.sizes)) - self.class_starts[self.subset_class]
+        numbers = np.arange(len(self.sizes)) - self._keys.searchsorted(self._keys)
+        numbers += self.subset_cell << 32
         pairs = zip(self.subset_class.tolist(), numbers.tolist(), strict=True)
         return np.array([seed_for(seed, self.classes[own], number) for own, number in pairs])
+
+
+class Cell(NamedTuple):
+    """A cell as a network of its own."""
+
+    plan: Plan
+    classes: np.ndarray  # the numbers that its classes have in the whole network
+    first_module: int
 
 
 def seed_for(seed: int, label: str, number: int) -> int:

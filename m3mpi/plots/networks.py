@@ -7,10 +7,12 @@ from dataclasses import dataclass, field
 import numpy as np
 from matplotlib.figure import Figure
 
+from m3mpi.errors import some
 from m3mpi.learners.protocol import Symbolic
 from m3mpi.network import rules
 from m3mpi.network.network import Network
 from m3mpi.plots import figures
+from m3mpi.reporting import plural
 from m3mpi.workflows.evaluate import Evaluation
 
 MOST_LEAVES = 64
@@ -49,7 +51,20 @@ def _tree(network: Network, learner: Symbolic) -> Box:
     return path[0]
 
 
+def _gates(network: Network) -> Box:
+    """Children come after their parents, so the boxes are made from the last gate back."""
+    boxes = {}
+    for number, cell in enumerate(network.plan.cells):
+        names = some((network.recipe.labels[own] for own in cell.classes), 3)
+        boxes[~number] = Box(f"cell {number}: {names} ({plural(cell.plan.modules, 'module')})")
+    for gate, children in reversed(list(enumerate(network.gates.children.tolist()))):
+        boxes[gate] = Box(f"gate {gate}", [boxes[child] for child in children])
+    return boxes[0]
+
+
 def _units(network: Network) -> Box:
+    if len(network.gates.offsets):
+        return _gates(network)
     labels, counts = network.recipe.labels, np.diff(network.plan.class_starts).tolist()
     detailed = 2 * network.plan.modules <= MOST_LEAVES
 

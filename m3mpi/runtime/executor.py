@@ -269,7 +269,7 @@ class Executor:
         receive: Callable[[int, Any], None],
         teams: list[int] | None = None,
         width: int = 1,
-        save_every: float = math.inf,
+        save_every: float | None = None,
         owners: Sequence[int] | None = None,
     ) -> None:
         """Calls work(shared, item, grid) somewhere, and receive(number, result) here.

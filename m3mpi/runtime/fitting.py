@@ -12,14 +12,14 @@ from m3mpi.checkpoint.folder import Sink
 from m3mpi.checkpoint.journal import Entry, Spool, entry_of
 from m3mpi.data.store import OnDisk, Store
 from m3mpi.learners.core.grid import Grid, alone
-from m3mpi.learners.core.runs import offsets_of
 from m3mpi.learners.protocol import Batch, Fitted, Learner, Problem
 from m3mpi.network.budget import module_needs
 from m3mpi.network.plan import Plan, module_seeds
-from m3mpi.reporting import Reporter
+from m3mpi.reporting import Reporter, plural
 from m3mpi.runtime import schedule
 from m3mpi.runtime.executor import Executor
-from m3mpi.runtime.workers import Progress
+from m3mpi.runtime.repeating import fit_with_weights
+from m3mpi.runtime.workers import Progress, Status
 
 _BYTES_AT_ONCE = 1 << 26  # of rows from disk, unless a single module needs more
 _BRIEF_SECONDS = 0.002
@@ -45,14 +45,16 @@ def fit_batch(assignment: Assignment, item: tuple[np.ndarray, Any], grid: Grid) 
         parts = [_fit_from_disk(assignment, store, own, grid) for own in _loadable(store, batch)]
         fitted = Fitted(*map(np.concatenate, zip(*parts, strict=True)))
     else:
-        fitted = assignment.learner.fit(assignment.problem._replace(rows=store.rows), batch, grid)
+        fitted = fit_with_weights(
+            assignment.learner, assignment.problem._replace(rows=store.rows), batch, grid
+        )
     entry = entry_of(modules, fitted)
     return assignment.spool.store(entry) if assignment.spool and grid.rank == 0 else entry
 
 
 def _loadable(store: OnDisk, batch: Batch) -> Iterator[Batch]:
     """Runs of modules whose subsets are few enough to be loaded together."""
-    sizes, first, loaded, total = np.diff(store.offsets).sum(axis=0), 0, set[int](), 0
+    sizes, first, loaded, total = store.subset_bytes, 0, set[int](), 0
     for module, subsets in enumerate(batch.subsets.tolist()):
         more = sizes[list(set(subsets) - loaded)].sum()
         if loaded and total + more > _BYTES_AT_ONCE:
@@ -81,20 +83,10 @@ def _fit_from_disk(assignment: Assignment, store: OnDisk, batch: Batch, grid: Gr
         _last.loaded = loaded = _IN_USE.setdefault((store.name, subsets.tobytes()), _Loaded())
     with loaded.lock:
         if loaded.problem is None:
-            problem = _part(whole, subsets, store.load(subsets), assignment.plan.sizes[subsets])
+            problem = whole.part(subsets, store.load(subsets), assignment.plan.sizes[subsets])
             loaded.problem = problem._replace(aids=learner.prepare(problem))
-    return learner.fit(
-        loaded.problem, batch._replace(subsets=subsets.searchsorted(batch.subsets)), grid
-    )
-
-
-def _part(whole: Problem, subsets: np.ndarray, rows: Any, sizes: np.ndarray) -> Problem:
-    return whole._replace(
-        rows=rows,
-        starts=offsets_of(sizes),
-        labels=[whole.labels[subset] for subset in subsets],
-        class_rows=whole.class_rows[subsets],
-        weights=whole.weights[subsets],
+    return fit_with_weights(
+        learner, loaded.problem, batch._replace(subsets=subsets.searchsorted(batch.subsets)), grid
     )
 
 
@@ -102,7 +94,7 @@ def rehearse(assignment: Assignment) -> None:
     """Fits a module of two rows, which loads the learner's kernels or else compiles them."""
     learner, ends = assignment.learner, np.array([0, len(assignment.plan.sizes) - 1])
     if learner.is_compiled:
-        tiny = _part(assignment.problem, ends, assignment.store.zeros(2), np.ones(2, np.int64))
+        tiny = assignment.problem.part(ends, assignment.store.zeros(2), np.ones(2, np.int64))
         batch = Batch(np.array([[0, 1]]), np.zeros(1, np.int64))
         learner.fit(tiny._replace(aids=learner.prepare(tiny)), batch, alone())
 
@@ -131,6 +123,7 @@ def fit_missing(
     )
     batches = schedule.batches(needs._replace(seconds=seconds), places)
     total, done, spent = seconds.sum(), 0, 0.0
+    begun: dict[int, float] = {}  # the seconds' worth that is done of each long batch
     if saved:
         reporter.say(f"resuming {len(saved)} unfinished module(s) from their saved progress")
 
@@ -143,9 +136,15 @@ def fit_missing(
             executor.timeline.gathered["seconds"] += time.thread_time() - began
             executor.timeline.gathered["count"] += 1
             done, spent = done + len(modules), spent + seconds[batches[number]].sum()
+            begun.pop(number, None)
         elif isinstance(result, Progress) and len(modules) == 1:
             sink.keep(int(modules[0]), result.state)
-        reporter.advance(f"{done} of {len(missing)} modules", spent / total)
+        elif isinstance(result, Status) and len(modules) == 1:
+            begun[number] = max(result.done * seconds[batches[number][0]], begun.get(number, 0))
+        share = (spent + sum(begun.values())) / total
+        reporter.advance(
+            f"{done} of {plural(len(missing), 'module')}, {share:.0%} of the work,", share
+        )
 
     reporter.begin()
     items = (

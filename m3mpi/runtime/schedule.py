@@ -9,6 +9,7 @@ from m3mpi.learners.protocol import Needs
 LONGEST_BATCH = 0.25  # seconds, so that little is lost to a kill
 SHORTEST_BATCH = 0.004  # seconds, so that messages stay a small part
 MOST_WORDS = 1 << 21
+_SMALL_PARTS = 100
 _DISPATCH = 0.001  # seconds that rank 0 may need for one batch
 
 
@@ -21,7 +22,9 @@ def batches(needs: Needs, places: int) -> list[np.ndarray]:
 
     With many places to fill the batches grow, so that rank 0 is never the bottleneck.
     """
-    order = np.argsort(-needs.seconds, kind="stable")
+    # Modules too small to unbalance the ranks keep their order, in which they share their rows.
+    small = needs.seconds.sum() / (_SMALL_PARTS * places)
+    order = np.argsort(-np.maximum(needs.seconds, small), kind="stable")
     if len(order) <= places:
         return list(order[:, None])
     spent = np.cumsum(needs.seconds[order])

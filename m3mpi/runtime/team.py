@@ -34,6 +34,7 @@ class Team:
     def __init__(self, comm: Any, threads: int = 1) -> None:
         self.comm, self.threads = comm, threads
         self.saving, self.cancelled = np.zeros(1, np.int64), False
+        self.done = np.zeros(1)
         self.seconds, self.count, self.bytes = 0.0, 0, 0
         self._opening = np.zeros(SHORT_SUM + 1, np.int64)
         self._alarmed = False
@@ -47,7 +48,7 @@ class Team:
     def run(self, work: Callable[[Grid], Any], on_progress: OnProgress) -> Any:
         """What the work returns on the first thread, or TeamFailedError on the ranks that were
         not at fault."""
-        self._alarmed = False
+        self._alarmed, self.done[0] = False, 0
         try:
             result = self._run_threads(work, on_progress)
         except BaseException:
@@ -67,7 +68,8 @@ class Team:
             # Keeping the hook, or ctypes.cast, would make a cycle that holds the job's rows.
             hook = _HOOK(functools.partial(self._serve, thread, on_progress))
             place, address = rank * self.threads + thread, ctypes.c_size_t.from_buffer(hook).value
-            grid = Grid(place, size * self.threads, address, self.saving, np.empty(0, np.int64))
+            none = np.empty(0, np.int64)
+            grid = Grid(place, size * self.threads, address, self.saving, none, self.done)
             try:
                 results[thread] = work(grid)
             except BaseException as error:

@@ -1,6 +1,6 @@
 """One round of scatter, compute and gather.
 
-Rank 0's main thread worker out items as results come back, while its other threads compute.
+Rank 0's main thread hands out items as results come back, while its other threads compute.
 Each other team's leader passes items to its own threads. Main threads enter no kernel here,
 so they answer signals and messages at once.
 """
@@ -8,6 +8,7 @@ so they answer signals and messages at once.
 import collections
 import enum
 import functools
+import math
 import queue
 import threading
 import time
@@ -27,11 +28,12 @@ if TYPE_CHECKING:
 
 Work = Callable[[Any, Any, Grid], Any]
 TaskFor = Callable[[int], tuple[int, Any] | None]  # a rank's next numbered item, if it has one
+_STATUS_SECONDS = 1.0
 
 
 class Tag(enum.Enum):
     ITEM, SAVE, CANCEL, END = range(4)  # from rank 0
-    RESULT, PROGRESS, FAILURE, SIGNAL, ENDED = range(4, 9)  # to it
+    RESULT, PROGRESS, STATUS, FAILURE, SIGNAL, ENDED = range(4, 10)  # to it
 
 
 class Progress(NamedTuple):
@@ -39,6 +41,13 @@ class Progress(NamedTuple):
 
     number: int
     state: np.ndarray
+
+
+class Status(NamedTuple):
+    """How much of a long item is done, as far as its learner can tell."""
+
+    number: int
+    done: float
 
 
 class Worker:
@@ -66,6 +75,7 @@ class Worker:
         self.threads: list[threading.Thread] = []
         self.places, self.width, self.busy = places, width, 0
         self.activity = activity
+        self._running: dict[Team, list[Any]] = {}  # each one's item, and when to tell of it
 
     def receive(self, tag: Tag, item: Any) -> None:
         if tag == Tag.ITEM:
@@ -81,9 +91,16 @@ class Worker:
         try:
             post = self.posts.get(timeout=seconds)
         except queue.Empty:
-            return None
+            return self._status()
         self.busy -= post[0] != Tag.PROGRESS
         return post
+
+    def _status(self) -> tuple[Tag, Status] | None:
+        for team, running in list(self._running.items()):
+            if (now := time.time()) >= running[1]:
+                running[1] = now + _STATUS_SECONDS
+                return Tag.STATUS, Status(running[0], float(team.done[0]))
+        return None
 
     def finish(self) -> None:
         if self.comm and not self.threads:
@@ -105,6 +122,7 @@ class Worker:
         while (task := self._next_task()) is not None:
             number, item = task
             began = time.time()
+            self._running[team] = [number, began + _STATUS_SECONDS]
             faults: list[Exception | None] = []
             try:
                 result = team.run(
@@ -115,6 +133,7 @@ class Worker:
                 faults = [None]
             except BaseException as error:
                 faults = [self._described(error)]
+            del self._running[team]
             self.executor.timeline.spans.append((self.activity, began, time.time()))
             if faults and self.comm:
                 faults = self.comm.allgather(faults[0])
@@ -162,6 +181,7 @@ class Dispatcher:
     """The part of rank 0. `places` gives each leader's rank and how many items it can take."""
 
     def __init__(self, executor: "Executor", worker: Worker, places: dict[int, int]) -> None:
+        self.tells_status = False
         self.executor, self.worker, self.leaders = executor, worker, list(places)
         turns = range(max(places.values()))
         self.free = collections.deque(
@@ -170,9 +190,13 @@ class Dispatcher:
         self.busy, self.serving = 0, executor.size - 1
         self.sending: collections.deque[Any] = collections.deque()
 
-    def run(self, task_for: TaskFor, receive: Callable[[int, Any], None], every: float) -> None:
+    def run(
+        self, task_for: TaskFor, receive: Callable[[int, Any], None], every: float | None
+    ) -> None:
+        """With `every`, the seconds between checkpoints, `receive` hears of progress too."""
+        self.tells_status = every is not None
         try:
-            self._dispatch(task_for, receive, every)
+            self._dispatch(task_for, receive, math.inf if every is None else every)
         except Stopped:
             self._wind_down(receive, self.executor.stop_within or 0.0)
             raise
@@ -227,7 +251,7 @@ class Dispatcher:
         self.serving -= tag == Tag.ENDED
         if tag == Tag.FAILURE and content:
             raise content
-        if tag == Tag.PROGRESS:
+        if tag == Tag.PROGRESS or (tag == Tag.STATUS and self.tells_status):
             return content.number, content
         return content if tag == Tag.RESULT else None
 

@@ -34,12 +34,12 @@ class Calibrated(NamedTuple):
     calibration: Calibration
     loss: float
     probes: Examples
+    prior: np.ndarray
     means: np.ndarray
 
     def applied_to(self, network: Network, run: Run) -> Network:
-        scores, labels = discriminants(network.in_memory(), self.probes, run.executor)
-        weights = calibration.row_weights(labels, network.recipe.counts(network.plan.classes))
-        found = self.calibration.with_means(scores, weights, self.means)
+        own = discriminants(network.in_memory(), self.probes, run.executor)
+        found = self.calibration.with_means(own.scores, own.shares(self.prior), self.means)
         return replace(network, recipe=network.recipe.with_calibration(found))
 
 
@@ -72,11 +72,13 @@ def calibrate(
             network = _fitted(trained.where(folds != fold), encoder, learner, recipe, run, on_disk)
             held_out.append(discriminants(network, held, run.executor))
             at_probes.append(discriminants(network, probes.where(folds != fold), run.executor))
-    scores, labels = map(np.concatenate, zip(*held_out, strict=True))
+    scored = calibration.Scored(*map(np.concatenate, zip(*held_out, strict=True)))
+    prior = np.array(list(counts.values())) * examples.masses / examples.counts
+    prior /= prior.sum()
     weights = weighting.of_each_class(recipe.class_weight, counts)
-    found, loss = calibration.fit(scores, labels, counts, weights)
-    means = [found.means(own, calibration.row_weights(truth, counts)) for own, truth in at_probes]
-    return Calibrated(found, loss, probes, np.mean(means, axis=0))
+    found, loss = calibration.fit(scored, prior, weights)
+    means = [found.means(own.scores, own.shares(prior)) for own in at_probes]
+    return Calibrated(found, loss, probes, prior, np.mean(means, axis=0))
 
 
 def _folds(examples: Examples, trained: Examples, seed: int) -> tuple[np.ndarray, np.ndarray]:
@@ -100,8 +102,9 @@ def _fitted(
     examples: Examples, encoder: Encoder, learner: Learner, recipe: Recipe, run: Run, on_disk: bool
 ) -> Network:
     encoding, stage = encoder.encoding, len(recipe.sources) - 1
-    partition = decompose.partition_of(examples, encoding, recipe.decompose, learner)
-    subsets = decompose.subsets_of(examples, partition, encoder, recipe.seed, stage)
+    subsets = decompose.subsets_of(
+        examples, encoder, recipe.decompose, learner, recipe.seed, source=stage
+    )
     rows = decompose.encode(examples, subsets.plan, subsets.origins, encoder, learner, run, on_disk)
     network = fit(Decomposition(encoding, learner, recipe, subsets, rows), run).network
     decompose.discard(rows.store, run)

@@ -18,11 +18,14 @@ from m3mpi.data.examples import Examples
 from m3mpi.data.store import InMemory, OnDisk, Shares, Store, Written
 from m3mpi.learners.protocol import Learner
 from m3mpi.network import budget
+from m3mpi.network.gates import Gates
 from m3mpi.network.hashing import hashed
-from m3mpi.network.partition import Partition
+from m3mpi.network.network import unless_all_one
+from m3mpi.network.partition import Partition, cell_limits, method_of
 from m3mpi.network.plan import Plan
 from m3mpi.network.recipe import Source
 from m3mpi.reporting import plural
+from m3mpi.workflows import cells
 from m3mpi.workflows.run import Run
 
 _BYTES_AT_ONCE = 1 << 28  # of the classes that are brought to rank 0 to be cut by their geometry
@@ -32,6 +35,8 @@ class Subsets(NamedTuple):
     plan: Plan
     sources: np.ndarray  # of each subset
     origins: np.ndarray  # each member's number within its class in its source, subset after subset
+    weights: np.ndarray  # of those members, or empty if all weigh 1
+    gates: Gates
 
 
 class Rows(NamedTuple):
@@ -43,7 +48,7 @@ class Rows(NamedTuple):
     width: float  # the values in a row
 
 
-def _width(examples: Examples, encoding: Encoding) -> float:
+def stored_width(examples: Examples, encoding: Encoding) -> float:
     """How many values an encoded row has, if the zeros of sparse ones do not count."""
     if encoding.form != "sparse":
         return encoding.width
@@ -51,26 +56,45 @@ def _width(examples: Examples, encoding: Encoding) -> float:
     return float(sample.nnz / sample.shape[0])
 
 
-def partition_of(
-    examples: Examples, encoding: Encoding, options: Decompose, learner: Learner
-) -> Partition:
-    groups = None if examples.groups is None else examples.groups[examples.class_order]
-    width = _width(examples, encoding)
-    return Partition(examples.classes.keys, examples.counts, groups, options, learner, width)
-
-
 def subsets_of(
-    examples: Examples, partition: Partition, encoder: Encoder, seed: int, source: int = 0
+    examples: Examples,
+    encoder: Encoder,
+    options: Decompose,
+    learner: Learner,
+    seed: int,
+    gates: Gates | None = None,
+    source: int = 0,
 ) -> Subsets:
-    plan = partition.plan
-    origins = partition.members(_rows_by_class(examples, encoder), seed)
-    return Subsets(plan, np.full(len(plan.sizes), source), origins)
+    """`gates` are those of a network that the examples are to extend."""
+    encoding, width = encoder.encoding, stored_width(examples, encoder.encoding)
+    if method_of(options, learner) != "cells":
+        groups = None if examples.groups is None else examples.groups[examples.class_order]
+        partition = Partition(
+            examples.classes.keys, examples.counts, groups, options, learner, width
+        )
+        plan, gates = partition.plan, Gates.none()
+        budget.refuse_too_many_modules(plan)
+        origins = partition.members(_rows_by_class(examples, encoder), seed)
+    elif gates is None:
+        plan, origins, gates = cells.grow(examples, encoding, width, cell_limits(options), seed)
+    else:
+        plan, origins, gates = cells.route(examples, encoding, gates)
+    weights = np.empty(0, np.float32)
+    if examples.weights is not None:
+        weights = unless_all_one(examples.weights[rows_of(examples, plan, origins)])
+    return Subsets(plan, np.full(len(plan.sizes), source), origins, weights, gates)
+
+
+def rows_of(examples: Examples, plan: Plan, members: np.ndarray) -> np.ndarray:
+    """Where the subsets' members, given as numbers within their class, stand in the table."""
+    firsts = np.repeat(examples.class_starts[plan.subset_class], plan.sizes)
+    return np.asarray(examples.class_order[firsts + members])
 
 
 def _rows_by_class(examples: Examples, encoder: Encoder) -> Iterator[Any]:
     """Nothing is encoded unless a partition asks for it, and then a few classes at a time."""
     starts = examples.class_starts
-    batches = starts[:-1] * int(4 * _width(examples, encoder.encoding) + 4) // _BYTES_AT_ONCE
+    batches = starts[:-1] * int(4 * stored_width(examples, encoder.encoding) + 4) // _BYTES_AT_ONCE
     for batch in np.unique(batches):
         own = np.flatnonzero(batches == batch)
         chosen = examples.where((examples.labels >= own[0]) & (examples.labels <= own[-1]))
@@ -92,7 +116,7 @@ def needs_of(
 ) -> budget.Budget:
     """With the rows in memory if they fit there, and else on disk if that needs less."""
     node, encoding = node or run.node, encoder.encoding
-    width = _width(examples, encoding)
+    width = stored_width(examples, encoding)
     table_bytes = len(examples.labels) * 8 * min(width, len(examples.schema.used))
     estimate = functools.partial(
         budget.estimate,
@@ -180,6 +204,7 @@ def _to_disk(
         [examples.chunks[chunk].owner for chunk in examples.filled],
         shares.cuts,
         np.pad(sizes.cumsum(axis=1), ((0, 0), (1, 0))),
+        sizes.sum(axis=0),
     )
     return found, written
 

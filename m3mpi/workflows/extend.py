@@ -16,6 +16,7 @@ from m3mpi.errors import InputError
 from m3mpi.io import cells
 from m3mpi.io.shards import name_of
 from m3mpi.io.table import stacked
+from m3mpi.learners.core.runs import offsets_of, places_of
 from m3mpi.network import budget
 from m3mpi.network.network import Network
 from m3mpi.network.plan import Plan
@@ -52,25 +53,17 @@ def extend(
 
         class_weight = _class_weight(network, job, classes.keys)
         in_training: ClassWeight = "balanced" if recipe.balanced else class_weight
-        learner, counts = (
-            weighting.weighted(network.learner, in_training),
-            recipe.counts(classes.keys),
+        learner, number = weighting.weighted(network.learner, in_training), len(recipe.sources)
+        added = decompose.subsets_of(
+            new, encoder, recipe.decompose, learner, recipe.seed, network.gates, number
         )
-        for key, count in zip(keys, new.counts.tolist(), strict=True):
-            counts[key] += count
-        shares = weighting.shares(learner, in_training, counts, keys)
-        sampled = new.sampled(shares, recipe.seed)
-
-        partition = decompose.partition_of(sampled, encoding, recipe.decompose, learner)
-        added = decompose.subsets_of(sampled, partition, encoder, recipe.seed, len(recipe.sources))
         subsets, kept = _merged(network, added, classes.keys)
         keep_rows = job.data.keep_rows or network.kept_rows is not None
-        needs = decompose.needs_of(sampled, encoder, learner, subsets.plan, keep_rows, run)
+        needs = decompose.needs_of(new, encoder, learner, subsets.plan, keep_rows, run)
         budget.check(needs, run.memory_mb, run.sink.free_bytes())
 
-        source = decompose.source_of(
-            new, class_hashes(sampled, encoder)[0], encoding, job.data, shares
-        )
+        hashes = class_hashes(new, encoder)[0]
+        source = decompose.source_of(new, hashes, encoding, job.data, np.ones(len(keys)))
         recipe = msgspec.structs.replace(
             recipe,
             labels=classes.spellings,
@@ -79,21 +72,14 @@ def extend(
             reject=job.reject,
             class_weight=class_weight,
         )
-        tables = {
-            n: own.in_classes(classes)
-            for n, own in (old | {len(recipe.sources) - 1: sampled}).items()
-        }
+        tables = {n: own.in_classes(classes) for n, own in (old | {number: new}).items()}
         everything, members = one_after_another(list(tables.values())), _members(subsets, tables)
     calibrated = None
     if network.recipe.calibration:  # A new class or new rows change every class's probability.
         with phase("calibrate"):
-            grouped = (
-                _in_groups(everything, subsets, members)
-                if recipe.decompose.group is not None
-                else everything
-            )
+            described = _described(everything, subsets, members, recipe.decompose.group is not None)
             calibrated = calibrate.calibrate(
-                grouped, grouped, encoder, learner, recipe, run, needs.on_disk
+                described, described, encoder, learner, recipe, run, needs.on_disk
             )
     with phase("prepare"):
         rows = decompose.encode(
@@ -139,14 +125,19 @@ def _merged(network: Network, added: Subsets, classes: list[str]) -> tuple[Subse
     owners = np.array(
         [number[plan.classes[own]] for plan in (old, new) for own in plan.subset_class]
     )
-    appended, order = (
-        Plan(classes, owners, np.append(old.sizes, new.sizes), False),
-        np.argsort(owners, kind="stable"),
-    )
+    sizes, cells = np.append(old.sizes, new.sizes), np.append(old.subset_cell, new.subset_cell)
+    order = np.lexsort((owners, cells))
+    slots = places_of(offsets_of(sizes)[order], sizes[order])
+    weights = [network.row_weights, added.weights]
+    if any(map(len, weights)):
+        pairs = zip(weights, (old, new), strict=True)
+        weights = [own if len(own) else np.ones(plan.starts[-1], np.float32) for own, plan in pairs]
     subsets = Subsets(
-        Plan(classes, owners[order], appended.sizes[order], False),
+        Plan(classes, owners[order], sizes[order], False, cells[order]),
         np.append(network.subset_sources, added.sources)[order],
-        np.append(network.origins, added.origins)[appended.slots_of(order)],
+        np.append(network.origins, added.origins)[slots],
+        np.append(*weights)[slots] if len(weights[0]) else added.weights,
+        network.gates,
     )
     return subsets, np.flatnonzero(order < len(old.sizes))
 
@@ -160,14 +151,15 @@ def _members(subsets: Subsets, tables: dict[int, Examples]) -> np.ndarray:
     return np.asarray(subsets.origins + np.repeat(before.astype(np.uint32), plan.sizes))
 
 
-def _in_groups(examples: Examples, subsets: Subsets, members: np.ndarray) -> Examples:
-    """The old rows' groups are not recorded, so each subset counts as one."""
-    plan, groups = subsets.plan, np.zeros(len(examples.labels), np.int32)
-    owners = np.repeat(np.arange(len(plan.sizes)), plan.sizes)
-    groups[examples.class_order[examples.class_starts[plan.subset_class[owners]] + members]] = (
-        owners
-    )
-    return replace(examples, groups=groups)
+def _described(
+    examples: Examples, subsets: Subsets, members: np.ndarray, grouped: bool
+) -> Examples:
+    """With the rows' weights, and each subset as a group, since the old groups are not recorded."""
+    plan, rows = subsets.plan, decompose.rows_of(examples, subsets.plan, members)
+    groups, weights = np.zeros(len(examples.labels), np.int32), np.ones(len(examples.labels), "f4")
+    groups[rows] = np.repeat(np.arange(len(plan.sizes)), plan.sizes)
+    weights[rows] = subsets.weights if len(subsets.weights) else 1
+    return replace(examples, groups=groups if grouped else None, weights=weights)
 
 
 def _refuse_learnt(

@@ -20,6 +20,7 @@ from m3mpi.network.recipe import Recipe
 from m3mpi.network.registry import StoredLearner
 from m3mpi.reporting import plural
 from m3mpi.runtime import fitting
+from m3mpi.workflows import weighting
 from m3mpi.workflows.decompose import Rows, Subsets
 from m3mpi.workflows.gather import gather
 from m3mpi.workflows.run import Run
@@ -96,25 +97,36 @@ def fit(decomposition: Decomposition, run: Run) -> Outcome:
             recipe=recipe,
             subset_sources=subsets.sources,
             origins=subsets.origins,
+            row_weights=subsets.weights,
+            gates=subsets.gates,
             kept_rows=kept,
         )
     return Outcome(network, journal, trained, teams, width, rows)
 
 
-def _assignment(decomposition: Decomposition) -> fitting.Assignment:
-    encoding, learner, recipe, subsets, rows = decomposition[:5]
+def problem_of(encoding: Encoding, learner: Learner, recipe: Recipe, subsets: Subsets) -> Problem:
+    """All but its rows, and what follows from those."""
     plan, (class_rows, source_rows) = subsets.plan, _distinct_rows(subsets)
     reweight = setting("reweight", recipe.decompose, learner)
-    problem = Problem(
-        rows.store.rows,
+    return Problem(
+        None,
         plan.starts,
         [plan.classes[own] for own in plan.subset_class],
         class_rows,
         encoding.levels,
         encoding.ordered,
-        weights=(source_rows / plan.sizes) ** reweight,
-        survey=rows.survey,
+        weights=(source_rows / plan.sizes) ** reweight
+        * weighting.of_subsets(learner, recipe, plan),
+        row_weights=subsets.weights,
+        spreads=subsets.gates.spreads[plan.subset_cell],
+        columns=encoding.columns,
     )
+
+
+def _assignment(decomposition: Decomposition) -> fitting.Assignment:
+    encoding, learner, recipe, subsets, rows = decomposition[:5]
+    plan, problem = subsets.plan, problem_of(encoding, learner, recipe, subsets)
+    problem = problem._replace(rows=rows.store.rows, survey=rows.survey)
     if learner.settles:
         learner = learner.settle(_sample(problem, rows))
     aids = None if problem.rows is None else learner.prepare(problem)
@@ -150,8 +162,16 @@ def _key(decomposition: Decomposition, stored: StoredLearner) -> str:
         [__version__, stored, plan.classes, plan.whole, recipe.seed],
         [recipe.class_weight, recipe.balanced, setting("reweight", recipe.decompose, learner)],
         [encoding.form, encoding.width, rows.hashes.tolist(), fingerprint(None, subsets.origins)],
+        [fingerprint(None, own) for own in (subsets.weights, *subsets.gates, *encoding.columns)],
     ]
-    layout = plan.subset_class, plan.sizes, subsets.sources, encoding.levels, encoding.ordered
+    layout = (
+        plan.subset_class,
+        plan.subset_cell,
+        plan.sizes,
+        subsets.sources,
+        encoding.levels,
+        encoding.ordered,
+    )
     return fingerprint(facts, np.concatenate(layout, dtype=np.int64))
 
 

@@ -10,7 +10,7 @@ from m3mpi.config.options import Data
 from m3mpi.data import vocabulary
 from m3mpi.data.encoding import Encoding
 from m3mpi.errors import InputError, nearest
-from m3mpi.network.network import Network, anchor_places
+from m3mpi.network.network import Network, anchor_places, unless_all_one
 from m3mpi.network.plan import Plan
 from m3mpi.network.recipe import Source
 from m3mpi.workflows.decompose import categories_by_class
@@ -32,7 +32,9 @@ def forget(network: Network, label: str, moved: list[str], run: Run) -> Network:
     key, subsets = old.classes[gone], np.flatnonzero(old.subset_class != gone)
     owners, slots = old.subset_class[subsets], old.slots_of(subsets)
     classes = [own for own in old.classes if own != key]
-    plan = Plan(classes, owners - (owners > gone), old.sizes[subsets], False)
+    cells, homes = np.unique(old.subset_cell[subsets], return_inverse=True)
+    plan = Plan(classes, owners - (owners > gone), old.sizes[subsets], False, homes)
+    weights = network.row_weights[slots] if len(network.row_weights) else network.row_weights
     modules = network.modules.take(old.modules_among(subsets)).packed()
     places = anchor_places(network.learner, plan, modules)
 
@@ -56,6 +58,8 @@ def forget(network: Network, label: str, moved: list[str], run: Run) -> Network:
         anchor_places=places,
         subset_sources=network.subset_sources[subsets],
         origins=network.origins[slots],
+        row_weights=unless_all_one(weights),
+        gates=network.gates.keeping(cells),
         kept_rows=None if network.kept_rows is None else narrowed(network.kept_rows[slots]),
     ).with_recipe(
         labels=recipe.labels[:gone] + recipe.labels[gone + 1 :],

@@ -18,6 +18,7 @@ from m3mpi.io.shards import name_of
 from m3mpi.io.table import Table
 from m3mpi.network import answers
 from m3mpi.network.answers import Answer
+from m3mpi.network.calibration import Scored
 from m3mpi.network.network import Network
 from m3mpi.reporting import Reporter
 from m3mpi.runtime.executor import Executor, in_order
@@ -181,12 +182,10 @@ def answer_examples(examples: Examples, question: Question, executor: Executor) 
     return _joined(parts)
 
 
-def discriminants(
-    network: Network, examples: Examples, executor: Executor
-) -> tuple[np.ndarray, np.ndarray]:
-    """The examples' g before any calibration, and their labels, class after class."""
+def discriminants(network: Network, examples: Examples, executor: Executor) -> Scored:
+    """The examples' g before any calibration, class after class."""
     sources = [msgspec.structs.replace(own, calibration=None) for own in network.recipe.sources]
     question = Question(network.with_recipe(sources=sources), None, with_scores=True)
     scores: Any = answer_examples(examples, question, executor).scores
     order = np.argsort(examples.chosen_labels, kind="stable")
-    return scores[order], examples.chosen_labels[order]
+    return Scored(scores[order], examples.chosen_labels[order], examples.chosen_weights[order])

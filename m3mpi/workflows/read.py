@@ -14,7 +14,7 @@ import numpy as np
 
 from m3mpi.config.options import Column, Data, Paths
 from m3mpi.data import classes as class_rules
-from m3mpi.data import growth, inference, resident, vocabulary
+from m3mpi.data import growth, inference, resident, row_weights, vocabulary
 from m3mpi.data.columns import among, find_column
 from m3mpi.data.examples import Chunk, Examples
 from m3mpi.data.profile import Merger, Profile, profile_of
@@ -41,6 +41,7 @@ class _Block(NamedTuple):
     content: Any
     labels: Text | None
     groups: Text | None
+    weights: np.ndarray | None
     first_row: int = 0
 
 
@@ -111,7 +112,7 @@ class Reader(NamedTuple):
     ) -> _Scan:
         merger, blocks = Merger(), []
         scan = functools.partial(
-            _scan_table, self.executor.resident.run, self.room, expected, group
+            _scan_table, self.executor.resident.run, self.room, expected, options, group
         )
 
         def receive(result: tuple[Profile, _Block], first_row: int) -> None:
@@ -177,7 +178,7 @@ class Reader(NamedTuple):
             _extract, self.executor.resident.run, self.room, schema, options
         )
         found = self.executor.run(extract, tasks, [block.owner for block in blocks])
-        return Examples(
+        examples = Examples(
             profile.source,
             schema,
             classes,
@@ -188,6 +189,8 @@ class Reader(NamedTuple):
             _single(profile, schema, options),
             missing=sum(missing for _, missing in found),
         )
+        sizes = [len(own) for own in own_labels]
+        return row_weights.applied_to(examples, [block.weights for block in blocks], sizes)
 
 
 def _name(source: Input) -> str:
@@ -237,7 +240,7 @@ def _narrow(text: Text) -> Text:
 
 
 def _scan_table(
-    run: str, room: Room, expected: Expectation, group: Column | None, table: Table
+    run: str, room: Room, expected: Expectation, options: Data, group: Column | None, table: Table
 ) -> tuple[Profile, _Block]:
     if expected.indices and table.open_ended:
         table = with_width(table, *expected.indices)
@@ -249,11 +252,12 @@ def _scan_table(
     if group is not None:
         column = find_column(group, table.names, table.width, "decompose.group", table.source)
         groups = _narrow(table.text(column))
+    weights, table = row_weights.of(table, options), replace(table, weights=None)
     here, rest = resident.of(run), {own.name: getattr(table, own.name) for own in fields(table)}
     content: Any = rest.pop("numbers"), rest
     if not here.has_room(_bytes_of(table), room):
         content = tuple(here.spill(own, room) for own in content)
-    block = _Block(here.rank, here.ticket(content), labels and _narrow(labels), groups)
+    block = _Block(here.rank, here.ticket(content), labels and _narrow(labels), groups, weights)
     return profile_of(table, spelt), block
 
 

@@ -1,4 +1,4 @@
-"""Class weights. A learner that has none of its own sees fewer rows of the lighter classes."""
+"""Class weights, which multiply the weights of the rows."""
 
 from typing import Any, Literal
 
@@ -8,7 +8,8 @@ import numpy as np
 from m3mpi.config.options import Job, Section, convert
 from m3mpi.data.vocabulary import by_label
 from m3mpi.learners.protocol import Learner, Positive
-from m3mpi.network.recipe import ClassWeight
+from m3mpi.network.plan import Plan
+from m3mpi.network.recipe import ClassWeight, Recipe
 from m3mpi.network.registry import CLASS_WEIGHT, weighs_classes
 
 
@@ -39,11 +40,10 @@ def weighted(learner: Learner, class_weight: ClassWeight) -> Learner:
     return msgspec.structs.replace(learner, class_weight=class_weight)
 
 
-def shares(
-    learner: Learner, class_weight: ClassWeight, counts: dict[str, int], classes: list[str]
-) -> np.ndarray:
-    """The share of each of these classes to train on. `counts` has all the network's classes."""
+def of_subsets(learner: Learner, recipe: Recipe, plan: Plan) -> np.ndarray:
+    """The weights of the subsets' classes, for a learner that does not apply them itself."""
     if weighs_classes(learner):
-        return np.ones(len(classes))
-    weights = of_each_class(class_weight, counts)
-    return np.array([weights[key] for key in classes]) / max(weights.values())
+        return np.ones(len(plan.sizes))
+    class_weight: ClassWeight = "balanced" if recipe.balanced else recipe.class_weight
+    weights = of_each_class(class_weight, recipe.counts(plan.classes))
+    return np.array(list(weights.values()))[plan.subset_class]

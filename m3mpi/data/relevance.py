@@ -1,0 +1,183 @@
+"""How much each column tells about the class, as a few small boosted trees find it.
+
+The trees are thrown away. All that is kept is the gain of each column's splits, which counts
+columns that matter only together too. Each tree chooses its splits on half of the rows, and their
+gains are measured on the other half, so a column of noise gains next to nothing.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from m3mpi.learners.core.jit import inlined, kernel, leaf
+from m3mpi.learners.core.simd import load, splat, store, total
+from m3mpi.learners.core.system import draw, uniform
+
+_BINS = 32
+_LANES = 8  # of a row's vector: its weight, and then its weighted residuals
+_ROWS_FOR_EDGES = 1024
+
+
+class Boosting(NamedTuple):
+    trees: int = 30
+    depth: int = 4
+    rate: float = 0.2
+    columns: float = 0.6  # the share of them that each tree sees
+    least: float = 4.0  # the weight of the rows on either side of a split
+
+
+def gains(
+    rows: np.ndarray, labels: np.ndarray, weights: np.ndarray, seed: int, settings: Boosting
+) -> np.ndarray:
+    """For each column of these dense rows."""
+    picks = np.sort(rows[:: -(-len(rows) // _ROWS_FOR_EDGES)].T.copy())
+    edges = picks[:, np.arange(1, _BINS) * picks.shape[1] // _BINS]
+    edges[:, 0] = picks[:, 0]  # A rare value of a nearly constant column still gets a bin.
+    codes, tops = np.empty(rows.shape[::-1], np.uint8), np.empty(rows.shape[1], np.int64)
+    _assign(rows, np.ascontiguousarray(edges), codes, tops)
+    classes = int(labels.max()) + 1
+    targets = np.eye(_LANES, dtype=np.float32)[1 : classes + 1]
+    if classes >= _LANES:  # Many classes share the lanes, each as a random point.
+        targets = np.random.default_rng(seed).standard_normal((classes, _LANES), np.float32)
+        targets[:, 0] = 0
+    weights = (weights / weights.mean()).astype(np.float32)
+    vectors = targets[labels]
+    vectors -= np.average(vectors, axis=0, weights=weights)
+    vectors[:, 0] = 1
+    return np.asarray(_boost(codes, tops, vectors * weights[:, None], seed, settings))
+
+
+@kernel
+def _assign(rows: np.ndarray, edges: np.ndarray, codes: np.ndarray, tops: np.ndarray) -> None:
+    """codes[column, row] counts the column's distinct edges below the value."""
+    values = np.empty(len(rows), np.float32)
+    for column in range(len(edges)):
+        line, tops[column] = codes[column], 0
+        for row in range(len(rows)):
+            values[row], line[row] = rows[row, column], 0
+        for at, edge in enumerate(edges[column]):
+            if at == 0 or edge > edges[column, at - 1]:
+                tops[column] += 1
+                for row in range(len(rows)):
+                    line[row] += np.uint8(values[row] > edge)
+
+
+@kernel
+def _boost(
+    codes: np.ndarray, tops: np.ndarray, vectors: np.ndarray, seed: int, settings: Boosting
+) -> np.ndarray:
+    width, count = codes.shape
+    found, leaves = np.zeros((2, width)), 1 << settings.depth
+    nodes, halves = np.empty(count, np.int32), np.empty(count, np.int32)
+    fitted, sums = np.empty(count, np.int32), np.empty((2, leaves, _LANES), np.float32)
+    counts = np.empty((leaves // 2, _BINS, _LANES), np.float32)
+    splits, merits = np.empty((leaves, 2), np.int64), np.empty(leaves)
+    for tree in range(settings.trees):
+        own, used = draw(seed, tree), 0
+        for row in range(count):
+            nodes[row], halves[row], fitted[used] = 0, draw(own, row) & np.uint64(1), row
+            used += halves[row] == 0
+        for level in range(settings.depth):
+            merits[:], splits[:] = 0, -1
+            for column in range(width):
+                if width < 4 or uniform(own, -1 - column - width * level) < settings.columns:
+                    _count(
+                        codes[column],
+                        fitted[:used],
+                        nodes,
+                        vectors,
+                        counts[: 1 << level],
+                        tops[column],
+                    )
+                    _compare(
+                        counts[: 1 << level], tops[column], column, settings.least, splits, merits
+                    )
+            _descend(codes, splits, halves, vectors, nodes, sums)
+            for node in range(1 << level):
+                if splits[node, 0] >= 0:
+                    found[0, splits[node, 0]] += _agreement(
+                        sums[0, 2 * node :], sums[1, 2 * node :]
+                    )
+                    found[1, splits[node, 0]] += merits[node]
+        _subtract(sums, nodes, settings.rate, vectors)
+    return found
+
+
+@leaf
+def _count(
+    codes: np.ndarray,
+    rows: np.ndarray,
+    nodes: np.ndarray,
+    vectors: np.ndarray,
+    counts: np.ndarray,
+    top: int,
+) -> None:
+    for node in range(len(counts)):
+        for code in range(top + 1):
+            store(counts, (node * _BINS + code) * _LANES, splat(0.0, _LANES))
+    for row in rows:
+        at = (np.int64(nodes[np.uint32(row)]) * _BINS + codes[np.uint32(row)]) * _LANES
+        store(counts, at, load(counts, at, _LANES) + load(vectors, np.int64(row) * _LANES, _LANES))
+
+
+@leaf
+def _compare(
+    counts: np.ndarray, top: int, column: int, least: float, splits: np.ndarray, merits: np.ndarray
+) -> None:
+    """Notes, for each node, a split of this column that lowers the squared error more."""
+    for node in range(len(counts)):
+        whole, weight = splat(0.0, _LANES), np.float32(0)
+        for code in range(top + 1):
+            whole = whole + load(counts, (node * _BINS + code) * _LANES, _LANES)
+            weight += counts[node, code, 0]
+        below, left, mean = splat(0.0, _LANES), np.float32(0), whole / max(weight, np.float32(1e-9))
+        for code in range(top):
+            below = below + load(counts, (node * _BINS + code) * _LANES, _LANES)
+            left += counts[node, code, 0]
+            if least <= left <= weight - least:
+                excess = below - mean * left
+                squares = total(excess * excess) * weight
+                if squares > merits[node] * left * (weight - left):
+                    merits[node] = squares / (left * (weight - left))
+                    splits[node, 0], splits[node, 1] = column, code
+
+
+@leaf
+def _descend(
+    codes: np.ndarray,
+    splits: np.ndarray,
+    halves: np.ndarray,
+    vectors: np.ndarray,
+    nodes: np.ndarray,
+    sums: np.ndarray,
+) -> None:
+    """Moves each row a level down, and adds it to sums[its half, its new node]."""
+    sums[:] = 0
+    for row in range(len(nodes)):
+        node = np.uint32(nodes[row])
+        column, code = splits[node, 0], splits[node, 1]
+        nodes[row] = 2 * node + ((column >= 0) & (codes[np.uint64(max(column, 0)), row] > code))
+        at = (np.int64(halves[row]) * sums.shape[1] + nodes[row]) * _LANES
+        store(sums, at, load(sums, at, _LANES) + load(vectors, row * _LANES, _LANES))
+
+
+@inlined
+def _agreement(fitted: np.ndarray, held: np.ndarray) -> float:
+    """A split's gain, from the differences between its two sides' means in either half."""
+    if held[0, 0] == 0 or held[1, 0] == 0:
+        return 0.0
+    ours = load(fitted, 0, _LANES) / fitted[0, 0] - load(fitted, _LANES, _LANES) / fitted[1, 0]
+    theirs = load(held, 0, _LANES) / held[0, 0] - load(held, _LANES, _LANES) / held[1, 0]
+    return total(ours * theirs) * held[0, 0] * held[1, 0] / (held[0, 0] + held[1, 0])
+
+
+@leaf
+def _subtract(sums: np.ndarray, nodes: np.ndarray, rate: float, vectors: np.ndarray) -> None:
+    for node in range(sums.shape[1]):
+        at, weight = node * _LANES, sums[0, node, 0] + sums[1, node, 0]
+        both = load(sums[0], at, _LANES) + load(sums[1], at, _LANES)
+        store(sums, at, both * (rate / (weight + 1)))
+        sums[0, node, 0] = 0
+    for row in range(len(nodes)):
+        step = load(sums, np.int64(nodes[row]) * _LANES, _LANES) * vectors[row, 0]
+        store(vectors, row * _LANES, load(vectors, row * _LANES, _LANES) - step)

@@ -1,0 +1,43 @@
+"""Weights for a learner that has none of its own: it is given each row as often as it weighs."""
+
+import numpy as np
+
+from m3mpi.learners.core.grid import Grid
+from m3mpi.learners.core.runs import offsets_of, places_of
+from m3mpi.learners.protocol import Batch, Fitted, Learner, Problem
+
+_MOST_COPIES = 4  # of the average row
+
+
+def copies_for(weights: np.ndarray, seed: int) -> np.ndarray:
+    """The lightest row occurs once, unless the others would then be too many.
+
+    What is left over in rounding passes to the next row, so any run of rows has its true weight.
+    """
+    unit = max(weights.min(), weights.mean() / _MOST_COPIES)
+    start = np.random.default_rng(seed).uniform(0.01, 0.99)
+    return np.diff(np.floor(np.cumsum(weights / unit) + start), prepend=0).astype(np.int64)
+
+
+def fit_with_weights(learner: Learner, problem: Problem, batch: Batch, grid: Grid) -> Fitted:
+    if learner.weighs_rows or (np.ptp(problem.weights) == 0 and len(problem.row_weights) == 0):
+        return learner.fit(problem, batch, grid)
+    parts = [_fit_module(learner, problem, *own, grid) for own in zip(*batch, strict=True)]
+    return Fitted(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _fit_module(
+    learner: Learner, problem: Problem, subsets: np.ndarray, seed: int, grid: Grid
+) -> Fitted:
+    sizes = problem.starts[subsets + 1] - problem.starts[subsets]
+    places, firsts = places_of(problem.starts[subsets], sizes), offsets_of(sizes)[:-1]
+    weights = np.repeat(problem.weights[subsets], sizes)
+    if len(problem.row_weights):
+        weights *= problem.row_weights[places]
+    copies = copies_for(weights, seed)
+    copies[firsts] += np.add.reduceat(copies, firsts) == 0  # A learner needs a row of each side.
+    own = problem._replace(
+        copies=copies.sum() / np.count_nonzero(copies), row_weights=problem.row_weights[:0]
+    ).part(subsets, problem.rows[places.repeat(copies)], np.add.reduceat(copies, firsts))
+    batch = Batch(np.arange(len(subsets))[None], np.array([seed]))
+    return learner.fit(own._replace(aids=learner.prepare(own)), batch, grid)
