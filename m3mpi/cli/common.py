@@ -15,6 +15,7 @@ from m3mpi.runtime.executor import Executor
 
 if TYPE_CHECKING:
     from m3mpi.checkpoint.folder import Sink
+    from m3mpi.network.recipe import Recipe
     from m3mpi.workflows.run import Run
 
 _FLAGS = {"learner": "learner.name", "label": "data.label", "test": "data.test", "output": "output"}
@@ -23,7 +24,9 @@ _FROZEN = (
     "decompose",
     "seed",
     "probability",
+    "metric",
     "data.scale",
+    "data.weigh_columns",
     "data.categorical",
     "data.ignore",
     "data.holdout",
@@ -52,7 +55,7 @@ def job_tree(arguments: Namespace, names_output: bool = True) -> dict[str, Any]:
 
 
 def job_for_network(
-    arguments: Namespace, reading: Data, reject: float | None, allowed: tuple[str, ...] = ()
+    arguments: Namespace, reading: Data, recipe: "Recipe", allowed: tuple[str, ...] = ()
 ) -> Job:
     """The options for a trained network's new data. Of the fixed keys, only the `allowed`."""
     settings = _settings(arguments, ["label"])
@@ -60,9 +63,8 @@ def job_for_network(
         raise InputError(f"{fixed[0]} was fixed when the network was trained")
     if files := [key for key in settings if key in _ARGUMENTS]:
         raise InputError(f"{arguments.command} takes its files as arguments, not as {files[0]}")
-    if getattr(arguments, "reject", None) is not None:
-        reject = arguments.reject
-    tree = {"data": msgspec.to_builtins(reading), "reject": reject}
+    reject = recipe.reject if getattr(arguments, "reject", None) is None else arguments.reject
+    tree = {"data": msgspec.to_builtins(reading), "reject": reject, "threshold": recipe.threshold}
     return jobfile.to_job(jobfile.overridden(tree, settings))
 
 

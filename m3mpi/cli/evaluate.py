@@ -8,10 +8,11 @@ from m3mpi.cli.predict import open_network
 from m3mpi.io.files import check_output
 from m3mpi.reporting import Reporter
 from m3mpi.runtime.executor import Executor
-from m3mpi.workflows.evaluate import evaluate
+from m3mpi.workflows.evaluate import evaluate, no_better_than_baseline
 from m3mpi.workflows.predict import Question
 
 _LARGEST_PRINTED_MATRIX = 40
+_TITLES = {"f1": "F1", "roc_auc": "ROC AUC", "pr_auc": "PR AUC", "log_loss": "log loss"}
 
 
 def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
@@ -20,21 +21,34 @@ def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
         check_output(Path(arguments.plot), [arguments.network, arguments.data])
     reader = surroundings(job, executor, reporter).reader
     examples = reader.later(arguments.data, network.encoding.schema, job.data, network.plan.classes)
-    evaluation = evaluate(executor, Question(network, job.reject), examples, reporter)
+    has_curves = len(network.plan.classes) == 2 or network.recipe.calibration is not None
+    evaluation = evaluate(executor, Question(network, job.reject, has_curves), examples, reporter)
     facts = evaluation.summary()
+    if warning := no_better_than_baseline(facts["error"], facts["baseline_error"], "file's"):
+        reporter.warn(warning)
     if arguments.plot:
+        from m3mpi.plots import evaluations as drawing
         from m3mpi.plots import figures
-        from m3mpi.plots import networks as drawing
 
-        figures.save(drawing.confusion(evaluation), Path(arguments.plot))
+        figures.save(drawing.overview(evaluation), Path(arguments.plot))
     counts = f"{facts['right']} right, {facts['wrong']} wrong, {facts['rejected']} rejected"
     lines = zip(*(facts[key] for key in ("classes", "support", "precision", "recall")), strict=True)
     by_class = [
         [label, rows, percent(precision), percent(recall)]
         for label, rows, precision, recall in lines
     ]
+    majority = evaluation.labels[evaluation.majority]
+    measures = {
+        "rows": f"{facts['rows']}: {counts}",
+        "error": percent(facts["error"]),
+        "baseline error": f"{percent(facts['baseline_error'])}, by always answering {majority!r}",
+        "balanced error": percent(facts["balanced_error"]),
+        **{title: f"{facts[key]:.4f}" for key, title in _TITLES.items() if key in facts},
+    }
+    if len(facts["classes"]) == 2:
+        measures["positive class"] = facts["classes"][1]
     parts = [
-        listing({"rows": f"{facts['rows']}: {counts}", "error": percent(facts["error"])}),
+        listing(dict(measures)),
         columns([["class", "rows", "precision", "recall"], *by_class]),
     ]
     if len(facts["classes"]) <= _LARGEST_PRINTED_MATRIX:

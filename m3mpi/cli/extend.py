@@ -28,7 +28,7 @@ def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
     network_file.check_target(output, [arguments.network, source, arguments.test, *recorded])
     weight = network.recipe.sources[-1].options.weight
     reading = msgspec.structs.replace(network.reading, train=source, weight=weight)
-    job = job_for_network(arguments, reading, network.recipe.reject, ("data.ignore",))
+    job = job_for_network(arguments, reading, network.recipe, ("data.ignore",))
     schema, classes, group = (
         network.encoding.schema,
         network.plan.classes,

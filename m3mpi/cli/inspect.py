@@ -35,6 +35,8 @@ def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
         ],
         "class_weight": recipe.class_weight,
         "reject": recipe.reject,
+        "threshold": recipe.threshold,
+        "chosen": recipe.choice and recipe.choice.keys,
         "probability": recipe.calibration is not None,
         "version": network_file.version_of(Path(arguments.network)),
         "digest": network.digest,
@@ -47,6 +49,8 @@ def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
     ).removeprefix("name ")
     lines["classes"] = f"{len(recipe.labels)}: {some(recipe.labels, 30)}"
     lines["subsets"], lines["sources"] = sum(facts["subsets"]), ", ".join(facts["sources"])
+    if recipe.choice:
+        lines["chosen"] = recipe.choice.described
     text = listing(lines)
     if arguments.rules:
         if not isinstance(network.learner, Symbolic):

@@ -114,7 +114,9 @@ def build() -> argparse.ArgumentParser:
     predict.add_argument(
         "--probabilities", action="store_true", help="add calibrated probabilities"
     )
-    evaluate.add_argument("--plot", metavar="FILE", help="draw the confusion matrix")
+    evaluate.add_argument(
+        "--plot", metavar="FILE", help="draw the confusion matrix, and the ROC and PR curves"
+    )
 
     inspect = add("inspect", "describe a network")
     _network(inspect, with_data=False)

@@ -19,7 +19,7 @@ from m3mpi.workflows.train import Training
 def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
     job = jobfile.to_job(job_tree(arguments))
     run = surroundings(job, executor, reporter)
-    training = Training.of(read_job(job, run)[0], job)
+    training = Training.of(read_job(job, run)[0], job, run)
     ranks = arguments.ranks_per_node
     node = (ranks, job.threads or 1) if ranks else (executor.node_ranks, executor.threads[0])
     needed, obstacle = training.needs(run, node), None
@@ -40,6 +40,8 @@ def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
         "useful ranks": f"up to about {needed.useful_ranks}",
         "fits here": f"no: {obstacle}" if obstacle else "yes",
     }
+    if training.choice:
+        lines["chosen"] = training.choice.described
     return Output(
         needed._asdict() | {"seconds": seconds, "fits": obstacle is None}, listing(dict(lines))
     )

@@ -26,9 +26,9 @@ def open_network(
 ) -> tuple[Network, Job]:
     announce_compiling(reporter)
     network = network_file.load(Path(arguments.network), arguments.learner)
-    job = job_for_network(arguments, network.reading, network.recipe.reject)
+    job = job_for_network(arguments, network.reading, network.recipe)
     executor.use_threads(job.threads)
-    return network, job
+    return network.with_threshold(job.threshold), job
 
 
 def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:

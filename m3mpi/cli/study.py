@@ -59,7 +59,9 @@ def _check_input(job: Job, ranks_per_node: int, executor: Executor, reporter: Re
     from m3mpi.workflows.train import Training
 
     run = surroundings(job, executor, reporter)
-    needed = Training.of(read_job(job, run)[0], job).needs(run, (ranks_per_node, job.threads or 1))
+    needed = Training.of(read_job(job, run)[0], job, run).needs(
+        run, (ranks_per_node, job.threads or 1)
+    )
     # This machine's memory says nothing about that of the nodes.
     budget.check(needed, job.memory_mb or 2**40, free_disk(job))
     reporter.say(

@@ -25,7 +25,7 @@ from m3mpi.runtime.executor import Executor
 from m3mpi.studies.record import run_record, time_by_rank
 from m3mpi.workflows import decompose, gather
 from m3mpi.workflows.calibrate import Calibrated
-from m3mpi.workflows.evaluate import evaluate, true_classes
+from m3mpi.workflows.evaluate import evaluate, no_better_than_baseline, true_classes
 from m3mpi.workflows.fit import Decomposition, Outcome
 from m3mpi.workflows.predict import Question
 from m3mpi.workflows.run import Run
@@ -115,16 +115,27 @@ def conclude(outcome: Outcome, checkpoint: Checkpoint, test: Examples | None, ru
             f"classes overlap, or they need more {f'learner.{limit}' if limit else 'steps'}"
         )
     lines = {"modules": f"{facts['modules']} ({facts['trained']} trained, {reused} reused)"}
+    choice, warning = network.recipe.choice, None
+    facts |= {"chosen": choice.keys if choice else {}, "validation_error": choice and choice.error}
+    if choice and len(network.recipe.sources) == 1:
+        lines["chosen"] = choice.described
+        if choice.error is not None and choice.baseline_error is not None:
+            lines["validation error"] = f"{percent(choice.error)}, of a trial on a sample"
+            warning = no_better_than_baseline(choice.error, choice.baseline_error, "validation")
     if test:
         with executor.timeline.phase("test"):
             test = replace(test, weights=None)
             question = Question(network.in_memory(), network.recipe.reject)
             found = evaluate(executor, question, test, reporter).summary()
         facts |= {"test_error": found["error"], "test_rejected": found["rejected"]}
+        facts["baseline_error"] = found["baseline_error"]
+        warning = no_better_than_baseline(found["error"], found["baseline_error"], "test")
         rejected = f", {found['rejected']} rejected" if found["rejected"] else ""
         lines["test error"] = (
             f"{percent(found['error'])} ({found['wrong']} of {found['rows']} rows{rejected})"
         )
+    if warning:
+        reporter.warn(warning)
     executor.wait()  # A signal to any rank until now still stops the run.
     executor.finish()
     with executor.timeline.phase("write"):

@@ -2,11 +2,14 @@
 
 from argparse import Namespace
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from m3mpi.cli.common import Output, columns, job_tree, percent, surroundings
 from m3mpi.cli.train import read_job
 from m3mpi.config import jobfile
-from m3mpi.errors import InputError
+from m3mpi.errors import InputError, some
 from m3mpi.io.files import check_output, write_text
 from m3mpi.reporting import Reporter
 from m3mpi.runtime.executor import Executor
@@ -21,17 +24,26 @@ def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
     if output.suffix.lower() not in (".yaml", ".yml"):
         raise InputError(f"tune writes a job file, so {output} must end in .yaml")
     examples = read_job(job, surroundings(job, executor, reporter))[0]
-    errors = tuning.cross_validate(executor, examples, trials, arguments.folds, job.seed, reporter)
-    means, spreads = errors.mean(axis=1), errors.std(axis=1, ddof=1) / arguments.folds**0.5
-    best = trials[int(means.argmin())]
-    write_text(output, jobfile.dump(jobfile.overridden(tree, best.settings)))
-    results = [
-        {"settings": trial.settings, "error": mean, "standard_error": spread}
-        for trial, mean, spread in zip(trials, means.tolist(), spreads.tolist(), strict=True)
-    ]
-    table = [[*best.settings, "error", "+/-", ""]] + [
-        [*trial.settings.values(), percent(mean), percent(spread), "best" * (trial is best)]
-        for trial, mean, spread in zip(trials, means, spreads, strict=True)
-    ]
-    facts = {"trials": results, "best": best.settings, "error": means.min(), "output": str(output)}
+    found = tuning.cross_validate(executor, examples, trials, arguments.folds, job.seed, reporter)
+    metric, best, labels = job.metric or "error", found.best(job.metric), examples.classes.spellings
+    write_text(output, jobfile.dump(jobfile.overridden(tree, trials[best].settings)))
+    spell = percent if metric.endswith("error") else "{:.4f}".format
+    results, table = [], [[*trials[best].settings, metric, "+/-", ""]]
+    for number, (trial, measures) in enumerate(zip(trials, found.measures, strict=True)):
+        mean, spread = float(measures.mean()), float(measures.std(ddof=1) / arguments.folds**0.5)
+        missed = [labels[own] for own in np.flatnonzero(found.overlooked[number])]
+        results.append(
+            {"settings": trial.settings, "error": float(found.errors[number].mean()), metric: mean}
+            | {"standard_error": spread, "classes_not_found": missed}
+        )
+        notes = ["best"] * (number == best) + [f"misses {some(missed, 2)}"] * bool(missed)
+        table.append([*trial.settings.values(), spell(mean), spell(spread), ", ".join(notes)])
+    winner: dict[str, Any] = results[best]
+    if winner["classes_not_found"]:
+        reporter.warn(
+            f"even the best trial finds next to no row of {some(winner['classes_not_found'])}; "
+            "add --try learner.class_weight=null,balanced"
+        )
+    facts = {"trials": results, "best": winner["settings"], "metric": metric, "output": str(output)}
+    facts |= {"error": winner["error"], metric: winner[metric]}
     return Output(facts, f"{columns(table)}\nwrote {output}")

@@ -16,6 +16,7 @@ Count = Annotated[int, Meta(ge=1, le=2**31 - 1)]
 Share = Annotated[float, Meta(gt=0, le=1)]
 Column = int | str
 Paths = str | list[str]  # each a file, a folder or a glob
+Metric = Literal["error", "balanced_error", "roc_auc", "pr_auc", "log_loss", "f1"]
 Options = TypeVar("Options", bound=Struct)
 
 
@@ -35,6 +36,7 @@ class Data(Section, frozen=True, kw_only=True):
     categorical: Literal["auto", "all"] | list[Column] = "auto"
     numeric: list[Column] = []
     scale: Literal["auto", "standard", "range", "none"] = "auto"
+    weigh_columns: bool | None = None
     keep_rows: bool = False
     header: bool | None = None
     separator: str | None = None
@@ -70,12 +72,18 @@ class Job(Section, frozen=True, kw_only=True):
     learner: dict[str, Any] = {}
     reject: Annotated[float, Meta(ge=-1e30, le=1e30)] | None = None
     probability: bool = False
+    threshold: Annotated[float, Meta(gt=0, lt=1)] | None = None
+    metric: Metric | None = None
     grid: Count | Literal["auto"] = "auto"
     threads: Annotated[int, Meta(ge=1, le=4096)] | None = None
     memory_mb: Count | None = None
     seed: Annotated[int, Meta(ge=0, le=2**63 - 1)] = 0
     checkpoint: Checkpoint = field(default_factory=Checkpoint)
     output: str | None = None
+
+    @property
+    def is_calibrated(self) -> bool:
+        return self.probability or self.threshold is not None
 
     @property
     def learner_name(self) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 
 from m3mpi.data.summary import Tally
 
-_FEW, _MANY = 24, 64
+_FEW, MANY = 24, 64
 # Categories with so many rows each are no easier to memorise than a few.
 _AMPLE_ROWS = 1000
 _ROWS_TO_JUDGE = range(5, 200)  # for each of a middling number of categories
@@ -21,7 +21,7 @@ def weights(tally: Tally, slots: int) -> np.ndarray:
     """For a missing value and each category. Those that no training row has weigh nothing."""
     rows = np.bincount(tally.slots, tally.counts, slots)
     present, weight = np.count_nonzero(rows), 1.0
-    if present > _MANY and rows.sum() < _AMPLE_ROWS * present:
+    if present > MANY and rows.sum() < _AMPLE_ROWS * present:
         weight = _weight_by_evidence(tally, rows)
     elif present > _FEW and int(rows.sum() // present) in _ROWS_TO_JUDGE:
         weight = float(_weight_by_evidence(tally, rows) > 0)  # 0 and 1 are multiplied as bits.
@@ -56,7 +56,7 @@ def further_weights(tally: Tally, slots: int, earlier: np.ndarray) -> np.ndarray
         np.bincount(tally.slots, tally.counts, slots),
         np.bincount(tally.classes, tally.counts),
     )
-    is_full = len(earlier) <= _FEW + 1 and slots <= _MANY + 1
+    is_full = len(earlier) <= _FEW + 1 and slots <= MANY + 1
     found = np.where(rows > 0, 1.0 if is_full else np.median(earlier) if len(earlier) else 0.0, 0.0)
     # A class is marked by one category that many of its rows have, or by new ones that recur.
     is_common = tally.counts >= np.maximum(_MARKED_SHARE * of_class, _MARKED_ROWS)[tally.classes]

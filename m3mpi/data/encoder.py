@@ -30,13 +30,18 @@ class Encoder(NamedTuple):
         return rows.astype(wanted.dtype if wanted.form == "codes" else self.dtype, copy=False)
 
 
-def piece_hashes(rows: Any, piece: Piece) -> np.ndarray:
-    each, sums = np.empty(rows.shape[0], np.uint64), np.zeros((2, len(piece.before)), np.uint64)
+def row_hashes(rows: Any) -> np.ndarray:
+    each = np.empty(rows.shape[0], np.uint64)
     if isinstance(rows, np.ndarray):
         kernels.hash_rows(rows, each)
     else:
         kernels.hash_sparse_rows(rows.data, rows.indices, rows.indptr, each)
-    kernels.add_hashes(each, piece.labels, piece.origins, sums)
+    return each
+
+
+def piece_hashes(rows: Any, piece: Piece) -> np.ndarray:
+    sums = np.zeros((2, len(piece.before)), np.uint64)
+    kernels.add_hashes(row_hashes(rows), piece.labels, piece.origins, sums)
     return sums
 
 

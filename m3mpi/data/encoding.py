@@ -110,9 +110,9 @@ class Encoding:
     def grown(
         self, examples: Examples, old_sample: Any, learner: Learner, method: str, seed: int
     ) -> Self:
-        """With a further stage, if these examples need one."""
+        """With a further stage, if these examples need one. Learnt column weights always do."""
         stage, shows_more = self.further_stage(examples, old_sample, learner, method, seed)
-        is_needed = shows_more or examples.schema != self.schema
+        is_needed = shows_more or examples.schema != self.schema or len(self.columns.kept) > 0
         return replace(self, stages=(*self.stages, stage)) if is_needed else self
 
 

@@ -122,7 +122,7 @@ class Examples:
     @property
     def chosen_weights(self) -> np.ndarray:
         if self.weights is None:
-            return np.ones(len(self), np.float32)
+            return np.broadcast_to(np.float32(1), len(self))
         return np.asarray(self.weights[self.labels != LEFT_OUT])
 
     @property

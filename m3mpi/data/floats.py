@@ -21,6 +21,7 @@ SPARSE_BELOW = 0.08  # the share of non-zero values under which sparse products 
 _SAMPLE_CELLS, _SAMPLE_ROWS = 1 << 17, (1024, 8192)
 _STANDARD_SAMPLE = 200_000  # `data.scale: standard` is exact up to so many rows.
 _CELLS_AT_ONCE = 1 << 20
+_TELLING_WEIGHT = 0.5
 _MARKED_SHARE = 0.1  # A further column is made for what this share of a new class's rows have.
 _FURTHER_DEVIATIONS, _FURTHER_LIMIT = 3.0, 4.0
 
@@ -62,6 +63,17 @@ class Block:
     @functools.cached_property
     def width(self) -> int:
         return len(self.scaling.columns) + len(self.scaling.gaps) + int((self.weights > 0).sum())
+
+    @property
+    def telling_indicators(self) -> np.ndarray:
+        """Marks the columns of those features that have very many categories and tell the class.
+
+        Each of them alone is too rare to show that in a sample.
+        """
+        (starts, columns), marks = self._slots, np.zeros(self.width, bool)
+        is_many = np.repeat(np.diff(starts) > categories.MANY, np.diff(starts))
+        marks[columns[is_many & (self.weights >= _TELLING_WEIGHT)]] = True
+        return marks
 
     @property
     def changes_nothing(self) -> bool:

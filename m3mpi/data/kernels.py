@@ -248,6 +248,12 @@ def hash_sparse_rows(
 
 
 @leaf
+def mix(hashes: np.ndarray, seed: int) -> None:
+    for row in range(len(hashes)):
+        hashes[row] = draw(draw(hashes[row], 0), seed)
+
+
+@leaf
 def add_hashes(
     hashes: np.ndarray, labels: np.ndarray, origins: np.ndarray, out: np.ndarray
 ) -> None:

@@ -5,8 +5,6 @@ columns that matter only together too. Each tree chooses its splits on half of t
 gains are measured on the other half, so a column of noise gains next to nothing.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from m3mpi.learners.core.jit import inlined, kernel, leaf
@@ -16,19 +14,13 @@ from m3mpi.learners.core.system import draw, uniform
 _BINS = 32
 _LANES = 8  # of a row's vector: its weight, and then its weighted residuals
 _ROWS_FOR_EDGES = 1024
+_TREES, _DEPTH, _RATE = 24, 5, 0.12
+_COLUMNS = 0.6  # the share of them that is tried at each level
+_LEAST_SIDE = 6.0  # rows
+_TRUST = 0.1  # A gain where it was chosen counts a little, or small tables would lose columns.
 
 
-class Boosting(NamedTuple):
-    trees: int = 30
-    depth: int = 4
-    rate: float = 0.2
-    columns: float = 0.6  # the share of them that each tree sees
-    least: float = 4.0  # the weight of the rows on either side of a split
-
-
-def gains(
-    rows: np.ndarray, labels: np.ndarray, weights: np.ndarray, seed: int, settings: Boosting
-) -> np.ndarray:
+def gains(rows: np.ndarray, labels: np.ndarray, weights: np.ndarray, seed: int) -> np.ndarray:
     """For each column of these dense rows."""
     picks = np.sort(rows[:: -(-len(rows) // _ROWS_FOR_EDGES)].T.copy())
     edges = picks[:, np.arange(1, _BINS) * picks.shape[1] // _BINS]
@@ -44,7 +36,7 @@ def gains(
     vectors = targets[labels]
     vectors -= np.average(vectors, axis=0, weights=weights)
     vectors[:, 0] = 1
-    return np.asarray(_boost(codes, tops, vectors * weights[:, None], seed, settings))
+    return np.asarray(np.maximum(_boost(codes, tops, vectors * weights[:, None], seed), 0))
 
 
 @kernel
@@ -63,24 +55,22 @@ def _assign(rows: np.ndarray, edges: np.ndarray, codes: np.ndarray, tops: np.nda
 
 
 @kernel
-def _boost(
-    codes: np.ndarray, tops: np.ndarray, vectors: np.ndarray, seed: int, settings: Boosting
-) -> np.ndarray:
+def _boost(codes: np.ndarray, tops: np.ndarray, vectors: np.ndarray, seed: int) -> np.ndarray:
     width, count = codes.shape
-    found, leaves = np.zeros((2, width)), 1 << settings.depth
+    found, leaves = np.zeros(width), 1 << _DEPTH
     nodes, halves = np.empty(count, np.int32), np.empty(count, np.int32)
     fitted, sums = np.empty(count, np.int32), np.empty((2, leaves, _LANES), np.float32)
     counts = np.empty((leaves // 2, _BINS, _LANES), np.float32)
     splits, merits = np.empty((leaves, 2), np.int64), np.empty(leaves)
-    for tree in range(settings.trees):
+    for tree in range(_TREES):
         own, used = draw(seed, tree), 0
         for row in range(count):
             nodes[row], halves[row], fitted[used] = 0, draw(own, row) & np.uint64(1), row
             used += halves[row] == 0
-        for level in range(settings.depth):
+        for level in range(_DEPTH):
             merits[:], splits[:] = 0, -1
             for column in range(width):
-                if width < 4 or uniform(own, -1 - column - width * level) < settings.columns:
+                if width < 4 or uniform(own, -1 - column - width * level) < _COLUMNS:
                     _count(
                         codes[column],
                         fitted[:used],
@@ -89,17 +79,13 @@ def _boost(
                         counts[: 1 << level],
                         tops[column],
                     )
-                    _compare(
-                        counts[: 1 << level], tops[column], column, settings.least, splits, merits
-                    )
+                    _compare(counts[: 1 << level], tops[column], column, splits, merits)
             _descend(codes, splits, halves, vectors, nodes, sums)
             for node in range(1 << level):
                 if splits[node, 0] >= 0:
-                    found[0, splits[node, 0]] += _agreement(
-                        sums[0, 2 * node :], sums[1, 2 * node :]
-                    )
-                    found[1, splits[node, 0]] += merits[node]
-        _subtract(sums, nodes, settings.rate, vectors)
+                    found[splits[node, 0]] += _agreement(sums[0, 2 * node :], sums[1, 2 * node :])
+                    found[splits[node, 0]] += _TRUST * merits[node]
+        _subtract(sums, nodes, vectors)
     return found
 
 
@@ -122,7 +108,7 @@ def _count(
 
 @leaf
 def _compare(
-    counts: np.ndarray, top: int, column: int, least: float, splits: np.ndarray, merits: np.ndarray
+    counts: np.ndarray, top: int, column: int, splits: np.ndarray, merits: np.ndarray
 ) -> None:
     """Notes, for each node, a split of this column that lowers the squared error more."""
     for node in range(len(counts)):
@@ -134,7 +120,7 @@ def _compare(
         for code in range(top):
             below = below + load(counts, (node * _BINS + code) * _LANES, _LANES)
             left += counts[node, code, 0]
-            if least <= left <= weight - least:
+            if _LEAST_SIDE <= left <= weight - _LEAST_SIDE:
                 excess = below - mean * left
                 squares = total(excess * excess) * weight
                 if squares > merits[node] * left * (weight - left):
@@ -172,11 +158,11 @@ def _agreement(fitted: np.ndarray, held: np.ndarray) -> float:
 
 
 @leaf
-def _subtract(sums: np.ndarray, nodes: np.ndarray, rate: float, vectors: np.ndarray) -> None:
+def _subtract(sums: np.ndarray, nodes: np.ndarray, vectors: np.ndarray) -> None:
     for node in range(sums.shape[1]):
         at, weight = node * _LANES, sums[0, node, 0] + sums[1, node, 0]
         both = load(sums[0], at, _LANES) + load(sums[1], at, _LANES)
-        store(sums, at, both * (rate / (weight + 1)))
+        store(sums, at, both * (_RATE / (weight + 1)))
         sums[0, node, 0] = 0
     for row in range(len(nodes)):
         step = load(sums, np.int64(nodes[row]) * _LANES, _LANES) * vectors[row, 0]

@@ -35,7 +35,7 @@ from m3mpi.workflows.run import Run
 from m3mpi.workflows.train import train
 
 _DECOMPOSE_KEYS = ("method", "subset_size", "subsets", "cell_size", "overlap", "reweight", "group")
-_DATA_KEYS = ("categorical", "numeric", "ignore", "missing", "scale")
+_DATA_KEYS = ("categorical", "numeric", "ignore", "missing", "scale", "weigh_columns")
 
 
 class M3Classifier(ClassifierMixin, BaseEstimator):
@@ -67,9 +67,12 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
         ignore: Any = None,
         missing: Any = None,
         scale: str = "auto",
+        weigh_columns: bool | None = None,
         keep_rows: bool = False,
         reject: float | None = None,
         probability: bool = False,
+        threshold: float | None = None,
+        metric: str | None = None,
         random_state: int | None = 0,
         grid: int | str = "auto",
         threads: int | None = None,
@@ -81,7 +84,8 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
         self.C, self.kernel, self.gamma = C, kernel, gamma
         self.class_weight, self.hidden = class_weight, hidden
         self.method, self.subset_size, self.subsets = method, subset_size, subsets
-        self.cell_size = cell_size
+        self.cell_size, self.weigh_columns = cell_size, weigh_columns
+        self.threshold, self.metric = threshold, metric
         self.overlap, self.reweight, self.group = overlap, reweight, group
         self.categorical, self.numeric, self.ignore = categorical, numeric, ignore
         self.missing, self.scale, self.keep_rows = missing, scale, keep_rows
@@ -115,7 +119,9 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
             "decompose": self._given(_DECOMPOSE_KEYS),
             "learner": {"name": self.learner, **(self.options or {}), **self._given(LEARNER_KEYS)},
             "seed": self.random_state,
-            **self._given(("reject", "probability", "grid", "threads", "memory_mb")),
+            **self._given(
+                ("reject", "probability", "threshold", "metric", "grid", "threads", "memory_mb")
+            ),
         }
         return jobfile.to_job(as_plain(tree))
 
@@ -152,7 +158,7 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
     def extend(self, X: Any, y: Any, old: Any = None, sample_weight: Any = None) -> Self:
         """Learns new classes, or new rows of known ones, and keeps every existing module.
 
-        A loaded model that holds no rows needs `old`: paths, or the earlier (X, y) or (X, y, weights).
+        A loaded model that holds no rows needs `old`: paths, or earlier (X, y[, weights]).
         """
         check_is_fitted(self)
 
@@ -212,13 +218,26 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
         return self
 
     def _current(self) -> Network:
-        """With `reject` as it is now, since that may be set after the fit."""
+        """With `reject` and `threshold` as they are now, since they may be set after the fit."""
         check_is_fitted(self)
         if self.reject != self.network_.recipe.reject:
             with in_python():
                 reject = jobfile.to_job({"reject": as_plain(self.reject)}).reject
             self.network_ = self.network_.with_recipe(reject=reject)
+        if self._as_stored(self.threshold) != self.network_.recipe.threshold:
+            with in_python():
+                threshold = jobfile.to_job({"threshold": as_plain(self.threshold)}).threshold
+                self.network_ = self.network_.with_threshold(self._as_stored(threshold))
         return self.network_
+
+    def _as_stored(self, threshold: Any) -> Any:
+        """A network puts "9" before "10", and `classes_` does not."""
+        return 1 - threshold if threshold is not None and self._order[0] else threshold
+
+    @property
+    def chosen_(self) -> dict[str, Any]:
+        choice = self.network_.recipe.choice
+        return dict(choice.keys) if choice else {}
 
     @property
     def digest_(self) -> str:
@@ -279,7 +298,7 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
         scores = self._ask(X, True).scores[:, self._order].astype(np.float64)
         return np.asarray((scores[:, 1] - scores[:, 0]) / 2 if len(self.classes_) == 2 else scores)
 
-    @available_if(lambda self: self.probability)
+    @available_if(lambda self: self.probability or self.threshold is not None)
     def predict_proba(self, X: Any) -> np.ndarray:
         probabilities = self._ask(X, True).probabilities
         if probabilities is None:
@@ -309,6 +328,7 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
             **{key: options.pop(key) for key in LEARNER_KEYS if key in options},
             options=options,
             scale=data.scale,
+            weigh_columns=data.weigh_columns,
             missing=data.missing,
             keep_rows=network.kept_rows is not None,
             reject=recipe.reject,
@@ -317,7 +337,8 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
             **columns,
             **{key: getattr(recipe.decompose, key) for key in _DECOMPOSE_KEYS},
         )
-        return model._adopt(network, typed_labels(network))
+        model._adopt(network, typed_labels(network)).threshold = model._as_stored(recipe.threshold)
+        return model
 
 
 load = M3Classifier.load

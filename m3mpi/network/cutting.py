@@ -108,10 +108,10 @@ class Cutter:
         """One side of a gate, with the nearest of the other rows as its rim."""
         is_across = (beyond > 0) != link[1]
         distances = np.maximum(region.distances, abs(beyond) * is_across)
-        own = np.count_nonzero(distances == 0)
+        own = int(np.count_nonzero(distances == 0))
         wanted = own + int(self.limits.rim * max(own, self.limits.rows / region.weight / 2))
-        reach = np.partition(distances, wanted)[wanted] if wanted < len(distances) else np.inf
-        reach = min(float(reach), region.reach, float(distances.max())) if self.limits.rim else 0.0
+        last = min(wanted, len(distances) - 1)
+        reach = min(np.partition(distances, last)[last], region.reach) if self.limits.rim else 0.0
         kept = (distances == 0) | (distances < reach)
         return _Region(cell, region.rows[kept], distances[kept], reach, region.weight, link)
 

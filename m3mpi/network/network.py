@@ -47,6 +47,9 @@ class Network:
     def with_recipe(self, **changes: Any) -> Self:
         return replace(self, recipe=msgspec.structs.replace(self.recipe, **changes))
 
+    def with_threshold(self, threshold: float | None) -> Self:
+        return replace(self, recipe=self.recipe.with_threshold(threshold))
+
     @functools.cached_property
     def learner(self) -> Learner:
         return self.stored_learner.make()

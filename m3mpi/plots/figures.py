@@ -42,3 +42,8 @@ def save(figure: Figure, path: Path) -> None:
         raise InputError(f"cannot draw {path}: its name should end in .png, .pdf or .svg")
     with replacing(path) as draft:
         draft.write_bytes(rendered(figure, kind))
+
+
+def shortened(text: str, most: int) -> str:
+    """Cut in the middle, since long names often differ only at their end."""
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most + most // 2 :]}"

@@ -1,4 +1,4 @@
-"""Pictures of a network: its tree or rules, its MIN, MAX and INV units, and its mistakes."""
+"""Pictures of a network: its tree or rules, its gates, or its MIN, MAX and INV units."""
 
 import itertools
 import textwrap
@@ -13,7 +13,6 @@ from m3mpi.network import rules
 from m3mpi.network.network import Network
 from m3mpi.plots import figures
 from m3mpi.reporting import plural
-from m3mpi.workflows.evaluate import Evaluation
 
 MOST_LEAVES = 64
 _COLOURS = {"MIN": "#cfe6f5", "MAX": "#fbdcc4", "INV": "#e3e3e3", "leaf": "#d3eedd"}
@@ -143,29 +142,4 @@ def structure(network: Network) -> Figure:
         axes.text(lefts[level], height, text, va="center", bbox=frame, size=9, in_layout=False)
     axes.set(xlim=(-0.1, lefts[-1]), ylim=(count - 0.3, -0.7))
     axes.set_axis_off()
-    return figure
-
-
-def confusion(evaluation: Evaluation) -> Figure:
-    counts, labels = evaluation.confusion, evaluation.labels
-    side = min(3.5 + 0.25 * len(labels), 12)
-    figure, axes = figures.new(side + 0.8, side, xlabel="predicted", ylabel="true")
-    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
-    figure.colorbar(
-        axes.imshow(shares, cmap="Blues", vmin=0, vmax=1),
-        label="share of the true class",
-        shrink=0.8,
-    )
-    if len(labels) <= 40:
-        axes.set_xticks(
-            range(counts.shape[1]),
-            labels[: counts.shape[1]],
-            rotation=90 * (max(map(len, labels)) > 3),
-        )
-        axes.set_yticks(range(len(labels)), labels)
-        for true, predicted in zip(*counts.nonzero(), strict=True):
-            colour = "white" if shares[true, predicted] > 0.5 else "black"
-            axes.text(
-                predicted, true, counts[true, predicted], ha="center", va="center", c=colour, size=8
-            )
     return figure

@@ -12,8 +12,8 @@ from m3mpi.network import calibration
 from m3mpi.network.calibration import Calibration
 from m3mpi.network.network import Network
 from m3mpi.network.recipe import Recipe
-from m3mpi.workflows import decompose, weighting
-from m3mpi.workflows.fit import Decomposition, fit
+from m3mpi.workflows import weighting
+from m3mpi.workflows.fit import fit_aside
 from m3mpi.workflows.predict import discriminants
 from m3mpi.workflows.run import Run
 
@@ -69,7 +69,9 @@ def calibrate(
         )
         if len(held):
             run.reporter.say(f"calibrating probabilities: fold {fold + 1} of {count}")
-            network = _fitted(trained.where(folds != fold), encoder, learner, recipe, run, on_disk)
+            network = fit_aside(
+                trained.where(folds != fold), encoder, learner, recipe, run, on_disk
+            )
             held_out.append(discriminants(network, held, run.executor))
             at_probes.append(discriminants(network, probes.where(folds != fold), run.executor))
     scored = calibration.Scored(*map(np.concatenate, zip(*held_out, strict=True)))
@@ -96,16 +98,3 @@ def _folds(examples: Examples, trained: Examples, seed: int) -> tuple[np.ndarray
         rows = np.delete(rows, np.argmax(trained.labels[rows] != LEFT_OUT))
         turns[rows], folds[rows] = np.divmod(np.arange(len(rows)), FOLDS)
     return folds, turns
-
-
-def _fitted(
-    examples: Examples, encoder: Encoder, learner: Learner, recipe: Recipe, run: Run, on_disk: bool
-) -> Network:
-    encoding, stage = encoder.encoding, len(recipe.sources) - 1
-    subsets = decompose.subsets_of(
-        examples, encoder, recipe.decompose, learner, recipe.seed, source=stage
-    )
-    rows = decompose.encode(examples, subsets.plan, subsets.origins, encoder, learner, run, on_disk)
-    network = fit(Decomposition(encoding, learner, recipe, subsets, rows), run).network
-    decompose.discard(rows.store, run)
-    return network.in_memory()

@@ -1,13 +1,16 @@
 """Comparing a network's answers with a table's labels."""
 
-from typing import Any, NamedTuple
+import math
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
+from m3mpi.config.options import Metric
 from m3mpi.data import checks
 from m3mpi.data.examples import Examples, Piece
 from m3mpi.errors import InputError, some
 from m3mpi.network.answers import Answer
+from m3mpi.network.metrics import Judged
 from m3mpi.reporting import Reporter
 from m3mpi.runtime.executor import Executor
 from m3mpi.workflows.predict import Question, answer_examples
@@ -21,6 +24,8 @@ class Evaluation(NamedTuple):
     labels: list[str]
     confusion: np.ndarray
     rejected: np.ndarray  # for each true label
+    judged: Judged
+    majority: int  # the class with the most training rows
 
     def summary(self) -> dict[str, Any]:
         known, rejected = self.confusion.shape[1], int(self.rejected.sum())
@@ -33,9 +38,11 @@ class Evaluation(NamedTuple):
                 for hit, total in zip(hits.tolist(), totals.tolist(), strict=False)
             ]
 
+        measures = {metric: self.judged.measure(metric) for metric in get_args(Metric)}
         return {
             "rows": rows,
-            "error": (rows - right - rejected) / rows,
+            **{metric: value for metric, value in measures.items() if not math.isnan(value)},
+            "baseline_error": self.judged.baseline_error(self.majority),
             "right": right,
             "wrong": rows - right - rejected,
             "rejected": rejected,
@@ -78,12 +85,30 @@ def evaluate(
         for warning in checks.mostly_unseen(examples.schema, counts, len(examples)):
             reporter.warn(warning)
     labels, columns = [*network.recipe.labels, *unseen], len(network.plan.classes) + 1
-    predicted = answer_examples(examples, question._replace(form=_compact), executor).classes
-    counts, truth = np.zeros((len(labels), columns), np.int64), examples.chosen_labels
+    found = answer_examples(examples, question._replace(form=_compact), executor)
+    counts, truth = (
+        np.zeros((len(labels), columns), np.int64),
+        places.astype("i2")[examples.chosen_labels],
+    )
     for first in range(0, len(truth), _ROWS_AT_ONCE):
         span = slice(first, first + _ROWS_AT_ONCE)
-        np.add.at(counts.reshape(-1), places[truth[span]] * columns + predicted[span] % columns, 1)
-    return Evaluation(labels, counts[:, :-1], counts[:, -1])
+        np.add.at(
+            counts.reshape(-1), truth[span].astype(int) * columns + found.classes[span] % columns, 1
+        )
+    judged = Judged(columns - 1, truth, found.classes, examples.chosen_weights, *found[1:])
+    majority = int(np.argmax(list(network.recipe.counts(network.plan.classes).values())))
+    return Evaluation(labels, counts[:, :-1], counts[:, -1], judged, majority)
+
+
+def no_better_than_baseline(error: float, baseline: float, rows: str) -> str | None:
+    """A warning, if it is due."""
+    if error < baseline or baseline == 0:
+        return None
+    return (
+        f"this model is no better than always answering the commonest class: it errs on "
+        f"{error:.2%} of the {rows} rows, and that answer on {baseline:.2%}. If a rare class "
+        "matters, set metric to balanced_error or f1"
+    )
 
 
 def _unseen_counts(piece: Piece) -> np.ndarray:
@@ -91,4 +116,4 @@ def _unseen_counts(piece: Piece) -> np.ndarray:
 
 
 def _compact(answer: Answer) -> Answer:
-    return Answer(answer.classes.astype(np.int16))
+    return answer._replace(classes=answer.classes.astype(np.int16))

@@ -10,6 +10,7 @@ import numpy as np
 
 from m3mpi.config.options import Job
 from m3mpi.data.encoder import Encoder, class_hashes, in_class_order
+from m3mpi.data.encoding import Encoding
 from m3mpi.data.examples import Examples, one_after_another
 from m3mpi.data.vocabulary import Vocabulary, by_label
 from m3mpi.errors import InputError
@@ -20,12 +21,13 @@ from m3mpi.learners.core.runs import offsets_of, places_of
 from m3mpi.network import budget
 from m3mpi.network.network import Network
 from m3mpi.network.plan import Plan
-from m3mpi.network.recipe import ClassWeight
+from m3mpi.network.recipe import ClassWeight, check_threshold
 from m3mpi.workflows import calibrate, decompose, weighting
 from m3mpi.workflows.decompose import Subsets
 from m3mpi.workflows.fit import Decomposition, Outcome
 from m3mpi.workflows.recorded import as_learnt
 from m3mpi.workflows.run import Run
+from m3mpi.workflows.sampling import Sample, column_weights, rows_for_weights
 from m3mpi.workflows.train import complete
 
 _OLD_SAMPLE = 1024
@@ -46,9 +48,13 @@ def extend(
     recipe, phase, keys = network.recipe, run.executor.timeline.phase, new.classes.keys
     with phase("prepare"):
         classes = _all_classes(network, new.classes)
+        if job.threshold is not None:
+            check_threshold(len(classes.keys))
         old_sample, scale = _sample(network, old), recipe.sources[0].options.scale
         _refuse_learnt(network, old, old_sample, new)
         encoding = network.encoding.grown(new, old_sample, network.learner, scale, recipe.seed)
+        if len(network.encoding.columns.kept):
+            encoding = _reweighed(encoding, network, [*old.values(), new], classes)
         encoder = Encoder(encoding, dtype=encoding.dtype)
 
         class_weight = _class_weight(network, job, classes.keys)
@@ -70,6 +76,7 @@ def extend(
             label_type=classes.type,
             sources=[*recipe.sources, source],
             reject=job.reject,
+            threshold=job.threshold if recipe.calibration else None,
             class_weight=class_weight,
         )
         tables = {n: own.in_classes(classes) for n, own in (old | {number: new}).items()}
@@ -117,6 +124,21 @@ def _class_weight(network: Network, job: Job, classes: list[str]) -> ClassWeight
 def _sample(network: Network, old: dict[int, Examples]) -> np.ndarray:
     step, encoder = 1 + sum(map(len, old.values())) // _OLD_SAMPLE, Encoder(network.encoding)
     return stacked([in_class_order(own, encoder, step) for own in old.values()])
+
+
+def _reweighed(
+    encoding: Encoding, network: Network, tables: list[Examples], classes: Vocabulary
+) -> Encoding:
+    """The new modules weigh the columns afresh: a new class may differ where the old did not."""
+    seed, size = network.recipe.seed, rows_for_weights(encoding, sum(map(len, tables)))
+    tables = [own.in_classes(classes) for own in tables]
+    halves = one_after_another(tables[:-1]), tables[-1]
+    old, new = (Sample.of(own, Encoder(encoding), size // 2, seed) for own in halves)
+    rows = stacked([old.rows, new.rows])
+    sample = Sample(rows, *map(np.concatenate, zip(old[1:], new[1:], strict=True)))
+    is_laplace = network.stored_learner.section["kernel"] == "laplace"
+    weights = column_weights(sample.take(np.argsort(sample.names)), encoding, is_laplace, seed)
+    return encoding.with_column_weights(weights)
 
 
 def _merged(network: Network, added: Subsets, classes: list[str]) -> tuple[Subsets, np.ndarray]:

@@ -7,7 +7,9 @@ import numpy as np
 from m3mpi import __version__
 from m3mpi.checkpoint.folder import Sink
 from m3mpi.checkpoint.journal import Journal, entry_of
+from m3mpi.data.encoder import Encoder
 from m3mpi.data.encoding import Encoding
+from m3mpi.data.examples import Examples
 from m3mpi.learners.core.batches import blank
 from m3mpi.learners.core.runs import offsets_of
 from m3mpi.learners.protocol import Learner, Problem
@@ -20,7 +22,7 @@ from m3mpi.network.recipe import Recipe
 from m3mpi.network.registry import StoredLearner
 from m3mpi.reporting import plural
 from m3mpi.runtime import fitting
-from m3mpi.workflows import weighting
+from m3mpi.workflows import decompose, weighting
 from m3mpi.workflows.decompose import Rows, Subsets
 from m3mpi.workflows.gather import gather
 from m3mpi.workflows.run import Run
@@ -102,6 +104,25 @@ def fit(decomposition: Decomposition, run: Run) -> Outcome:
             kept_rows=kept,
         )
     return Outcome(network, journal, trained, teams, width, rows)
+
+
+def fit_aside(
+    examples: Examples,
+    encoder: Encoder,
+    learner: Learner,
+    recipe: Recipe,
+    run: Run,
+    on_disk: bool = False,
+) -> Network:
+    """A network that serves only to be tried on other rows."""
+    source = len(recipe.sources) - 1
+    subsets = decompose.subsets_of(
+        examples, encoder, recipe.decompose, learner, recipe.seed, source=source
+    )
+    rows = decompose.encode(examples, subsets.plan, subsets.origins, encoder, learner, run, on_disk)
+    network = fit(Decomposition(encoder.encoding, learner, recipe, subsets, rows), run).network
+    decompose.discard(rows.store, run)
+    return network.in_memory()
 
 
 def problem_of(encoding: Encoding, learner: Learner, recipe: Recipe, subsets: Subsets) -> Problem:

@@ -81,7 +81,16 @@ def _source_without(source: Source, key: str) -> Source:
     if counts:
         options = msgspec.structs.replace(options, sample=_without(options.sample, key) or 1.0)
     else:  # Its very path may name the class.
-        kept = ("missing", "case", "label_strip", "scale", "categorical", "ignore", "numeric")
+        kept = (
+            "missing",
+            "case",
+            "label_strip",
+            "scale",
+            "weigh_columns",
+            "categorical",
+            "ignore",
+            "numeric",
+        )
         options = Data(**{name: getattr(options, name) for name in kept})
     return msgspec.structs.replace(
         source,

@@ -185,7 +185,9 @@ def answer_examples(examples: Examples, question: Question, executor: Executor) 
 def discriminants(network: Network, examples: Examples, executor: Executor) -> Scored:
     """The examples' g before any calibration, class after class."""
     sources = [msgspec.structs.replace(own, calibration=None) for own in network.recipe.sources]
-    question = Question(network.with_recipe(sources=sources), None, with_scores=True)
+    question = Question(
+        network.with_recipe(sources=sources, threshold=None), None, with_scores=True
+    )
     scores: Any = answer_examples(examples, question, executor).scores
     order = np.argsort(examples.chosen_labels, kind="stable")
     return Scored(scores[order], examples.chosen_labels[order], examples.chosen_weights[order])

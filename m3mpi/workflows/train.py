@@ -12,10 +12,11 @@ from m3mpi.data.examples import Examples
 from m3mpi.data.vocabulary import by_label
 from m3mpi.learners.protocol import Learner
 from m3mpi.network import budget
-from m3mpi.network.recipe import ClassWeight, Recipe
+from m3mpi.network.recipe import Choice, ClassWeight, Recipe, check_threshold
 from m3mpi.network.registry import make_learner
 from m3mpi.workflows import calibrate, decompose, weighting
 from m3mpi.workflows.calibrate import Calibrated
+from m3mpi.workflows.choose import choose
 from m3mpi.workflows.decompose import Subsets
 from m3mpi.workflows.fit import Decomposition, Outcome, fit
 from m3mpi.workflows.run import Run
@@ -31,23 +32,30 @@ class Training(NamedTuple):
     class_weight: ClassWeight
     sampled: Examples  # those to train on
     subsets: Subsets
+    choice: Choice | None
     balanced: bool = False  # whether the classes are balanced though the job does not ask for it
 
     @classmethod
-    def of(cls, examples: Examples, job: Job) -> Self:
+    def of(cls, examples: Examples, job: Job, run: Run) -> Self:
         learner, keys = make_learner(job.learner), examples.classes.keys
-        class_weight = weighting.asked_for(job, keys)
+        weighting.asked_for(job, keys)
+        if job.threshold is not None:
+            check_threshold(len(keys))
         if isinstance(job.decompose.subsets, dict):
             named = by_label(job.decompose.subsets, keys, "decompose.subsets", strict=True)
             options = msgspec.structs.replace(job.decompose, subsets=named)
             job = msgspec.structs.replace(job, decompose=options)
         examples = examples.without_absent_categories()
         encoding = fit_encoding(examples, learner, job.data.scale, job.seed)
+        sampled, choice = examples.sampled(examples.shares(job.data.sample), job.seed), None
+        if job.learner_name == "svm":
+            job, choice, weights = choose(sampled, encoding, job, run.executor)
+            encoding = encoding if weights is None else encoding.with_column_weights(weights)
+        class_weight = weighting.asked_for(job, keys)
+        learner = weighting.weighted(make_learner(job.learner), class_weight)
         encoder = Encoder(encoding, dtype=encoding.training_type(examples, learner))
-        learner = weighting.weighted(learner, class_weight)
-        sampled = examples.sampled(examples.shares(job.data.sample), job.seed)
         subsets = decompose.subsets_of(sampled, encoder, job.decompose, learner, job.seed)
-        return cls(job, examples, encoder, learner, class_weight, sampled, subsets)
+        return cls(job, examples, encoder, learner, class_weight, sampled, subsets, choice)
 
     def with_balanced_classes(self) -> Self:
         return self._replace(learner=weighting.weighted(self.learner, "balanced"), balanced=True)
@@ -71,6 +79,8 @@ class Training(NamedTuple):
                 decompose.source_of(examples, hashes, self.encoder.encoding, job.data, shares)
             ],
             reject=job.reject,
+            threshold=job.threshold,
+            choice=self.choice,
             class_weight=self.class_weight,
             balanced=self.balanced,
         )
@@ -84,10 +94,10 @@ def decomposed(examples: Examples, job: Job, run: Run) -> tuple[Decomposition, C
     """After this the examples are no longer needed, but for any that are held out."""
     phase, calibrated = run.executor.timeline.phase, None
     with phase("prepare"):
-        training = Training.of(examples, job)
+        training = Training.of(examples, job, run)
         needs = training.needs(run)
         budget.check(needs, run.memory_mb, run.sink.free_bytes())
-    if job.probability:
+    if job.is_calibrated:
         with phase("calibrate"):
             training, calibrated = _calibrated(training, run, needs.on_disk)
     with phase("prepare"):
@@ -97,7 +107,7 @@ def decomposed(examples: Examples, job: Job, run: Run) -> tuple[Decomposition, C
             sampled, subsets.plan, subsets.origins, encoder, learner, run, needs.on_disk
         )
         recipe = training.recipe(rows.hashes)
-        if not (job.probability or job.data.holdout):
+        if not (job.is_calibrated or job.data.holdout):
             examples.release()
     return Decomposition(
         encoder.encoding, learner, recipe, subsets, rows, job.data.keep_rows

@@ -9,10 +9,11 @@ import numpy as np
 
 from m3mpi.checkpoint.folder import Sink
 from m3mpi.config import jobfile
-from m3mpi.config.options import Job
+from m3mpi.config.options import Job, Metric
 from m3mpi.data.examples import Examples
 from m3mpi.errors import InputError
 from m3mpi.learners.core.grid import Grid
+from m3mpi.network import metrics
 from m3mpi.network.partition import method_of
 from m3mpi.network.registry import make_learner
 from m3mpi.reporting import Reporter
@@ -22,6 +23,8 @@ from m3mpi.workflows.run import Run
 from m3mpi.workflows.train import train
 
 MOST_TRIALS = 10_000
+_TRIED_DATA = ("data.scale", "data.weigh_columns")
+_NEXT_TO_NONE, _ROWS_TO_FIND = 0.05, 10
 
 
 class Trial(NamedTuple):
@@ -36,7 +39,7 @@ def trials_of(tree: dict[str, Any], tries: list[str]) -> list[Trial]:
         key, equals, values = text.partition("=")
         if not equals or not values:
             raise InputError(f"--try takes KEY=V1,V2, not {text!r}")
-        if key == "decompose.group" or (key.startswith("data.") and key != "data.scale"):
+        if key == "decompose.group" or (key.startswith("data.") and key not in _TRIED_DATA):
             raise InputError(f"{key} cannot be tried: all trials share one reading of the data")
         nested = set(values) & set("[{")
         axes[key] = (
@@ -51,17 +54,35 @@ def trials_of(tree: dict[str, Any], tries: list[str]) -> list[Trial]:
         settings = dict(zip(axes, choice, strict=True))
         job = jobfile.to_job(jobfile.overridden(tree, settings))
         method_of(job.decompose, make_learner(job.learner))
-        trials.append(Trial(settings, msgspec.structs.replace(job, probability=False)))
+        if "metric" in settings:
+            raise InputError("metric cannot be tried: it is what the trials are compared by")
+        trials.append(
+            Trial(settings, msgspec.structs.replace(job, probability=job.metric == "log_loss"))
+        )
     return trials
 
 
-def _mistakes(examples: Examples, item: tuple[Job, int, int, int], _: Grid) -> tuple[int, int]:
+class Results(NamedTuple):
+    measures: np.ndarray  # trial, fold: of the metric
+    errors: np.ndarray
+    overlooked: np.ndarray  # trial, class: whether next to none of its rows were found
+
+    def best(self, metric: Metric | None) -> int:
+        """Ignoring a rare class costs little error, so by default it counts against a trial."""
+        losses = self.measures.mean(axis=1) * (-1 if metric in metrics.LARGER_IS_BETTER else 1)
+        return int(np.lexsort((losses, self.overlooked.sum(axis=1) * (metric is None)))[0])
+
+
+def _try(examples: Examples, item: tuple[Job, int, int, int], _: Grid) -> tuple[float, float, Any]:
     job, fold, folds, seed = item
     run = Run(Executor(threads=1), Sink(), Reporter(), memory_mb=job.memory_mb)
     rest, held = replace(examples, pool=run.executor).split(fold / folds, (fold + 1) / folds, seed)
-    network = train(rest, job, run).network
-    found = answer_examples(held, Question(network, None), run.executor).classes
-    return int(np.count_nonzero(found != held.chosen_labels)), len(held)
+    question = Question(train(rest, job, run).network, None, job.metric in metrics.NEED_SCORES)
+    answers, *ranks = answer_examples(held, question, run.executor)
+    judged = metrics.Judged(
+        len(held.counts), held.chosen_labels, answers, held.chosen_weights, *ranks
+    )
+    return judged.measure(job.metric or "error"), judged.measure("error"), judged.by_class()[1]
 
 
 def cross_validate(
@@ -71,17 +92,22 @@ def cross_validate(
     folds: int,
     seed: int,
     reporter: Reporter,
-) -> np.ndarray:
-    """The error of each trial on each fold."""
-    errors = np.full((len(trials), folds), np.nan)
+) -> Results:
+    (measures, errors), done = np.empty((2, len(trials), folds)), itertools.count(1)
+    found = np.zeros((len(trials), folds, len(examples.counts)))
 
-    def receive(number: int, result: tuple[int, int]) -> None:
-        errors.flat[number] = result[0] / result[1]
-        done = np.count_nonzero(~np.isnan(errors))
-        reporter.advance(f"{done} of {errors.size} fits", done / errors.size)
+    def receive(number: int, result: tuple[float, float, Any]) -> None:
+        place, count = divmod(number, folds), next(done)
+        measures[place], errors[place], found[place] = result
+        reporter.advance(f"{count} of {errors.size} fits", count / errors.size)
 
     executor.share(examples.gathered())
     reporter.begin()
     items = ((trial.job, fold, folds, seed) for trial in trials for fold in range(folds))
-    executor.map(_mistakes, items, receive)
-    return errors
+    executor.map(_try, items, receive)
+    if np.isnan(measures).any():
+        raise InputError(
+            f"a class has too few rows to measure {trials[0].job.metric} in {folds} folds"
+        )
+    is_missed = found.sum(axis=1) < _NEXT_TO_NONE * examples.masses
+    return Results(measures, errors, is_missed & (examples.counts >= _ROWS_TO_FIND))

@@ -1,0 +1,66 @@
+"""Pictures of an evaluation: the confusion matrix, and the ROC and precision-recall curves."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from m3mpi.network.metrics import Curve
+from m3mpi.plots import figures
+from m3mpi.workflows.evaluate import Evaluation
+
+_MOST_NAMED, _MOST_CURVES, _MOST_POINTS = 40, 10, 2000
+
+
+def overview(evaluation: Evaluation) -> Figure:
+    labels, curves = (
+        [figures.shortened(own, 24) for own in evaluation.labels],
+        evaluation.judged.curves(),
+    )
+    side = min(3.4 + 0.25 * len(labels) + 0.06 * max(map(len, labels)), 13)
+    figure = Figure(
+        (side + 0.9 + 4.6 * bool(curves), max(side, 6.4 * bool(curves))), layout="constrained"
+    )
+    layout: Any = [["matrix", "roc"], ["matrix", "pr"]] if curves else [["matrix"]]
+    axes = figure.subplot_mosaic(layout, width_ratios=[side, 3.8][: len(layout[0])])
+    _confusion(axes["matrix"], evaluation.confusion, labels)
+    if curves:
+        worst = sorted(curves, key=lambda own: curves[own].roc_auc)[:_MOST_CURVES]
+        _curves(axes["roc"], axes["pr"], {labels[own]: curves[own] for own in sorted(worst)})
+        if len(worst) < len(curves):
+            axes["roc"].set_title(f"the {len(worst)} classes with the least area")
+    return figure
+
+
+def _confusion(axes: Any, counts: np.ndarray, labels: list[str]) -> None:
+    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+    image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+    axes.figure.colorbar(
+        image, axes.inset_axes((1.03, 0, 0.035, 1)), label="share of the true class"
+    )
+    axes.set(xlabel="predicted", ylabel="true")
+    if len(labels) <= _MOST_NAMED:
+        known = labels[: counts.shape[1]]
+        axes.set_xticks(range(len(known)), known, rotation=90 * (max(map(len, known)) > 3))
+        axes.set_yticks(range(len(labels)), labels)
+        for true, predicted in zip(*counts.nonzero(), strict=True):
+            colour = "white" if shares[true, predicted] > 0.5 else "black"
+            axes.text(
+                predicted, true, counts[true, predicted], ha="center", va="center", c=colour, size=8
+            )
+
+
+def _curves(roc: Any, pr: Any, curves: dict[str, Curve]) -> None:
+    """Dotted lines show what guessing would reach."""
+    roc.plot([0, 1], [0, 1], ":", color=figures.GREY)
+    for label, curve in curves.items():
+        shown = np.unique(np.linspace(0, len(curve.hits), _MOST_POINTS).astype(np.int64))
+        recall, precision = curve.recall[shown], curve.precision[shown]
+        roc.plot(curve.false_positive_rate[shown], recall, label=f" {label}: {curve.roc_auc:.3f}")
+        pr.step(recall, precision, label=f" {label}: {curve.pr_auc:.3f}")
+        if len(curves) == 1:
+            pr.axhline(precision[-1], ls=":", color=figures.GREY)
+    roc.set(xlabel="false positive rate", ylabel="recall")
+    pr.set(xlabel="recall", ylabel="precision", ylim=(0, 1.03))
+    for axes in (roc, pr):
+        axes.legend(title="area", fontsize=8)

@@ -1,0 +1,161 @@
+"""Choosing what an svm's job leaves unset, by trying a few settings on a sample of its rows.
+
+Sizes follow from counts alone, and each trial runs alone on some rank, so the choice is the same
+on any machine and at any rank count.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+from m3mpi.checkpoint.folder import Sink
+from m3mpi.config.options import Job, Metric
+from m3mpi.data.encoder import Encoder
+from m3mpi.data.encoding import Encoding
+from m3mpi.data.examples import Examples
+from m3mpi.network import answers, calibration
+from m3mpi.network.metrics import NEED_SCORES, Judged
+from m3mpi.network.recipe import Choice, Recipe, Source
+from m3mpi.network.registry import make_learner
+from m3mpi.reporting import Reporter
+from m3mpi.runtime.executor import Executor
+from m3mpi.workflows import weighting
+from m3mpi.workflows.fit import fit_aside
+from m3mpi.workflows.recipes import Keys, Menu, menu_for
+from m3mpi.workflows.run import Run
+from m3mpi.workflows.sampling import Sample, column_weights, rows_for_weights
+
+_FEWEST_HELD = 24
+_MOST_CLASSES = 32
+_PARTS = 12  # of the held-out rows, between which a gain's spread is measured
+_EVIDENCE = 2.0  # standard errors, by which a candidate must beat the first
+
+
+class Chosen(NamedTuple):
+    job: Job
+    choice: Choice | None = None
+    column_weights: np.ndarray | None = None
+
+
+def choose(examples: Examples, encoding: Encoding, job: Job, executor: Executor) -> Chosen:
+    menu, encoder = menu_for(job, examples, encoding), Encoder(encoding)
+    jobs = [with_keys(job, keys) for keys in menu.candidates]
+    if len(jobs) == 1 and not jobs[0].data.weigh_columns:
+        return Chosen(jobs[0])
+    (trained, held), for_weights = (
+        _sizes(menu, len(examples)),
+        rows_for_weights(encoding, len(examples)),
+    )
+    size = min(len(examples), max(trained, for_weights) + held)
+    sample = Sample.of(examples, encoder, size, job.seed)
+    rest, held_out = sample.split(min(held / size, 0.4))
+
+    @functools.cache
+    def weights(is_laplace: bool, is_final: bool) -> np.ndarray:
+        """Trials must not know the held-out rows, but the network needs them if rows are few."""
+        if is_final and rest.size >= 0.8 * min(for_weights, sample.size):
+            return weights(is_laplace, False)
+        rows = (sample if is_final else rest).first(for_weights)
+        return column_weights(rows, encoding, is_laplace, job.seed)
+
+    def weights_for(own: Job, is_final: bool) -> np.ndarray | None:
+        return (
+            weights(own.learner.get("kernel") == "laplace", is_final)
+            if own.data.weigh_columns
+            else None
+        )
+
+    best, error, baseline = 0, None, None
+    if len(jobs) > 1 and held_out.size >= _FEWEST_HELD:
+        trial = _Trial.of(examples, encoding, rest.first(trained), held_out)
+        results = executor.run(trial.judge, [(own, weights_for(own, False)) for own in jobs])
+        best = _best(results, job.metric or "error")
+        majority = int(np.bincount(trial.rows.labels, trial.rows.weights).argmax())
+        error, baseline = results[best].measure("error"), results[best].baseline_error(majority)
+    choice = Choice(keys=menu.candidates[best], error=error, baseline_error=baseline)
+    return Chosen(jobs[best], choice, weights_for(jobs[best], True))
+
+
+def with_keys(job: Job, keys: Keys) -> Job:
+    sections: dict[str, Any] = {"learner": {}, "data": {}, "decompose": {}}
+    for path, value in keys.items():
+        section, key = path.split(".")
+        sections[section][key] = value
+    return msgspec.structs.replace(
+        job,
+        learner=job.learner | sections["learner"],
+        data=msgspec.structs.replace(job.data, **sections["data"]),
+        decompose=msgspec.structs.replace(job.decompose, **sections["decompose"]),
+    )
+
+
+def _sizes(menu: Menu, rows: int) -> tuple[int, int]:
+    """Of the rows to train a trial on, and of those to hold out."""
+    if menu.has_cells:  # Cells must be many enough to show what they cost.
+        return int(np.clip(rows // 8, 7500, 16_000)), int(np.clip(rows // 8, 4000, 12_000))
+    return int(np.clip(rows // 6, 500, 4000)), int(np.clip(rows // 5, 600, 4000))
+
+
+class _Trial(NamedTuple):
+    like: Examples  # with no rows
+    encoding: Encoding
+    rows: Sample
+    held_out: Sample
+
+    @classmethod
+    def of(cls, examples: Examples, encoding: Encoding, rows: Sample, held_out: Sample) -> "_Trial":
+        """Modules grow with the square of the classes, so only the largest classes are tried."""
+        kept = np.sort(np.argsort(-examples.counts, kind="stable")[:_MOST_CLASSES])
+        classes, samples = examples.classes.among({examples.classes.keys[own] for own in kept}), []
+        for sample in (rows, held_out):
+            own = sample.take(np.flatnonzero(np.isin(sample.labels, kept)))
+            samples.append(own._replace(labels=kept.searchsorted(own.labels).astype(np.int16)))
+        nothing: Any = None
+        like = Examples(examples.source, examples.schema, classes, nothing, (), nothing)
+        return cls(like, encoding, *samples)
+
+    def judge(self, item: tuple[Job, np.ndarray | None]) -> Judged:
+        (job, weights), run = item, Run(Executor(threads=1), Sink(), Reporter())
+        encoding = self.encoding if weights is None else self.encoding.with_column_weights(weights)
+        examples, keys = self.rows.as_examples(self.like, 0, run.executor), self.like.classes.keys
+        counts = dict(zip(keys, examples.counts.tolist(), strict=True))
+        class_weight = weighting.asked_for(job, keys, strict=False)
+        options = job.decompose
+        if options.method != "cells" and not options.cell_size:  # A sample needs no subsets.
+            options = type(options)()
+        recipe = Recipe(
+            labels=keys,
+            label_type="text",
+            decompose=options,
+            seed=job.seed,
+            sources=[
+                Source(options=job.data, stage=0, fingerprints={}, counts=counts, categories=None)
+            ],
+            class_weight=class_weight,
+        )
+        learner = weighting.weighted(make_learner(job.learner), class_weight)
+        network = fit_aside(examples, Encoder(encoding), learner, recipe, run)
+        rows, truth, weights, _ = self.held_out
+        scores = answers.scores(network, rows)
+        judged = Judged(len(keys), truth, scores.argmax(axis=1), weights)
+        if job.metric == "log_loss":
+            prior = examples.masses / examples.masses.sum()
+            found = calibration.fit(
+                calibration.Scored(scores, truth, weights), prior, dict.fromkeys(keys, 1.0)
+            )[0]
+            judged = judged._replace(probabilities=calibration.softmax(found.logits(scores)))
+        return judged._replace(scores=scores) if job.metric in NEED_SCORES else judged
+
+
+def _best(results: list[Judged], metric: Metric) -> int:
+    """The candidate that gains most on the first, among those whose gain is no accident."""
+    order = np.argsort(results[0].truth, kind="stable")
+    parts = [order[part::_PARTS] for part in range(_PARTS)]
+    losses = np.array([[own.take(part).loss(metric) for part in parts] for own in results])
+    gains = (losses[0] - losses)[:, ~np.isnan(losses).any(axis=0)]
+    if gains.shape[1] < 3:
+        return 0
+    means, errors = gains.mean(axis=1), gains.std(axis=1, ddof=1) / np.sqrt(gains.shape[1])
+    return int(np.argmax(means * (means > _EVIDENCE * errors)))

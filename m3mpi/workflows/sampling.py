@@ -1,0 +1,111 @@
+"""A sample of encoded rows on rank 0, on which columns are weighed and settings are tried."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from m3mpi.data import kernels, relevance, summary
+from m3mpi.data.encoder import Encoder, in_class_order, row_hashes
+from m3mpi.data.encoding import Encoding
+from m3mpi.data.examples import LEFT_OUT, Chunk, Examples, Pool
+from m3mpi.data.schema import Features
+from m3mpi.io.table import dense
+from m3mpi.learners.core.columns import ColumnWeights
+from m3mpi.learners.core.moments import mean_distance, total_variance
+
+_MOST_JUDGED_SPARSE = 256  # columns; the others are too rare for a small tree to split on
+_LEAST_WEIGHT = 0.03  # of the largest, below which a column is dropped
+
+
+class Sample(NamedTuple):
+    """Equal rows of one class stand as one, with their weights added."""
+
+    rows: Any
+    labels: np.ndarray
+    weights: np.ndarray
+    names: np.ndarray  # a hash of each row's values
+
+    @classmethod
+    def of(cls, examples: Examples, encoder: Encoder, size: int, seed: int) -> "Sample":
+        if len(examples) > size:
+            marks, chosen = np.zeros(len(examples), bool), examples.labels != LEFT_OUT
+            marks[summary.sample_rows(examples.chosen_labels, examples.counts, size, seed)] = True
+            chosen[chosen] = marks
+            examples = examples.where(chosen)
+        rows, order = (
+            in_class_order(examples, encoder),
+            np.argsort(examples.chosen_labels, kind="stable"),
+        )
+        labels, names = examples.chosen_labels[order], row_hashes(rows)
+        kernels.mix(names, seed)
+        # In the order of their hashes the rows are shuffled, whatever order they came in.
+        _, firsts, groups = np.unique(names + labels.astype(np.uint64), True, True)
+        weights = np.bincount(groups, examples.chosen_weights[order]).astype(np.float32)
+        return cls(rows[firsts], labels[firsts], weights, names[firsts])
+
+    @property
+    def size(self) -> int:
+        return len(self.labels)
+
+    def take(self, chosen: Any) -> "Sample":
+        return Sample(
+            self.rows[chosen], self.labels[chosen], self.weights[chosen], self.names[chosen]
+        )
+
+    def split(self, share: float) -> tuple["Sample", "Sample"]:
+        """The rows to train on, and that share of each class held out, but never its first row.
+
+        Rows with the same values stay together, or a model that recalls them would look good.
+        """
+        order, counts = np.argsort(self.labels, kind="stable"), np.bincount(self.labels)
+        turns = np.empty(self.size, np.int64)
+        turns[order] = np.arange(self.size) - np.repeat(np.cumsum(counts) - counts, counts)
+        _, firsts, groups = np.unique(self.names, True, True)
+        is_held = (np.floor((turns + 1) * share) > np.floor(turns * share))[firsts][groups] & (
+            turns > 0
+        )
+        return self.take(np.flatnonzero(~is_held)), self.take(np.flatnonzero(is_held))
+
+    def first(self, count: int) -> "Sample":
+        """So many rows, and the first of each class that those would lack."""
+        if self.size <= count:
+            return self
+        return self.take(np.union1d(np.arange(count), np.unique(self.labels, True)[1]))
+
+    def as_examples(self, like: Examples, stage: int, pool: Pool) -> Examples:
+        features = Features(self.rows, np.empty((0, self.size), np.int32))
+        chunks = (Chunk(0, features, self.size, stage, is_encoded=True),)
+        return replace(
+            like, labels=self.labels, chunks=chunks, pool=pool, groups=None, weights=self.weights
+        )
+
+
+def column_weights(sample: Sample, encoding: Encoding, is_laplace: bool, seed: int) -> np.ndarray:
+    """The root of each column's gain, scaled so that the rows' typical distance is 1."""
+    judged = np.arange(encoding.width)
+    if not isinstance(sample.rows, np.ndarray):
+        counts = np.bincount(sample.rows.indices, minlength=encoding.width)
+        judged = np.sort(np.argsort(-counts, kind="stable")[:_MOST_JUDGED_SPARSE])
+    rows = sample.rows if len(judged) == encoding.width else sample.rows[:, judged]
+    weights = np.zeros(encoding.width, np.float32)
+    weights[judged] = np.sqrt(relevance.gains(dense(rows), sample.labels, sample.weights, seed))
+    weights = weights / weights.max() if weights.any() else weights + 1
+    telling = np.concatenate([block.telling_indicators for block in encoding.stages])
+    weights = np.maximum(weights * (weights >= _LEAST_WEIGHT), telling)
+    rows = ColumnWeights.of(weights).applied_to(sample.rows[:1024])
+    return np.asarray(
+        weights / (mean_distance(rows) if is_laplace else total_variance(rows) ** 0.5)
+    )
+
+
+def rows_for_weights(encoding: Encoding, rows: int) -> int:
+    """How many of a table's rows the trees look at."""
+    width = _MOST_JUDGED_SPARSE if encoding.form == "sparse" else encoding.width
+    return int(
+        np.clip(
+            max(3000, rows // 8),
+            512,
+            min(max((1 << 18) * (1 + rows // 20_000) // width, 1024), 32_768),
+        )
+    )
