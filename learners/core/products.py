@@ -185,8 +185,9 @@ def clear_panel(panel: Panel, rows: Matrix, chosen: np.ndarray) -> None:
 
 
 @inlined
-def _add(minima: bool, line: Any, value: float, sums: Any) -> Any:
-    return sums + minimum(line, value) if minima else fma(line, value, sums)
+def _add(minima: bool, one: float, line: Any, value: float, sums: Any) -> Any:
+    """Multiplying by a 1 that the compiler cannot see moves the sum off the units that compare."""
+    return fma(minimum(line, value), one, sums) if minima else fma(line, value, sums)
 
 
 def _tile_kernel(width: int, minima: bool) -> Kernel:
@@ -202,14 +203,15 @@ def _tile_kernel(width: int, minima: bool) -> Kernel:
         at4 = np.uint64(starts[chosen[min(first + 4, last)]])
         at5 = np.uint64(starts[chosen[min(first + 5, last)]])
         sum0 = sum1 = sum2 = sum3 = sum4 = sum5 = splat(0.0, width)
+        one = np.float32(rows.dense)
         for column in range(rows.width - rows.bit_words):
             line, step = load(panel, column * LANES + lane, width), np.uint64(column)
-            sum0 = _add(minima, line, values[at0 + step], sum0)
-            sum1 = _add(minima, line, values[at1 + step], sum1)
-            sum2 = _add(minima, line, values[at2 + step], sum2)
-            sum3 = _add(minima, line, values[at3 + step], sum3)
-            sum4 = _add(minima, line, values[at4 + step], sum4)
-            sum5 = _add(minima, line, values[at5 + step], sum5)
+            sum0 = _add(minima, one, line, values[at0 + step], sum0)
+            sum1 = _add(minima, one, line, values[at1 + step], sum1)
+            sum2 = _add(minima, one, line, values[at2 + step], sum2)
+            sum3 = _add(minima, one, line, values[at3 + step], sum3)
+            sum4 = _add(minima, one, line, values[at4 + step], sum4)
+            sum5 = _add(minima, one, line, values[at5 + step], sum5)
         for column in range(rows.width - rows.bit_words, rows.width):
             line, step = load(panel, column * LANES + lane, width), np.uint64(column)
             sum0 = sum0 + common_bits(line, values[at0 + step])

@@ -8,11 +8,13 @@ gains are measured on the other half, so a column of noise gains next to nothing
 import numpy as np
 
 from m3mpi.learners.core.jit import inlined, kernel, leaf
+from m3mpi.learners.core.products import aligned
 from m3mpi.learners.core.simd import load, splat, store, total
 from m3mpi.learners.core.system import draw, uniform
 
 _BINS = 32
 _LANES = 8  # of a row's vector: its weight, and then its weighted residuals
+_TOGETHER = 4  # columns counted in one pass, since each sum must wait for its last term
 _ROWS_FOR_EDGES = 1024
 _TREES, _DEPTH, _RATE = 24, 5, 0.12
 _COLUMNS = 0.6  # the share of them that is tried at each level
@@ -56,35 +58,36 @@ def _assign(rows: np.ndarray, edges: np.ndarray, codes: np.ndarray, tops: np.nda
 
 @kernel
 def _boost(codes: np.ndarray, tops: np.ndarray, vectors: np.ndarray, seed: int) -> np.ndarray:
-    width, count = codes.shape
-    found, leaves = np.zeros(width), 1 << _DEPTH
-    nodes, halves = np.empty(count, np.int32), np.empty(count, np.int32)
-    fitted, sums = np.empty(count, np.int32), np.empty((2, leaves, _LANES), np.float32)
-    counts = np.empty((leaves // 2, _BINS, _LANES), np.float32)
-    splits, merits = np.empty((leaves, 2), np.int64), np.empty(leaves)
+    (width, count), leaves = codes.shape, 1 << _DEPTH
+    found, sums = np.zeros(width), np.empty((2, leaves, _LANES), np.float32)
+    nodes, halves, fitted = np.empty((3, count), np.int32)
+    counts = aligned(_TOGETHER * leaves // 2 * _BINS * _LANES).reshape(_TOGETHER, -1, _BINS, _LANES)
+    counts[:] = 0
+    splits, merits, tried = (
+        np.empty((leaves, 2), np.int64),
+        np.empty(leaves),
+        np.empty(width, np.int64),
+    )
     for tree in range(_TREES):
         own, used = draw(seed, tree), 0
         for row in range(count):
             nodes[row], halves[row], fitted[used] = 0, draw(own, row) & np.uint64(1), row
             used += halves[row] == 0
         for level in range(_DEPTH):
-            merits[:], splits[:] = 0, -1
+            merits[:], splits[:], chosen = 0, -1, 0
             for column in range(width):
-                if width < 4 or uniform(own, -1 - column - width * level) < _COLUMNS:
-                    _count(
-                        codes[column],
-                        fitted[:used],
-                        nodes,
-                        vectors,
-                        counts[: 1 << level],
-                        tops[column],
-                    )
-                    _compare(counts[: 1 << level], tops[column], column, splits, merits)
+                tried[chosen] = column
+                chosen += width < 4 or uniform(own, -1 - column - width * level) < _COLUMNS
+            for first in range(0, chosen, _TOGETHER):
+                columns = tried[first : min(first + _TOGETHER, chosen)]
+                _count(codes, columns, tops, fitted[:used], nodes, 1 << level, vectors, counts)
+                for place, column in enumerate(columns):
+                    _compare(counts[place, : 1 << level], tops[column], column, splits, merits)
             _descend(codes, splits, halves, vectors, nodes, sums)
             for node in range(1 << level):
                 if splits[node, 0] >= 0:
-                    found[splits[node, 0]] += _agreement(sums[0, 2 * node :], sums[1, 2 * node :])
-                    found[splits[node, 0]] += _TRUST * merits[node]
+                    agreed = _agreement(sums[0, 2 * node :], sums[1, 2 * node :])
+                    found[splits[node, 0]] += agreed + _TRUST * merits[node]
         _subtract(sums, nodes, vectors)
     return found
 
@@ -92,18 +95,34 @@ def _boost(codes: np.ndarray, tops: np.ndarray, vectors: np.ndarray, seed: int) 
 @leaf
 def _count(
     codes: np.ndarray,
+    columns: np.ndarray,
+    tops: np.ndarray,
     rows: np.ndarray,
     nodes: np.ndarray,
+    size: int,
     vectors: np.ndarray,
     counts: np.ndarray,
-    top: int,
 ) -> None:
-    for node in range(len(counts)):
-        for code in range(top + 1):
-            store(counts, (node * _BINS + code) * _LANES, splat(0.0, _LANES))
+    """Adds up counts[place of the column, node, code], on a level of so many nodes."""
+    for place, column in enumerate(columns):
+        for node in range(size):
+            for code in range(tops[column] + 1):
+                store(counts[place], (node * _BINS + code) * _LANES, splat(0.0, _LANES))
+    last = len(columns) - 1
+    lines = (
+        codes[columns[0]],
+        codes[columns[min(1, last)]],
+        codes[columns[min(2, last)]],
+        codes[columns[last]],
+    )
     for row in rows:
-        at = (np.int64(nodes[np.uint32(row)]) * _BINS + codes[np.uint32(row)]) * _LANES
-        store(counts, at, load(counts, at, _LANES) + load(vectors, np.int64(row) * _LANES, _LANES))
+        vector, start = (
+            load(vectors, np.int64(row) * _LANES, _LANES),
+            np.int64(nodes[np.uint32(row)]) * _BINS,
+        )
+        for place, line in enumerate(lines):
+            at = (place * counts.shape[1] * _BINS + start + line[np.uint32(row)]) * _LANES
+            store(counts, at, load(counts, at, _LANES) + vector)
 
 
 @leaf
@@ -117,7 +136,7 @@ def _compare(
             whole = whole + load(counts, (node * _BINS + code) * _LANES, _LANES)
             weight += counts[node, code, 0]
         below, left, mean = splat(0.0, _LANES), np.float32(0), whole / max(weight, np.float32(1e-9))
-        for code in range(top):
+        for code in range(top if weight >= 2 * _LEAST_SIDE else 0):
             below = below + load(counts, (node * _BINS + code) * _LANES, _LANES)
             left += counts[node, code, 0]
             if _LEAST_SIDE <= left <= weight - _LEAST_SIDE:

@@ -29,8 +29,8 @@ class Choice(msgspec.Struct, frozen=True, kw_only=True):
     """The job keys that training set itself, and the errors on the rows that it held out."""
 
     keys: dict[str, Any]
-    error: float | None
-    baseline_error: float | None
+    error: float | None = None
+    baseline_error: float | None = None
 
     @property
     def described(self) -> str:

@@ -21,16 +21,15 @@ from m3mpi.network.recipe import Choice, Recipe, Source
 from m3mpi.network.registry import make_learner
 from m3mpi.reporting import Reporter
 from m3mpi.runtime.executor import Executor
-from m3mpi.workflows import weighting
+from m3mpi.workflows import recipes, weighting
 from m3mpi.workflows.fit import fit_aside
-from m3mpi.workflows.recipes import Keys, Menu, menu_for
+from m3mpi.workflows.recipes import Keys
 from m3mpi.workflows.run import Run
 from m3mpi.workflows.sampling import Sample, column_weights, rows_for_weights
 
 _FEWEST_HELD = 24
 _MOST_CLASSES = 32
 _PARTS = 12  # of the held-out rows, between which a gain's spread is measured
-_EVIDENCE = 2.0  # standard errors, by which a candidate must beat the first
 
 
 class Chosen(NamedTuple):
@@ -40,14 +39,12 @@ class Chosen(NamedTuple):
 
 
 def choose(examples: Examples, encoding: Encoding, job: Job, executor: Executor) -> Chosen:
-    menu, encoder = menu_for(job, examples, encoding), Encoder(encoding)
-    jobs = [with_keys(job, keys) for keys in menu.candidates]
+    found, encoder = recipes.candidates(job, examples, encoding), Encoder(encoding)
+    jobs = [with_keys(job, own.keys) for own in found]
     if len(jobs) == 1 and not jobs[0].data.weigh_columns:
-        return Chosen(jobs[0])
-    (trained, held), for_weights = (
-        _sizes(menu, len(examples)),
-        rows_for_weights(encoding, len(examples)),
-    )
+        keys = recipes.cells_for(jobs[0], examples, None)
+        return Chosen(with_keys(jobs[0], keys), Choice(keys=found[0].keys | keys) if keys else None)
+    (trained, held), for_weights = _sizes(len(examples)), rows_for_weights(encoding, len(examples))
     size = min(len(examples), max(trained, for_weights) + held)
     sample = Sample.of(examples, encoder, size, job.seed)
     rest, held_out = sample.split(min(held / size, 0.4))
@@ -71,11 +68,12 @@ def choose(examples: Examples, encoding: Encoding, job: Job, executor: Executor)
     if len(jobs) > 1 and held_out.size >= _FEWEST_HELD:
         trial = _Trial.of(examples, encoding, rest.first(trained), held_out)
         results = executor.run(trial.judge, [(own, weights_for(own, False)) for own in jobs])
-        best = _best(results, job.metric or "error")
+        best = _best(results, [own.evidence for own in found], job.metric or "error")
         majority = int(np.bincount(trial.rows.labels, trial.rows.weights).argmax())
         error, baseline = results[best].measure("error"), results[best].baseline_error(majority)
-    choice = Choice(keys=menu.candidates[best], error=error, baseline_error=baseline)
-    return Chosen(jobs[best], choice, weights_for(jobs[best], True))
+    keys = found[best].keys | recipes.cells_for(jobs[best], examples, error)
+    choice = Choice(keys=keys, error=error, baseline_error=baseline)
+    return Chosen(with_keys(job, keys), choice, weights_for(jobs[best], True))
 
 
 def with_keys(job: Job, keys: Keys) -> Job:
@@ -91,11 +89,9 @@ def with_keys(job: Job, keys: Keys) -> Job:
     )
 
 
-def _sizes(menu: Menu, rows: int) -> tuple[int, int]:
+def _sizes(rows: int) -> tuple[int, int]:
     """Of the rows to train a trial on, and of those to hold out."""
-    if menu.has_cells:  # Cells must be many enough to show what they cost.
-        return int(np.clip(rows // 8, 7500, 16_000)), int(np.clip(rows // 8, 4000, 12_000))
-    return int(np.clip(rows // 6, 500, 4000)), int(np.clip(rows // 5, 600, 4000))
+    return int(np.clip(rows // 8, 400, 8000)), int(np.clip(rows // 6, 600, 8000))
 
 
 class _Trial(NamedTuple):
@@ -149,7 +145,7 @@ class _Trial(NamedTuple):
         return judged._replace(scores=scores) if job.metric in NEED_SCORES else judged
 
 
-def _best(results: list[Judged], metric: Metric) -> int:
+def _best(results: list[Judged], evidence: list[float], metric: Metric) -> int:
     """The candidate that gains most on the first, among those whose gain is no accident."""
     order = np.argsort(results[0].truth, kind="stable")
     parts = [order[part::_PARTS] for part in range(_PARTS)]
@@ -158,4 +154,4 @@ def _best(results: list[Judged], metric: Metric) -> int:
     if gains.shape[1] < 3:
         return 0
     means, errors = gains.mean(axis=1), gains.std(axis=1, ddof=1) / np.sqrt(gains.shape[1])
-    return int(np.argmax(means * (means > _EVIDENCE * errors)))
+    return int(np.argmax(means * (means > errors * evidence)))

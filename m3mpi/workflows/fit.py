@@ -69,7 +69,8 @@ def fit(decomposition: Decomposition, run: Run) -> Outcome:
         if reused:
             _reuse(sink, *reused)
     with phase("load"):
-        fitting.rehearse(assignment)  # Here first, so that a job compiles once and not per rank.
+        if executor.size > 1 or sink.spool:  # Here first, so that a job compiles only once.
+            fitting.rehearse(assignment)
     with phase("distribute"):
         assignment = executor.share(assignment._replace(spool=sink.spool))
     with phase("load"):

@@ -8,96 +8,106 @@ from typing import Any, NamedTuple
 from m3mpi.config.options import Job
 from m3mpi.data.encoding import Encoding
 from m3mpi.data.examples import Examples
-from m3mpi.network.partition import CELL_SIZE
 
 Keys = dict[str, Any]  # dotted job keys
 
 
-def _recipe(kernel: str, penalty: float, gamma_factor: float, weighs: bool) -> Keys:
+class Candidate(NamedTuple):
+    keys: Keys
+    evidence: float = 2  # the standard errors by which it must beat the first candidate
+
+
+def _recipe(kernel: str, penalty: float, gamma_factor: float) -> Candidate:
     keys = {"learner.kernel": kernel, "learner.C": penalty, "learner.gamma_factor": gamma_factor}
-    return keys | {"data.weigh_columns": weighs}
+    if kernel == "laplace":  # Its matrix is so well conditioned that a rough solution is as good.
+        keys["learner.tolerance"] = 0.1
+    return Candidate(keys | {"data.weigh_columns": kernel == "laplace"})
 
 
-TABLE = _recipe("laplace", 5.0, 0.7, True)
-CLEAN = _recipe("laplace", 25.0, 1.0, True)
-NOISY = _recipe("laplace", 1.0, 0.4, True)
-SMOOTH = _recipe("rbf", 10.0, 1.0, False)
-LINEAR = _recipe("linear", 1.0, 1.0, False)
+TABLE = _recipe("laplace", 5.0, 0.7)
+CLEAN = _recipe("laplace", 25.0, 1.0)
+NOISY = _recipe("laplace", 1.5, 0.45)
+SMOOTH = _recipe("rbf", 10.0, 1.0)
+LINEAR = _recipe("linear", 1.0, 1.0)
 
-MOST_WITHOUT_CELLS = 20_000
-_LARGE_CELL = 16_000
+LARGE = 20_000  # rows, beyond which a table gets cells
+_SMALL = 2000  # rows, too few to tell neighbouring settings apart
 _WIDE = 200  # numeric columns, from which on a table is taken for images, signals or text
 _WIDE_CLASS_ROWS = 10_000  # Cells cost wide rows accuracy, so each class may have so many first.
 _RARE = 0.25  # A class is rare if it has under this share of the largest class's rows.
+# Two classes that overlap this much make most rows support vectors, and get cells much earlier.
+_OVERLAP, _OVERLAPPING_ROWS = 0.08, 6000
 
 
-class Menu(NamedTuple):
-    """The first candidate is taken unless another is clearly better."""
-
-    candidates: list[Keys]
-    has_cells: bool
-
-
-def menu_for(job: Job, examples: Examples, encoding: Encoding) -> Menu:
-    is_wide, options = examples.numeric >= _WIDE, job.decompose
-    is_text = is_wide and encoding.form == "sparse"
-    recipes = (
-        [SMOOTH, LINEAR]
-        if is_text
-        else [SMOOTH, TABLE]
-        if is_wide
-        else [TABLE, CLEAN, SMOOTH, NOISY]
-    )
-    large_cell = max(_LARGE_CELL, _WIDE_CLASS_ROWS * len(examples.counts) * is_wide)
-    divided = (
-        options.subset_size or options.subsets or options.cell_size or options.group is not None
-    )
-    is_open = options.method == "auto" and not divided and options.reweight is None
-    has_cells = is_open and len(examples) > max(MOST_WITHOUT_CELLS, large_cell)
-    if has_cells:
-        small, large = ([own | _cells(size) for own in recipes] for size in (CELL_SIZE, large_cell))
-        recipes = (
-            [LINEAR, large[0]]
-            if is_text
-            else [*large, LINEAR]
-            if is_wide
-            else [*small, large[0], *large[2:], LINEAR]
+def candidates(job: Job, examples: Examples, encoding: Encoding) -> list[Candidate]:
+    """The first is taken unless another is clearly better."""
+    rows = len(examples)
+    if examples.numeric < _WIDE:
+        found = [TABLE, SMOOTH] if rows < _SMALL else [TABLE, SMOOTH, CLEAN, NOISY]
+        if rows > LARGE:
+            found.append(LINEAR)
+        elif rows >= _SMALL and len(examples.counts) == 2:  # There it is quicker, and seldom worse.
+            found[-1] = NOISY._replace(evidence=0.5)
+    elif encoding.form == "sparse":
+        found = [LINEAR, SMOOTH] if rows > LARGE else [SMOOTH, LINEAR]
+    else:
+        found = [SMOOTH, TABLE, *[LINEAR] * (rows > LARGE)]
+    masses = examples.masses
+    if job.metric not in (None, "error", "log_loss") and masses.min() < _RARE * masses.max():
+        weighted = [
+            own._replace(keys=own.keys | {"learner.class_weight": "balanced"}) for own in found
+        ]
+        pairs = (found, weighted) if job.metric == "pr_auc" else (weighted, found)
+        found = [own._replace(evidence=min(own.evidence, 1)) for own in (*pairs[0], *pairs[1])]
+    distinct: list[Candidate] = []
+    for own in found:
+        # Weights multiply C, so their unit must not change the model.
+        keys = _under(
+            job, own.keys | {"learner.C": own.keys["learner.C"] * rows / float(masses.sum())}
         )
-    if (
-        job.metric not in (None, "error", "log_loss")
-        and examples.masses.min() < _RARE * examples.masses.max()
-    ):
-        balanced = [own | {"learner.class_weight": "balanced"} for own in recipes]
-        recipes = [*recipes, *balanced] if job.metric == "pr_auc" else [*balanced, *recipes]
-    weight = float(examples.masses.sum() / len(examples))
-    found = [_under(job, own | {"learner.C": own["learner.C"] / weight}) for own in recipes]
-    return Menu([own for at, own in enumerate(found) if own not in found[:at]], has_cells)
-
-
-def _cells(size: int) -> Keys:
-    return {"decompose.method": "cells", "decompose.cell_size": size}
+        if all(keys != other.keys for other in distinct):
+            distinct.append(own._replace(keys=keys))
+    return distinct
 
 
 def _under(job: Job, recipe: Keys) -> Keys:
     """What is left of a recipe where the job has its say."""
-    given = {f"learner.{key}" for key, value in job.learner.items() if value is not None}
-    keys, has_gamma = dict(recipe), "learner.gamma" in given
+    keys, has_gamma = dict(recipe), "gamma" in job.learner
     if has_gamma:
         keys["learner.kernel"] = "rbf"
-    if "learner.class_weight" in keys and "class_weight" in job.learner:
-        del keys["learner.class_weight"]
-    is_linear = job.learner.get("kernel", keys["learner.kernel"]) == "linear"
-    in_cells = (
-        job.decompose.method == "cells" or job.decompose.cell_size or "decompose.method" in keys
-    )
-    if is_linear or has_gamma:
+    kernel = job.learner.get("kernel", keys["learner.kernel"])
+    if kernel != "laplace":
+        keys.pop("learner.tolerance", None)
+    if kernel == "linear" or has_gamma:
         del keys["learner.gamma_factor"]
-    elif in_cells:
+    elif job.decompose.method == "cells" or job.decompose.cell_size:
         keys["learner.gamma_by_cell"] = True
-    if is_linear:  # Its cost grows only with the rows as it is.
-        keys = {key: value for key, value in keys.items() if not key.startswith("decompose.")}
     if job.data.weigh_columns is not None:
         del keys["data.weigh_columns"]
-    elif is_linear or has_gamma or job.data.scale != "auto":
+    elif kernel == "linear" or has_gamma or job.data.scale != "auto":
         keys["data.weigh_columns"] = False
-    return {key: value for key, value in keys.items() if key not in given}
+    return {
+        key: value for key, value in keys.items() if key.removeprefix("learner.") not in job.learner
+    }
+
+
+def cells_for(job: Job, examples: Examples, error: float | None) -> Keys:
+    """Cells, if the job leaves that open and they pay. `error` is that of its trial, if any.
+
+    Larger cells are more accurate and dearer, so they grow only with the fifth root of the rows.
+    """
+    options, rows, classes = job.decompose, len(examples), len(examples.counts)
+    if options != type(options)(module_mb=options.module_mb) or job.learner["kernel"] == "linear":
+        return {}
+    size = min(6000 * (rows / LARGE) ** 0.2, 16_000)
+    if examples.numeric >= _WIDE:
+        size = max(size, _WIDE_CLASS_ROWS * classes)
+    keys: Keys = {"decompose.method": "cells", "decompose.cell_size": int(round(size, -2))}
+    if rows > max(LARGE, size):
+        return keys | (
+            {}
+            if {"gamma", "gamma_by_cell"} & job.learner.keys()
+            else {"learner.gamma_by_cell": True}
+        )
+    overlaps = classes == 2 and (error or 0) > _OVERLAP
+    return keys if overlaps and rows > max(_OVERLAPPING_ROWS, size) else {}

@@ -19,8 +19,6 @@ _LEAST_WEIGHT = 0.03  # of the largest, below which a column is dropped
 
 
 class Sample(NamedTuple):
-    """Equal rows of one class stand as one, with their weights added."""
-
     rows: Any
     labels: np.ndarray
     weights: np.ndarray
@@ -40,9 +38,9 @@ class Sample(NamedTuple):
         labels, names = examples.chosen_labels[order], row_hashes(rows)
         kernels.mix(names, seed)
         # In the order of their hashes the rows are shuffled, whatever order they came in.
-        _, firsts, groups = np.unique(names + labels.astype(np.uint64), True, True)
-        weights = np.bincount(groups, examples.chosen_weights[order]).astype(np.float32)
-        return cls(rows[firsts], labels[firsts], weights, names[firsts])
+        return cls(rows, labels, examples.chosen_weights[order], names).take(
+            np.argsort(names, kind="stable")
+        )
 
     @property
     def size(self) -> int:
