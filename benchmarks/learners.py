@@ -5,7 +5,7 @@ from functools import partial
 from benchmarks import peers
 from benchmarks.datasets import as_csv, load_frames
 from benchmarks.harness import Cost, contest, isolated, m3mpi_cost, ours, ratio, script_cost
-from m3mpi.network import rules
+from m3mpi.explain import rules
 
 PEERS = {
     "svm": ["libsvm", "onedal"],

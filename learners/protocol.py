@@ -94,6 +94,12 @@ class Trained(NamedTuple):
     def module(self, index: int) -> np.ndarray:
         return self.words[self.offsets[index] : self.offsets[index + 1]]
 
+    def anchor_at(self) -> np.ndarray:
+        """For each place among the training rows, the anchor that stood there."""
+        found = np.zeros(self.starts[-1], np.int32)
+        found[self.anchor_places] = np.arange(len(self.anchor_places))
+        return found
+
 
 class Needs(NamedTuple):
     """Rough estimates for one module. Each may be an array, like the row counts given."""
@@ -115,9 +121,11 @@ class Statement(NamedTuple):
 
     depth: int
     conditions: Sequence[Condition]
-    verdict: int | None  # a place in the module's line of subsets; None at an inner node
+    verdict: int  # a place in the module's line of subsets
     covered: int
     wrong: int
+    number: int  # by which `Symbolic.deciding` names it
+    is_final: bool = True  # False at an inner node
 
 
 # scorer(rows, chosen, modules, subsets)[m, r] is the signed output of modules[m], which was
@@ -234,6 +242,9 @@ class Symbolic(Learner, frozen=True, kw_only=True):
     bins: Annotated[int, msgspec.Meta(ge=2, le=65_000)] = 254
 
     tests_missing: ClassVar[bool] = False  # whether it can test for code 0, a missing value
+    # In words: which statement decides a row, and what scores the classes then get.
+    precedence: ClassVar[str] = ""
+    scoring: ClassVar[str] = ""
 
     @property
     def features(self) -> RowForm:
@@ -244,6 +255,14 @@ class Symbolic(Learner, frozen=True, kw_only=True):
         raise NotImplementedError
 
     def statements(self, module: np.ndarray) -> Iterator[Statement]:
+        raise NotImplementedError
+
+    def deciding(self, module: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each row, the statement that decides it, and how many of its conditions fail."""
+        raise NotImplementedError
+
+    def otherwise(self, module: np.ndarray, labels: Sequence[str]) -> str:
+        """In words, what becomes of a row that no statement fits."""
         raise NotImplementedError
 
     def score_one(self, module: np.ndarray, rows: Any) -> np.ndarray:

@@ -28,6 +28,13 @@ class Reporter:
             self.say(f"{text} after {duration(elapsed)}{left}")
 
 
+class Printer(Reporter):
+    """For Python, where a notebook shows standard output as it comes."""
+
+    def say(self, text: str) -> None:
+        print(text, flush=True)
+
+
 class Console(Reporter):
     def say(self, text: str) -> None:
         print(text, file=sys.stderr, flush=True)

@@ -184,3 +184,18 @@ def answers(*words, **options):
 
 IN_PARTS = {"program": [sys.executable, "-m", "tests.small_parts"]}
 ON_DISK = IN_PARTS | {"env": {"ROWS_ON_DISK": "1"}}
+
+
+def mixed_table(rows=1500, seed=0):
+    """Three classes that follow from a number, a heavy tail and a word, with gaps in all."""
+    import pandas as pd
+
+    random = np.random.default_rng(seed)
+    age, income = random.normal(40, 12, rows).round(1), np.exp(random.normal(10, 1.5, rows)).round()
+    job = random.choice(["clerk", "smith", "nurse", "pilot"], rows).astype(object)
+    level = (age > 42) * 1 + (income > 30_000) + (job == "pilot") + (random.random(rows) < 0.05)
+    frame = pd.DataFrame({"age": age, "job": job, "flat": 7.0, "income": income})
+    frame["noise"], frame["owner"] = random.normal(size=rows).round(3), random.random(rows) < 0.5
+    for column in ("age", "job", "income"):
+        frame.loc[random.random(rows) < 0.04, column] = None
+    return frame, np.array(["low", "middle", "high"])[np.minimum(level, 2)]

@@ -6,7 +6,7 @@ rule's class and the positives and negatives that it covers; and its conditions,
 """
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
@@ -15,15 +15,16 @@ import numpy as np
 from m3mpi.learners.aq.bitsets import as_bits, index_of, size
 from m3mpi.learners.aq.covering import Coverer, union
 from m3mpi.learners.core.grid import Grid
-from m3mpi.learners.core.jit import leaf
+from m3mpi.learners.core.jit import kernel, leaf
 from m3mpi.learners.core.system import draw, permutation
 from m3mpi.learners.protocol import Condition, Count, Needs, Problem, Statement, Symbolic
 
 NOISES = [0.3, 0.1, 0.0]
 FULL_STAR_COLUMNS = 10
 BEAM = 10
+_BLOCK = 256
 _STAR_BYTES = 1 << 29
-_FARTHEST = 3  # failed conditions beyond which a rule says nothing about a row
+FARTHEST = 3  # failed conditions beyond which a rule says nothing about a row
 
 
 class RuleSet(NamedTuple):
@@ -69,6 +70,15 @@ class Aq(Symbolic, frozen=True, kw_only=True):
     internal_disjunction: bool = True
 
     is_compiled = tests_missing = True
+    precedence = (
+        "The first rule that matches answers. If none does, each class scores its share, halved "
+        "for each condition that its nearest rule fails, up to three times. The largest score "
+        "answers, and of equals the first class."
+    )
+    scoring = (
+        "A class with a matching rule scores 1 + (right + 1) / (rows + 2) by its first one, or 2 "
+        "if that is its only rule and covers all its rows and no others."
+    )
 
     def needs(self, rows: Any, width: float) -> Needs:
         seconds = (
@@ -112,45 +122,83 @@ class Aq(Symbolic, frozen=True, kw_only=True):
         return np.fromiter(itertools.chain(*parts), np.int32), coverer.rounds, True
 
     def class_scores(self, module: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """1 + the reliability of a class's best matching rule, or else under 1 for its nearest.
+        return _matched(unpack(module), rows)[0]
 
-        Nearness halves with each failed condition, and is weighed by the share of rules and
-        uncovered examples that the class has: such a class is the likeliest to surprise.
-        """
-        rule_set = unpack(module)
-        side, right, wrong = rule_set.rules.T
-        # A lone exact rule is all there is to know of its class, however few its examples.
-        lone = (rule_set.unexplained[side] == 1) & (wrong == 0)
-        worth = np.where(lone, 2.0, 1 + (right + 1) / (right + wrong + 2))
-        surprise = (rule_set.unexplained + 0.5) / (rule_set.unexplained + 0.5).sum()
-        scores = np.tile(surprise * 0.5**_FARTHEST, (len(rows), 1))
-        _match(rule_set, worth, surprise, rows, scores)
-        return scores
+    def deciding(self, module: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        scores, best = _matched(unpack(module), rows)
+        numbers, failures = best[np.arange(len(rows)), scores.argmax(axis=1)].astype(np.int64).T
+        return numbers, failures
+
+    def otherwise(self, module: np.ndarray, labels: Sequence[str]) -> str:
+        shares = zip(labels, worths(unpack(module))[1], strict=True)
+        return "Shares, for when no rule matches: " + ", ".join(f"{a} {b:.6g}" for a, b in shares)
 
     def statements(self, module: np.ndarray) -> Iterator[Statement]:
         rule_set = unpack(module)
-        for number, (side, right, wrong) in enumerate(rule_set.rules.tolist()):
+        for number in np.lexsort((rule_set.rules[:, 0], -worths(rule_set)[0])).tolist():
+            side, right, wrong = rule_set.rules[number].tolist()
             allowed: dict[int, list[int]] = {}
             for _, column, low, high in rule_set.runs[rule_set.runs[:, 0] == number].tolist():
                 allowed.setdefault(column, []).extend(range(low, high + 1))
             conditions = [Condition(*selector) for selector in allowed.items()]
-            yield Statement(0, conditions, side, right + wrong, wrong)
+            yield Statement(0, conditions, side, right + wrong, wrong, number)
 
 
-@leaf
+def worths(rule_set: RuleSet) -> tuple[np.ndarray, np.ndarray]:
+    """The score of each rule where it matches, which is above 1, and the share of each class.
+
+    A class's share is that of all rules and uncovered examples: a class with many is the likeliest
+    to surprise. It scores that where no rule matches, halved for each failed condition.
+    """
+    side, right, wrong = rule_set.rules.T
+    # A lone exact rule is all there is to know of its class, however few its examples.
+    lone = (rule_set.unexplained[side] == 1) & (wrong == 0)
+    worth = np.where(lone, 2.0, 1 + (right + 1) / (right + wrong + 2))
+    return worth, (rule_set.unexplained + 0.5) / (rule_set.unexplained + 0.5).sum()
+
+
+def _matched(rule_set: RuleSet, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each row and class: its score, and its best rule with the conditions that that fails."""
+    worth, shares = worths(rule_set)
+    order = np.argsort(-worth, kind="stable")
+    starts = rule_set.runs[:, 0].searchsorted(np.arange(len(order) + 1))
+    best = np.empty((len(rows), len(shares), 2), np.int32)
+    _match(rule_set, order, starts, rows, best)
+    numbers, failures = best[..., 0], best[..., 1]
+    nearness = 0.5 ** np.arange(FARTHEST + 1)
+    near = shares * nearness[np.minimum(failures, FARTHEST)]
+    return np.where(failures == 0, np.append(worth, 0)[numbers], near), best
+
+
+@kernel
 def _match(
-    rule_set: RuleSet, worth: np.ndarray, surprise: np.ndarray, rows: np.ndarray, out: np.ndarray
+    rule_set: RuleSet, order: np.ndarray, starts: np.ndarray, rows: np.ndarray, best: np.ndarray
 ) -> None:
-    runs = rule_set.runs
-    for row in range(len(rows)):
-        run = 0
-        for rule in range(len(worth)):
-            failed, column = 0, -1
-            while run < len(runs) and runs[run, 0] == rule:
-                failed += runs[run, 1] != column
-                column = runs[run, 1]
-                failed -= runs[run, 2] <= rows[row, column] <= runs[run, 3]
-                run += 1
-            side = rule_set.rules[rule, 0]
-            score = surprise[side] / (1 << min(failed, _FARTHEST)) if failed else worth[rule]
-            out[row, side] = max(out[row, side], score)
+    """Rows go a block at a time, with their columns as lines, so that each test is vectorised."""
+    runs, lines = rule_set.runs, np.empty((rows.shape[1], _BLOCK), np.int32)
+    failed, (numbers, fewest) = (
+        np.empty(_BLOCK, np.int32),
+        np.empty((2, best.shape[1], _BLOCK), np.int32),
+    )
+    for top in range(0, len(rows), _BLOCK):
+        count, numbers[:], fewest[:] = min(_BLOCK, len(rows) - top), -1, 1 << 30
+        for row in range(count):
+            for column in range(len(lines)):
+                lines[column, row] = rows[top + row, column]
+        for rule in order:
+            failed[:] = 0
+            for run in range(starts[rule], starts[rule + 1]):
+                line, low, high = lines[runs[run, 1]], runs[run, 2], runs[run, 3]
+                is_new = np.int32(run == starts[rule] or runs[run, 1] != runs[run - 1, 1])
+                for row in range(count):
+                    failed[row] += is_new - np.int32((low <= line[row]) & (line[row] <= high))
+            own, least = numbers[rule_set.rules[rule, 0]], fewest[rule_set.rules[rule, 0]]
+            for row in range(count):
+                own[row] = rule if failed[row] < least[row] else own[row]
+                least[row] = min(least[row], failed[row])
+        for row in range(count):
+            for side in range(len(numbers)):
+                best[top + row, side, 0], best[top + row, side, 1] = (
+                    numbers[side, row],
+                    fewest[side, row],
+                )

@@ -46,9 +46,9 @@ from m3mpi.learners.protocol import (
     Trained,
 )
 
-_STEEPEST = 600.0  # beyond this exponent the bell falls slowly, so far rows still have a nearest
+STEEPEST = 600.0  # beyond this exponent the bell falls slowly, so far rows still have a nearest
 _MOST_DIMENSIONS = 8  # Real tables seldom fill more, however many columns they have.
-_VOTE = 2.0**-40
+VOTE = 2.0**-40
 
 
 class Gzc(Learner, frozen=True, kw_only=True):
@@ -92,7 +92,7 @@ class Gzc(Learner, frozen=True, kw_only=True):
         used[places_of(starts, sizes)] = True
 
     def scorer(self, trained: Trained) -> Scorer:
-        examples, power = matrix(trained.anchors), -2 / min(trained.width, _MOST_DIMENSIONS)
+        examples, power = matrix(trained.anchors), weight_power(trained.width)
         norms, starts = squared_norms(examples), trained.anchor_places.searchsorted(trained.starts)
         lengths = np.diff(trained.offsets)
         factors = (trained.anchor_weights**power).astype(np.float32)
@@ -102,7 +102,7 @@ class Gzc(Learner, frozen=True, kw_only=True):
             own = starts[first : subsets.max() + 2]
             nearest, ties = np.empty((2, len(own) - 1, len(chosen)))
             _nearest(examples, norms, factors, own, view, chosen, nearest, ties)
-            powers, votes = np.maximum(nearest, 0) / float(self.width) ** 2, 1 + _VOTE * (ties - 1)
+            powers, votes = np.maximum(nearest, 0) / float(self.width) ** 2, 1 + VOTE * (ties - 1)
             subsets, weighted = subsets - first, lengths[modules] > 2
             bells = _bell(powers) * votes
             found = bells[subsets[:, 0]] - bells[subsets[:, 1]]
@@ -112,7 +112,7 @@ class Gzc(Learner, frozen=True, kw_only=True):
                 )
                 pairs, weights = subsets[weighted], weights[..., None].astype(np.float64)
                 bells = _bell(powers[pairs] * weights**power) * (
-                    1 + _VOTE * (weights * ties[pairs] - 1)
+                    1 + VOTE * (weights * ties[pairs] - 1)
                 )
                 found[weighted] = bells[:, 0] - bells[:, 1]
             return np.asarray(found)
@@ -120,9 +120,14 @@ class Gzc(Learner, frozen=True, kw_only=True):
         return outputs
 
 
+def weight_power(width: int) -> float:
+    """A squared distance is multiplied by the example's weight to this power."""
+    return -2 / min(width, _MOST_DIMENSIONS)
+
+
 def _bell(powers: np.ndarray) -> np.ndarray:
-    beyond = np.maximum(powers - _STEEPEST, 0)
-    return np.asarray(np.exp(-np.minimum(powers, _STEEPEST)) / (1 + beyond))
+    beyond = np.maximum(powers - STEEPEST, 0)
+    return np.asarray(np.exp(-np.minimum(powers, STEEPEST)) / (1 + beyond))
 
 
 @kernel

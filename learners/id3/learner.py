@@ -1,6 +1,6 @@
 """The `id3` learner. A module is its class count, followed by the table of `tree`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -19,6 +19,14 @@ def unpack(module: np.ndarray) -> tuple[int, np.ndarray]:
     return int(module[0]), module[1:].view(np.int32).reshape(-1, tree.FIELDS)
 
 
+def node_scores(nodes: np.ndarray, classes: int) -> np.ndarray:
+    """Each node's majority gets its smoothed share. The other classes split the rest."""
+    top = (nodes[:, tree.RIGHT] + 1 / classes + 1e-6) / (nodes[:, tree.ROWS] + 1)
+    scores = np.repeat(((1 - top) / (classes - 1))[:, None], classes, axis=1)
+    scores[np.arange(len(nodes)), nodes[:, tree.MAJORITY]] = top
+    return scores
+
+
 class Id3(Symbolic, frozen=True, kw_only=True):
     criterion: Literal["gain_ratio", "gain"] = "gain_ratio"
     prune: bool = True
@@ -30,6 +38,11 @@ class Id3(Symbolic, frozen=True, kw_only=True):
 
     is_compiled = True
     speed_options = ("layout", "table_mb")
+    precedence = (
+        "Follow the branches that fit the row. A missing value takes the branch with the most "
+        "rows, and of equals the first. Where no branch fits, the class on the line above answers."
+    )
+    scoring = "The answering class scores (its rows + 1/2) / (rows + 1), and the other the rest."
 
     def needs(self, rows: Any, width: float) -> Needs:
         seconds = 1e-3 + rows * np.log2(rows + 1) * (width + 10) * 5e-10
@@ -56,13 +69,15 @@ class Id3(Symbolic, frozen=True, kw_only=True):
         return np.append(np.int32(classes), nodes), depth, True
 
     def class_scores(self, module: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """The majority's smoothed share at the row's node. The other classes split the rest."""
         classes, nodes = unpack(module)
-        stops = nodes[tree.route(nodes, rows)]
-        top = (stops[:, tree.RIGHT] + 1 / classes + 1e-6) / (stops[:, tree.ROWS] + 1)
-        scores = np.repeat(((1 - top) / (classes - 1))[:, None], classes, axis=1)
-        scores[np.arange(len(rows)), stops[:, tree.MAJORITY]] = top
-        return scores
+        return node_scores(nodes[tree.route(nodes, rows)], classes)
+
+    def deciding(self, module: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return tree.route(unpack(module)[1], rows), np.zeros(len(rows), np.int64)
+
+    def otherwise(self, module: np.ndarray, labels: Sequence[str]) -> str:
+        rows, majority, right = unpack(module)[1][0, tree.ROWS :].tolist()
+        return f"Above the first test: {rows} rows, {right} of them {labels[majority]}."
 
     def statements(self, module: np.ndarray) -> Iterator[Statement]:
         nodes = unpack(module)[1].tolist()
@@ -71,8 +86,8 @@ class Id3(Symbolic, frozen=True, kw_only=True):
             index, depth, conditions = pending.pop()
             column, cut, branches, _, first, _, rows, majority, right = nodes[index]
             if conditions or not branches:
-                verdict = None if branches else majority
-                yield Statement(max(depth, 0), conditions, verdict, rows, rows - right)
+                counts = rows, rows - right
+                yield Statement(max(depth, 0), conditions, majority, *counts, index, not branches)
             for child in reversed(range(first, first + branches)):
                 halves = range(1, cut + 1), range(cut + 1, _LAST_CODE)
                 codes = halves[child - first] if cut else [nodes[child][tree.VALUE]]

@@ -107,7 +107,7 @@ class Svm(Learner, frozen=True, kw_only=True):
         cutoff = math.ceil(math.log2(max(self.C, 1) / self.tolerance)) + _NEGLIGIBLE_BITS
         return Kernel(self.kernel == "laplace", 0.0, float(min(cutoff, 60)))
 
-    def _sharpnesses(self, spreads: np.ndarray) -> np.ndarray:
+    def sharpnesses(self, spreads: np.ndarray) -> np.ndarray:
         power = (1 if self.kernel == "laplace" else 2) * self.gamma_by_cell
         return np.asarray(float(self.gamma) / math.log(2) / spreads**power)
 
@@ -152,7 +152,7 @@ class Svm(Learner, frozen=True, kw_only=True):
         fitted = blank(len(counts), (2 * counts + modules.HEADER_WORDS).sum())
         spreads = problem.spreads[batch.subsets[:, 0]]
         room = new_workspace(points, self._kernel)
-        modules.fit_batch(points, tasks, self._sharpnesses(spreads), room, settings, grid, fitted)
+        modules.fit_batch(points, tasks, self.sharpnesses(spreads), room, settings, grid, fitted)
         return fitted._replace(words=fitted.words[: fitted.lengths.sum()].copy())
 
     def mark_anchors(
@@ -164,4 +164,4 @@ class Svm(Learner, frozen=True, kw_only=True):
     def scorer(self, trained: Trained) -> Scorer:
         if self.kernel == "linear":
             return linear_scorer(trained)
-        return kernel_scorer(trained, self._kernel, self._sharpnesses(trained.spreads))
+        return kernel_scorer(trained, self._kernel, self.sharpnesses(trained.spreads))

@@ -22,8 +22,7 @@ def kernel_scorer(trained: Trained, shape: Kernel, sharpnesses: np.ndarray) -> S
     """`sharpnesses` has one for each subset. The modules of one call all have the same."""
     words, columns = trained.words, trained.columns
     anchors = points_of(columns.applied_to(trained.anchors), shape.is_laplace)
-    anchor_at = np.zeros(trained.starts[-1], np.int32)
-    anchor_at[trained.anchor_places] = np.arange(len(anchors.norms))
+    anchor_at = trained.anchor_at()
     first_anchors = trained.anchor_places.searchsorted(trained.starts)
 
     def outputs(rows: Any, chosen: np.ndarray, numbers: np.ndarray, subsets: Any) -> np.ndarray:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import msgspec
 
 from m3mpi.config import jobfile
-from m3mpi.config.options import Data, Job
+from m3mpi.config.options import Column, Data, Job
 from m3mpi.errors import InputError
 from m3mpi.reporting import Reporter
 from m3mpi.runtime.executor import Executor
@@ -41,10 +41,14 @@ class Output(NamedTuple):
     text: str
 
 
+def column_of(text: str) -> Column:
+    return int(text) if re.fullmatch("-?[0-9]{1,9}", text) else text
+
+
 def _settings(arguments: Namespace, flags: Iterable[str]) -> dict[str, Any]:
     given = {_FLAGS[flag]: getattr(arguments, flag, None) for flag in flags}
-    if (label := given.get("data.label")) and re.fullmatch("-?[0-9]{1,9}", label):
-        given["data.label"] = int(label)
+    if label := given.get("data.label"):
+        given["data.label"] = column_of(label)
     named = {key: value for key, value in given.items() if value is not None}
     return named | jobfile.parse_settings(arguments.set)
 

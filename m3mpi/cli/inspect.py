@@ -1,20 +1,24 @@
 """`m3mpi inspect`."""
 
+import itertools
+import textwrap
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from m3mpi.cli.common import Output, listing
+from m3mpi.cli.common import Output, columns, listing, percent
 from m3mpi.errors import InputError, some
+from m3mpi.explain import importance, rules
 from m3mpi.io.files import check_output
 from m3mpi.io.shards import name_of
 from m3mpi.learners.protocol import Symbolic
 from m3mpi.network import file as network_file
-from m3mpi.network import rules
 from m3mpi.reporting import Reporter
 from m3mpi.runtime.executor import Executor
+
+_MOST_LISTED = 20
 
 
 def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
@@ -51,18 +55,28 @@ def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
     lines["subsets"], lines["sources"] = sum(facts["subsets"]), ", ".join(facts["sources"])
     if recipe.choice:
         lines["chosen"] = recipe.choice.described
-    text = listing(lines)
+    facts["importances"] = found = importance.by_name(network)
+    shown = [
+        [name, percent(share)] for name, share in itertools.islice(found.items(), _MOST_LISTED)
+    ]
+    more = [
+        [f"and {len(found) - len(shown)} more", percent(sum(list(found.values())[len(shown) :]))]
+    ]
+    table = columns([["column", "importance"], *shown, *more * (len(found) > len(shown))])
+    text = f"{listing(lines)}\n\n{table}"
     if arguments.rules:
         if not isinstance(network.learner, Symbolic):
             raise InputError(
                 f"a network of {learner['name']} modules has no rules; aq and id3 learn them"
             )
         facts["text"] = list(rules.lines(network, network.learner))
-        text = "\n".join([text, "", *facts["text"]])
+        facts["reading"] = rules.reading(network, network.learner)
+        reading = [textwrap.fill(own, 100) for own in facts["reading"]]
+        text = "\n".join([text, "", *reading, "", *facts["text"]])
     if arguments.plot:
         from m3mpi.plots import figures
         from m3mpi.plots import networks as drawing
 
         check_output(Path(arguments.plot), [arguments.network])
-        figures.save(drawing.structure(network), Path(arguments.plot))
+        figures.save(drawing.overview(network, found), Path(arguments.plot))
     return Output(facts, text)

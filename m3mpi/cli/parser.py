@@ -110,6 +110,10 @@ def build() -> argparse.ArgumentParser:
             "--reject", type=float, metavar="SCORE", help="answer unknown below this"
         )
     predict.add_argument("-o", "--output", metavar="OUT.csv", help="or .csv.gz, or .parquet")
+    predict.add_argument(
+        "--keep", action="append", default=[], metavar="COL", help="copy a column to the output"
+    )
+    predict.add_argument("--explain", action="store_true", help="add the reason for each answer")
     predict.add_argument("--scores", action="store_true", help="add each class's discriminant")
     predict.add_argument(
         "--probabilities", action="store_true", help="add calibrated probabilities"
@@ -122,8 +126,12 @@ def build() -> argparse.ArgumentParser:
     _network(inspect, with_data=False)
     inspect.add_argument("--rules", action="store_true", help="print its rules or trees")
     inspect.add_argument(
-        "--plot", metavar="FILE", help="draw its tree, or its MIN, MAX and INV units"
+        "--plot", metavar="FILE", help="draw its columns' importances, and its tree or units"
     )
+
+    export = add("export", "write a network as an ONNX model")
+    _network(export, with_data=False)
+    export.add_argument("-o", "--output", metavar="MODEL.onnx", required=True)
 
     extend = add("extend", "add classes, or rows of known classes")
     _network(extend)

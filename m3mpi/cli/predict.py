@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from m3mpi.cli.common import Output, job_for_network
+from m3mpi.cli.common import Output, column_of, job_for_network
 from m3mpi.cli.loading import announce_compiling
 from m3mpi.config.options import Job
-from m3mpi.errors import InputError
+from m3mpi.errors import InputError, some
 from m3mpi.io import predictions
 from m3mpi.network import file as network_file
-from m3mpi.network.answers import REJECTED, Answer
+from m3mpi.network.answers import REJECTED
 from m3mpi.network.network import UNKNOWN, Network
 from m3mpi.reporting import Reporter
 from m3mpi.runtime.executor import Executor
-from m3mpi.workflows.predict import Question, answer_source
+from m3mpi.workflows.predict import Answered, Question, answer_source, explaining
 
 
 def open_network(
@@ -46,10 +46,17 @@ def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
         reporter.warn(f"{UNKNOWN!r} is a class, so rejected rows are left empty")
     extras = {"score": arguments.scores, "probability": arguments.probabilities}
     header = [f"{name}_{label}" for name in extras if extras[name] for label in recipe.labels]
+    keep = [column_of(own) for own in dict.fromkeys(arguments.keep)]
+    titles = [f"x{own}" if isinstance(own, int) else own for own in keep]
+    added = ["prediction", *["explanation"] * arguments.explain, *header]
+    if clashes := set(titles) & set(added):
+        raise InputError(
+            f"--keep cannot copy {some(clashes)}: the output has a column of that name"
+        )
     facts = {"rows": 0, "rejected": 0, "output": arguments.output}
     form = predictions.Format.of(output, [*recipe.labels, network.refusal])
     as_rows = functools.partial(_as_rows, form, list(extras.values()))
-    with predictions.writer(output, ["prediction", *header], form) as write:
+    with predictions.writer(output, [*titles, *added], form) as write:
 
         def receive(result: tuple[Any, int, int]) -> None:
             write(result[0])
@@ -57,12 +64,17 @@ def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
             facts["rejected"] += result[2]
 
         question = Question(network, job.reject, bool(header), as_rows)
-        answer_source(source, job.data, question, executor, reporter, receive)
+        question = explaining(question) if arguments.explain else question
+        answer_source(source, job.data, question, executor, reporter, receive, keep)
     return Output(facts, "")
 
 
-def _as_rows(form: predictions.Format, wanted: list[bool], answer: Answer) -> tuple[Any, int, int]:
+def _as_rows(
+    form: predictions.Format, wanted: list[bool], answered: Answered
+) -> tuple[Any, int, int]:
     """With the counts of all rows and of the rejected ones."""
+    answer, explanations, kept = answered
     blocks: list[Any] = list(itertools.compress(answer[1:], wanted))
-    rows = form.rows(answer.classes, [line for block in blocks for line in block.T])
+    others = [explanations] * (explanations is not None)
+    rows = form.rows(kept, answer.classes, others + [line for block in blocks for line in block.T])
     return rows, len(answer.classes), int(np.count_nonzero(answer.classes == REJECTED))

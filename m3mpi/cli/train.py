@@ -117,7 +117,7 @@ def conclude(outcome: Outcome, checkpoint: Checkpoint, test: Examples | None, ru
     lines = {"modules": f"{facts['modules']} ({facts['trained']} trained, {reused} reused)"}
     choice, warning = network.recipe.choice, None
     facts |= {"chosen": choice.keys if choice else {}, "validation_error": choice and choice.error}
-    if choice and len(network.recipe.sources) == 1:
+    if choice and choice.keys and len(network.recipe.sources) == 1:
         lines["chosen"] = choice.described
         if choice.error is not None and choice.baseline_error is not None:
             lines["validation error"] = f"{percent(choice.error)}, of a trial on a sample"

@@ -72,6 +72,11 @@ class Coding:
     def is_numeric(self) -> np.ndarray:
         return self.schema.is_numeric
 
+    @functools.cached_property
+    def source_columns(self) -> np.ndarray:
+        """The column of the table that each of these stands for."""
+        return np.append(self.schema.used, self.schema.used[self.gaps])
+
     @property
     def ordered(self) -> np.ndarray:
         return np.append(self.is_numeric, np.ones(len(self.gaps), bool))
@@ -102,14 +107,14 @@ class Coding:
             )
             self._write_bins(dense(resized(numbers, len(self.edge_starts) - 1)), rows)
             columns = np.flatnonzero(~self.is_numeric)
-            for column, codes, line in zip(columns, self._category_codes, lines, strict=False):
+            for column, codes, line in zip(columns, self.category_codes, lines, strict=False):
                 rows[:, column] = codes[np.minimum(line - UNSEEN, len(codes) - 1)]
         if len(self.gaps):
             out[:, -len(self.gaps) :] = np.where(out[:, self.gaps] == 0, GAP, KNOWN)
         return out
 
     @functools.cached_property
-    def _category_codes(self) -> list[np.ndarray]:
+    def category_codes(self) -> list[np.ndarray]:
         """For each categorical feature, the codes of UNSEEN, MISSING and the categories."""
         found = []
         for own in np.split(self.weights, slot_starts(self.schema)[1:])[:-1]:

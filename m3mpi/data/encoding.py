@@ -5,6 +5,7 @@ something that the earlier stages cannot show. A module always sees rows as they
 the stage at which it was trained, which is why it never has to change.
 """
 
+import functools
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
@@ -57,6 +58,48 @@ class Encoding:
     def columns(self) -> ColumnWeights:
         weights = None if self.form == "codes" else self.stages[-1].column_weights
         return ColumnWeights() if weights is None else ColumnWeights.of(weights)
+
+    @functools.cached_property
+    def source_columns(self) -> np.ndarray:
+        """The column of the table that each encoded column is made from."""
+        return np.concatenate(
+            [own.source_columns for own in self.stages[-1 if self.form == "codes" else 0 :]]
+        )
+
+    def imagined_rows(self, count: int, random: np.random.Generator) -> Any:
+        """Rows whose columns are independent, and each spread about as in training."""
+        if self.form == "codes":  # Bins hold equal shares. The last code of a category is for none.
+            levels = self.levels - ~self.ordered
+            return random.integers(1, np.maximum(levels, 2), (count, self.width)).astype(self.dtype)
+        shares, means, deviations = np.hstack(
+            [
+                np.tile([[1], [0], [1]], own.width) if own.moments is None else own.moments
+                for own in self.stages
+            ]
+        )
+        from scipy import sparse
+
+        columns = np.arange(self.width).repeat(random.binomial(count, shares))
+        rows = random.integers(0, count, len(columns))
+        if self.form == "dense":
+            rows, columns = np.nonzero(random.random((count, self.width)) < shares)
+        values = (means[columns] + deviations[columns] * random.standard_normal(len(rows))).astype(
+            np.float32
+        )
+        found = sparse.csr_array((values, (rows, columns)), (count, self.width))
+        return found.toarray() if self.form == "dense" else found
+
+    def with_moments(self, rows: Any) -> Self:
+        """Those of these encoded rows, for the columns of the last stage."""
+        rows = rows[:, self.width - self.stages[-1].width :].astype(np.float64)
+        counts = np.asarray((rows != 0).sum(axis=0))
+        means, squares = (
+            np.asarray(own.sum(axis=0)) / np.maximum(counts, 1) for own in (rows, rows * rows)
+        )
+        moments = np.array(
+            [counts / rows.shape[0], means, np.sqrt(np.maximum(squares - means**2, 0))], np.float32
+        )
+        return replace(self, stages=(*self.stages[:-1], replace(self.stages[-1], moments=moments)))
 
     def with_column_weights(self, weights: np.ndarray) -> Self:
         last = replace(self.stages[-1], column_weights=weights)

@@ -1,7 +1,7 @@
 """Rows of float32, dense or sparse: scaled numbers, then indicators of gaps and of categories."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, Self
 
 import numpy as np
@@ -41,17 +41,22 @@ class Block:
     constants: np.ndarray  # lines of feature, lowest and highest, for those left out that are not 0
     # If learnt: what the modules of this stage multiply each column by, earlier blocks' included.
     column_weights: np.ndarray | None = None
+    # For each of its columns: the share of values that are not 0, and their mean and deviation.
+    moments: np.ndarray | None = None
 
     def arrays(self) -> dict[str, np.ndarray]:
-        learnt = {} if self.column_weights is None else {"column_weights": self.column_weights}
-        own = {"weights": self.weights, "constants": self.constants}
-        return self.scaling._asdict() | own | learnt
+        own = {field.name: getattr(self, field.name) for field in fields(self)[2:]}
+        return self.scaling._asdict() | {name: own[name] for name in own if own[name] is not None}
 
     @classmethod
     def from_arrays(cls, schema: Schema, arrays: dict[str, np.ndarray]) -> Self:
         own = Scaling(*(arrays[name] for name in Scaling._fields))
         return cls(
-            schema, own, arrays["weights"], arrays["constants"], arrays.get("column_weights")
+            schema,
+            own,
+            arrays["weights"],
+            arrays["constants"],
+            *map(arrays.get, ("column_weights", "moments")),
         )
 
     @functools.cached_property
@@ -63,6 +68,19 @@ class Block:
     @functools.cached_property
     def width(self) -> int:
         return len(self.scaling.columns) + len(self.scaling.gaps) + int((self.weights > 0).sum())
+
+    @property
+    def weights_by_feature(self) -> list[np.ndarray]:
+        return np.split(self.weights, self._slots[0][1:])[:-1]
+
+    @functools.cached_property
+    def source_columns(self) -> np.ndarray:
+        """The column of the table that each of these is made from."""
+        used, is_numeric, own = self.schema.used, self.schema.is_numeric, self.scaling
+        slots = np.repeat(used[~is_numeric], np.diff(self._slots[0]))[self.weights > 0]
+        return np.concatenate(
+            [used[is_numeric][np.append(own.columns, own.columns[own.gaps])], slots]
+        )
 
     @property
     def telling_indicators(self) -> np.ndarray:
@@ -87,7 +105,7 @@ class Block:
             return numbers
         return numbers.take(columns, 1) if isinstance(numbers, np.ndarray) else numbers[:, columns]
 
-    def _rules(self, clip: bool) -> np.ndarray:
+    def rules(self, clip: bool) -> np.ndarray:
         if clip:
             return self.scaling.rules
         rules = self.scaling.rules.copy()
@@ -112,7 +130,7 @@ class Block:
         return [np.flatnonzero(own[1:]).tolist() for own in np.split(is_used, starts[1:])[:-1]]
 
     def dense_rows(self, features: Features, dtype: Any, clip: bool) -> np.ndarray:
-        own, count = self.scaling._replace(rules=self._rules(clip)), len(self.scaling.columns)
+        own, count = self.scaling._replace(rules=self.rules(clip)), len(self.scaling.columns)
         if features.numbers.dtype == dtype == np.uint8 and count == self.width:
             return dense(self._chosen(features.numbers))  # Bytes are asked for only if unchanged.
         shape = features.numbers.shape[0], self.width
@@ -144,7 +162,7 @@ class Block:
     def sparse_rows(self, features: Features, clip: bool) -> Any:
         from scipy import sparse
 
-        own, filled = self.scaling._replace(rules=self._rules(clip)), self._filled
+        own, filled = self.scaling._replace(rules=self.rules(clip)), self._filled
         numbers = sparse.csr_array(self._chosen(features.numbers))
         count = numbers.shape[0]
         values = np.empty(len(numbers.data), np.float32)

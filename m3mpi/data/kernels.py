@@ -11,7 +11,8 @@ LOWEST, HIGHEST, MISSING, NONZERO, NOT_BINARY = range(5)
 # its distance from the interval SHIFT..SHIFT_END, which is mostly one point, times FACTOR.
 FLOOR, CEILING, FILL, LOW, HIGH, SHIFT, SHIFT_END, FACTOR, RULES = range(9)
 LARGEST = 1e15  # of an encoded value, so that squares stay within float32
-_ABSURD = 1e6  # spans of the limits
+ABSURD = 1e6  # spans of the limits
+NINES = (999, 9999, 99_999, 999_999)
 _ROWS_AT_ONCE = 128
 
 
@@ -60,10 +61,10 @@ def summarise_sparse(values: np.ndarray, columns: np.ndarray, out: np.ndarray) -
 def _held(value: float, rules: np.ndarray, column: int) -> float:
     """The value within its limits. Beyond them, nines or an absurd size are codes for none."""
     size, low, high = abs(value), rules[LOW, column], rules[HIGH, column]
-    nines = (size == 999) | (size == 9999) | (size == 99_999) | (size == 999_999)
+    nines = (size == NINES[0]) | (size == NINES[1]) | (size == NINES[2]) | (size == NINES[3])
     known = (value >= rules[FLOOR, column]) & (value <= rules[CEILING, column])
     fill, held = rules[FILL, column], low if value < low else high if value > high else value
-    absurd = abs(value - held) > (1.0 if size == 99 else _ABSURD) * (high - low)
+    absurd = abs(value - held) > (1.0 if size == 99 else ABSURD) * (high - low)
     return held if known & ~absurd & ((held == value) | ~nines) else fill
 
 

@@ -4,6 +4,7 @@ import os
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, Self
 
@@ -21,11 +22,11 @@ from m3mpi.data import inference
 from m3mpi.errors import InputError
 from m3mpi.estimator.conversions import as_labels, as_plain, as_table, typed_labels
 from m3mpi.estimator.messages import LEARNER_KEYS, in_python
+from m3mpi.explain.importance import importances
 from m3mpi.io.table import Expectation, Table
 from m3mpi.network import file as network_file
-from m3mpi.network.answers import Answer
 from m3mpi.network.network import Network
-from m3mpi.reporting import Reporter
+from m3mpi.reporting import Printer, Reporter
 from m3mpi.runtime.executor import Executor
 from m3mpi.workflows import extend, predict
 from m3mpi.workflows.fit import Outcome
@@ -39,10 +40,99 @@ _DATA_KEYS = ("categorical", "numeric", "ignore", "missing", "scale", "weigh_col
 
 
 class M3Classifier(ClassifierMixin, BaseEstimator):
-    """A min-max modular network. docs/python.md lists the parameters.
+    """A min-max modular network: many small two-class modules, joined by MIN and MAX units.
 
-    With `comm`, every rank of that communicator calls each method, rank 0's data is used, and
-    all ranks get the same model, answer or exception.
+    X may be an array, a sparse matrix or a data frame, with text columns and missing values.
+
+    Parameters
+    ----------
+    learner : {"svm", "mlp", "perceptron", "aq", "id3", "gzc"} or "module:Class", default="svm"
+        The algorithm that trains each module.
+    C : float, default=None
+        The svm's penalty on mistakes. What the svm is not given, it chooses.
+    kernel : {"rbf", "laplace", "linear"}, default=None
+        The svm's kernel. With a `gamma` it is "rbf" unless given.
+    gamma : float or {"scale", "auto"}, default=None
+        How quickly the kernel falls with distance.
+    class_weight : dict or "balanced", default=None
+        A factor on the weight of each class's rows, for any learner.
+    hidden : int, default=None
+        The mlp's hidden units; 5 unless given.
+    max_depth : int, default=None
+        The most levels of an id3 tree.
+    options : dict, default=None
+        Any further options of the learner, as docs/learners.md lists them.
+    method : {"auto", "cells", "random", "hyperplane", "cluster", "group", "none"}, default="auto"
+        How the problem is divided into modules.
+    subset_size : int, default=None
+        Cut each class into subsets of about so many rows.
+    subsets : int or dict, default=None
+        Or into so many subsets, for all classes or for each.
+    cell_size : int, default=None
+        The most rows in a cell, before its rim.
+    overlap : float, default=None
+        The rows that a subset or cell borrows from its neighbours, as a share of its own.
+    reweight : float, default=None
+        A subset weighs as the rows that it stands for, to this power.
+    group : int or str, default=None
+        A column whose values give the subsets. It is not a feature.
+    categorical : "auto", "all" or list, default="auto"
+        The columns to take as categories, besides those of text.
+    numeric : list, default=None
+        The columns to take as numbers, whatever they look like.
+    ignore : list, default=None
+        The columns to leave out.
+    missing : list of str, default=None
+        The words that mean a missing value, in place of the usual ones.
+    scale : {"auto", "standard", "range", "none"}, default="auto"
+        How numeric columns are scaled.
+    weigh_columns : bool, default=None
+        Whether a kernel svm weighs each column by how much it tells about the class.
+    keep_rows : bool, default=False
+        Whether a saved model holds its training rows, so that `extend` needs no `old`.
+    reject : float, default=None
+        Answer "unknown" where no class's score reaches this.
+    probability : bool, default=False
+        Whether to calibrate probabilities by cross-validation, for `predict_proba`.
+    threshold : float, default=None
+        For two classes, the probability above which the second is answered. It implies
+        `probability`.
+    metric : {"error", "balanced_error", "roc_auc", "pr_auc", "log_loss", "f1"}, default=None
+        What the svm's own choices aim at; "error" unless given.
+    random_state : int, default=0
+        The seed. The same rows, parameters and seed always give the same model.
+    grid : int or "auto", default="auto"
+        How many ranks and threads share one module.
+    threads : int, default=None
+        The threads of each rank; all its cores unless given.
+    n_jobs : int, default=None
+        Another name for `threads`, under which -1 is all cores and -2 all but one.
+    memory_mb : int, default=None
+        Refuse a job that would need more memory than this on a node.
+    verbose : bool, default=False
+        Whether to print what is being trained, and its progress.
+    comm : mpi4py.MPI.Comm, default=None
+        Every rank of it then calls each method. Rank 0's data is used, and all ranks get the same
+        model, answer or exception.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The labels, in the order of the columns of `decision_function` and `predict_proba`.
+    n_features_in_ : int
+        The columns of X.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if X had any.
+    feature_importances_ : ndarray of shape (n_features_in_,)
+        Each column's share in the changes of the scores. It is worked out on first use.
+    chosen_ : dict
+        The job keys that `fit` set itself.
+    n_modules_ : int
+        The modules in the network.
+    digest_ : str
+        A hash of all that decides the answers.
+    network_ : m3mpi.network.network.Network
+        The network itself.
     """
 
     def __init__(
@@ -54,6 +144,7 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
         gamma: float | str | None = None,
         class_weight: Any = None,
         hidden: int | None = None,
+        max_depth: int | None = None,
         options: dict[str, Any] | None = None,
         method: str = "auto",
         subset_size: int | None = None,
@@ -78,6 +169,7 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
         threads: int | None = None,
         n_jobs: int | None = None,
         memory_mb: int | None = None,
+        verbose: bool | int = False,
         comm: Any = None,
     ) -> None:
         self.learner, self.options = learner, options
@@ -86,6 +178,7 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
         self.method, self.subset_size, self.subsets = method, subset_size, subsets
         self.cell_size, self.weigh_columns = cell_size, weigh_columns
         self.threshold, self.metric = threshold, metric
+        self.max_depth, self.verbose = max_depth, verbose
         self.overlap, self.reweight, self.group = overlap, reweight, group
         self.categorical, self.numeric, self.ignore = categorical, numeric, ignore
         self.missing, self.scale, self.keep_rows = missing, scale, keep_rows
@@ -134,7 +227,9 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
             executor.use_threads(
                 max(1, self.n_jobs + (self.n_jobs < 0) * (executor.threads[0] + 1))
             )
-        run = Run(executor, Sink(), Reporter(), self.grid, self.memory_mb)
+        run = Run(
+            executor, Sink(), Printer() if self.verbose else Reporter(), self.grid, self.memory_mb
+        )
         with in_python():
             return executor.lead(lambda: program(run), for_others or (lambda result: result))
 
@@ -151,7 +246,11 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
             job, labels = self._job(), as_labels(y)
             table = as_table(X, labels, inference.expectation("X", job.data), sample_weight)
             examples = run.reader.training(table, job.data, job.decompose.group)
-            return self._finished(train(examples, job, run._replace(grid=job.grid)), labels.dtype)
+            run.reporter.say(f"X: {examples.describe()}")
+            outcome = train(examples, job, run._replace(grid=job.grid))
+            if choice := outcome.network.recipe.choice:
+                run.reporter.say(f"chose {choice.described}")
+            return self._finished(outcome, labels.dtype)
 
         return self._learn(program)
 
@@ -204,6 +303,7 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
 
     def _adopt(self, network: Network, labels: np.ndarray) -> Self:
         self._rows, self._labels = network.kept_rows, labels
+        self._importances: list[np.ndarray] = []  # They are worked out on first use.
         self.network_ = (
             network if self.keep_rows or self._rows is None else replace(network, kept_rows=None)
         )
@@ -268,16 +368,40 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
             )
         return table
 
-    def _ask(self, X: Any, with_scores: bool) -> Any:
-        network = self._current()
-
-        def program(run: Run) -> Answer:
-            question = predict.Question(network, network.recipe.reject, with_scores)
+    def _pieces(self, X: Any, question: predict.Question) -> list[Any]:
+        def program(run: Run) -> list[Any]:
             return predict.answer_table(
                 self._as_later_table(X), question, run.executor, run.reporter
             )
 
-        return self._together(program)
+        return list(self._together(program))
+
+    def _ask(self, X: Any, with_scores: bool) -> Any:
+        network = self._current()
+        question = predict.Question(network, network.recipe.reject, with_scores)
+        return predict.joined(self._pieces(X, question))
+
+    def explain(self, X: Any) -> np.ndarray:
+        """For each row, a sentence that gives the reason for its answer."""
+        network = self._current()
+        question = predict.Question(network, network.recipe.reject, form=attrgetter("explanations"))
+        pieces = self._pieces(X, predict.explaining(question))
+        return np.concatenate([own.to_numpy(zero_copy_only=False) for own in pieces])
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        check_is_fitted(self)
+        if not self._importances:
+            found, label = importances(self.network_), self.network_.encoding.schema.label
+            self._importances.append(found if label is None else np.delete(found, label))
+        return self._importances[0].copy()
+
+    def to_onnx(self) -> Any:
+        """The model, with its encoding, as an `onnx.ModelProto`."""
+        with in_python():
+            from m3mpi.export.model import to_onnx
+
+            return to_onnx(self._current(), self._labels, self._order)
 
     def predict(self, X: Any) -> np.ndarray:
         """With `reject`, an array of objects in which rejected rows are "unknown"."""
@@ -314,8 +438,11 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
         """`learner` names the plug-in that the file may import, if it needs one."""
         with in_python():
             network = network_file.load(Path(path), learner)
-        recipe, options = network.recipe, network.stored_learner.section
-        options["class_weight"] = recipe.class_weight
+        recipe, choice = network.recipe, network.recipe.choice
+        # What training chose is left unset, as it was in the estimator that was saved.
+        options: Any = {"name": "svm"} | choice.given if choice else network.stored_learner.section
+        chosen = {key.partition(".")[2] for key in choice.keys} if choice else set()
+        options["class_weight"] = None if "class_weight" in chosen else recipe.class_weight
         # A file's columns are numbered with its label among them, and an array's without.
         data = recipe.sources[0].options
         columns: dict[str, Any] = {}
@@ -328,17 +455,18 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
             **{key: options.pop(key) for key in LEARNER_KEYS if key in options},
             options=options,
             scale=data.scale,
-            weigh_columns=data.weigh_columns,
+            weigh_columns=None if "weigh_columns" in chosen else data.weigh_columns,
+            metric=choice.metric if choice else None,
             missing=data.missing,
             keep_rows=network.kept_rows is not None,
             reject=recipe.reject,
             probability=recipe.calibration is not None,
             random_state=recipe.seed,
             **columns,
-            **{key: getattr(recipe.decompose, key) for key in _DECOMPOSE_KEYS},
+            **{key: getattr(recipe.decompose, key) for key in _DECOMPOSE_KEYS if key not in chosen},
         )
-        model._adopt(network, typed_labels(network)).threshold = model._as_stored(recipe.threshold)
-        return model
+        model._adopt(network, typed_labels(network))
+        return model.set_params(threshold=model._as_stored(recipe.threshold))
 
 
 load = M3Classifier.load

@@ -75,13 +75,9 @@ def as_plain(value: Any) -> Any:
 
 def typed_labels(network: Network, dtype: np.dtype[Any] | None = None) -> np.ndarray:
     """The network's labels, in the caller's type if that is known."""
-    keys, label_type = network.plan.classes, network.recipe.label_type
+    labels = network.typed_labels
     if dtype is not None and dtype.kind == "m":
-        labels = np.array([round(cells.parse(key)[1] * 1e6) for key in keys], "m8[us]")
-    elif label_type == "text":
-        labels = np.array(network.recipe.labels)
-    elif label_type == "bool":
-        labels = np.array(keys) == "True"
-    else:
-        labels = np.array(list(map(int if label_type == "int" else float, keys)))
+        labels = np.array(
+            [round(cells.parse(key)[1] * 1e6) for key in network.plan.classes], "m8[us]"
+        )
     return labels if dtype is None or dtype.kind in "US" else labels.astype(dtype)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from m3mpi.errors import InputError
 
-LEARNER_KEYS = ("C", "kernel", "gamma", "class_weight", "hidden")
+LEARNER_KEYS = ("C", "kernel", "gamma", "class_weight", "hidden", "max_depth")
 # Text in quotes is the user's own, and stays as it is.
 _KEY = re.compile(
     r"'[^']*'|^seed(?= cannot)|"

@@ -127,3 +127,14 @@ def _without_extension(column: Any) -> Any:
     if isinstance(column.type, pa.BaseExtensionType):
         return column.cast(column.type.storage_type)
     return column
+
+
+def original(table: Table, column: int) -> Any:
+    """A column as its source has it, or where that is not Arrow, as near to that as it is known."""
+    if column in table.originals:
+        own = _without_extension(table.originals[column])
+        return own.dictionary_decode() if pa.types.is_dictionary(own.type) else own
+    if column in table.texts or column in table.kinds:
+        text = table.text(column)
+        return pa.array(text.cells, pa.string()).take(text.codes)
+    return pa.array(table.values(column), from_pandas=True)

@@ -27,6 +27,7 @@ def read(
 ) -> Iterator[Table]:
     spelt = expected.text_columns(dialect.names, len(dialect.used))
     numeric = {c for c, is_number in enumerate(dialect.numeric) if is_number} - spelt
+    kept = expected.roles(dialect.names, len(dialect.used), False).kept
     line_of = functools.partial(_line_of_row, path, options.encoding, dialect, expected.empty_rows)
     place = Table(path, np.empty((0, 0)), names=dialect.names, first_row=first_row, line_of=line_of)
     for block in textfile.blocks(path, options.encoding, dialect.skipped_lines, span):
@@ -43,9 +44,30 @@ def read(
                 continue
             table = _parse_patiently(parse, block, numeric, dialect)
         _refuse_false_rows(table, block, dialect)
-        yield table
+        yield replace(table, originals=_originals(block, dialect, kept)) if kept else table
         numeric -= set(table.texts)
         place = replace(place, first_row=place.first_row + len(table))
+
+
+def _originals(block: bytes, dialect: Dialect, kept: tuple[int, ...]) -> dict[int, Any]:
+    """These columns of a sound block, read again as text, since some were taken as numbers."""
+    names = [str(field) for field in range(dialect.fields)]
+    fields = {own: names[dialect.used[own]] for own in kept if own < len(dialect.used)}
+    found = csv.read_csv(
+        pa.py_buffer(block),
+        _read_options(names),
+        csv.ParseOptions(delimiter=dialect.separator, newlines_in_values=b'"' in block),
+        csv.ConvertOptions(
+            column_types=dict.fromkeys(names, pa.string()), include_columns=list(fields.values())
+        ),
+    )
+    return {own: found[name].combine_chunks() for own, name in fields.items()}
+
+
+def _read_options(names: list[str]) -> Any:
+    return csv.ReadOptions(
+        column_names=names, use_threads=False, block_size=max(1 << 20, 2048 * len(names))
+    )
 
 
 def _parse_patiently(parse: Any, block: bytes, numeric: set[int], dialect: Dialect) -> Table:
@@ -162,11 +184,7 @@ def _parse(
     try:
         columns = csv.read_csv(
             pa.py_buffer(block),
-            csv.ReadOptions(
-                column_names=names,
-                use_threads=False,
-                block_size=max(1 << 20, 2048 * dialect.fields),
-            ),
+            _read_options(names),
             csv.ParseOptions(
                 delimiter=dialect.separator,
                 newlines_in_values=b'"' in block,

@@ -54,10 +54,17 @@ def read(
         types = {own.get("field_name"): own.get("pandas_type") for own in notes.get("columns", ())}
         categorical = {c for c, name in enumerate(names) if types.get(name) == "categorical"}
         spelt, groups = expected.text_columns(names, len(names)), span and range(*span)
-        size = 1 + _CELLS_AT_ONCE // len(names)
+        size, kept = 1 + _CELLS_AT_ONCE // len(names), expected.roles(names, len(names), False).kept
         for batch in file.iter_batches(size, groups, names, use_threads=False):
             columns = batch.columns if batch.schema.names == names else batch.select(names).columns
+            originals = {own: columns[own] for own in kept if own < len(columns)}
             yield from_arrow(
-                columns, path, spelt, names=names, categorical=categorical, first_row=first_row
+                columns,
+                path,
+                spelt,
+                names=names,
+                categorical=categorical,
+                originals=originals,
+                first_row=first_row,
             )
             first_row += len(batch)

@@ -36,21 +36,56 @@ class Format(NamedTuple):
         separator = "\t" if path and ".tsv" in path.suffixes else ","
         return cls(separator, [_line([as_spreadsheet_text(own)], separator) for own in answers])
 
-    def rows(self, places: np.ndarray, numbers: Sequence[np.ndarray]) -> Any:
-        """From each row's place among the answers, and the further columns of numbers."""
+    def rows(self, kept: Sequence[Any], places: np.ndarray, others: Sequence[Any]) -> Any:
+        """From the columns before and after each row's place among the answers. They are arrays of
+        NumPy or of Arrow."""
         if self.separator is None:
-            return [places % len(self.answers), *numbers]
+            import pyarrow as pa
+
+            answers = pa.array(self.answers, pa.string()).take(places % len(self.answers))
+            doubles = (
+                own.astype(np.float64) if isinstance(own, np.ndarray) else own for own in others
+            )
+            return [*kept, answers, *doubles]
         lines = np.array(self.answers, object)[places].tolist()
-        if numbers:
-            texts = [column.astype(str).tolist() for column in numbers]
-            lines = map(self.separator.join, zip(lines, *texts, strict=True))
+        if kept or others:
+            before, after = (
+                [_cells(own, self.separator) for own in side] for side in (kept, others)
+            )
+            lines = map(self.separator.join, zip(*before, lines, *after, strict=True))
         return "\n".join(lines) + "\n"
+
+
+def _cells(column: Any, separator: str) -> list[str]:
+    if isinstance(column, np.ndarray):
+        return list(column.astype(str).tolist())
+    import pyarrow as pa
+    from pyarrow import compute
+
+    try:
+        column = column.cast(pa.string()).fill_null("")
+    except pa.ArrowException:
+        raise InputError(
+            f"a kept column holds {column.type}, which only .parquet can take"
+        ) from None
+    found = column.to_numpy(zero_copy_only=False)
+    for row in np.flatnonzero(
+        compute.match_substring_regex(column, r"^[=+@\t\r-]").to_numpy(False)
+    ):
+        found[row] = as_spreadsheet_text(found[row])
+    quoted = compute.match_substring_regex(column, f'["\r\n{separator}]').to_numpy(False)
+    found[quoted] = ['"' + cell.replace('"', '""') + '"' for cell in found[quoted]]
+    return list(found.tolist())
 
 
 def _line(cells: list[str], separator: str) -> str:
     text = io.StringIO()
     csv.writer(text, delimiter=separator, lineterminator="\r\n").writerow(cells)
     return text.getvalue()[:-2]
+
+
+def _header(names: list[str], separator: str) -> str:
+    return _line(list(map(as_spreadsheet_text, names)), separator)
 
 
 Write = Callable[[Any], None]  # It takes what `Format.rows` made.
@@ -71,17 +106,17 @@ def writer(path: Path | None, header: list[str], form: Format) -> Iterator[Write
     """The file takes its place only if all goes well. None is the standard output."""
     if path is None:
         with writing(Path("the standard output")):
-            yield _text_writer(sys.stdout, _line(header, ","))
+            yield _text_writer(sys.stdout, _header(header, ","))
             sys.stdout.flush()
         return
     with replacing(path) as draft:
         if form.separator is None:
-            with _parquet_writer(draft, header, form.answers) as write:
+            with _parquet_writer(draft, header) as write:
                 yield write
         else:
             opener = textfile.OPENERS.get(path.suffix.lower(), open)
             with opener(draft, "wt", encoding="utf-8", newline="") as file:
-                yield _text_writer(file, _line(header, form.separator))
+                yield _text_writer(file, _header(header, form.separator))
 
 
 def _text_writer(file: IO[str], header: str) -> Write:
@@ -95,15 +130,22 @@ def _text_writer(file: IO[str], header: str) -> Write:
 
 
 @contextlib.contextmanager
-def _parquet_writer(path: Path, header: list[str], answers: list[str]) -> Iterator[Write]:
+def _parquet_writer(path: Path, header: list[str]) -> Iterator[Write]:
+    """The first rows settle the types."""
     import pyarrow as pa
     from pyarrow import parquet
 
-    schema = pa.schema([(header[0], pa.string()), *((name, pa.float64()) for name in header[1:])])
-    spelt = pa.array(answers, pa.string())
-    with path.open("wb") as raw, parquet.ParquetWriter(raw, schema) as file:
+    with path.open("wb") as raw, contextlib.ExitStack() as stack:
+        file: Any = None
 
-        def write(rows: list[np.ndarray]) -> None:
-            file.write_table(pa.table([spelt.take(rows[0]), *rows[1:]], header).cast(schema))
+        def write(columns: list[Any]) -> None:
+            nonlocal file
+            table = pa.table(columns, header)
+            file = file or stack.enter_context(parquet.ParquetWriter(raw, table.schema))
+            try:
+                table = table.cast(file.schema)
+            except pa.ArrowException as error:
+                raise InputError(f"a kept column changes its type between files: {error}") from None
+            file.write_table(table)
 
         yield write

@@ -51,6 +51,7 @@ class Roles(NamedTuple):
 
     categories: set[int]
     label: int | None
+    kept: tuple[int, ...] = ()  # to be copied to the output as they are
 
 
 def _no_roles(names: list[str] | None, count: int, labelled: bool) -> Roles:
@@ -82,7 +83,7 @@ class Expectation(NamedTuple):
     indices: tuple[int, int] | None = None  # of a LIBSVM source: the first, and their count
 
     def text_columns(self, names: list[str] | None, count: int, labelled: bool = False) -> set[int]:
-        categories, label = self.roles(names, count, labelled)
+        categories, label, _ = self.roles(names, count, labelled)
         return {own for own in (*categories, *self.spelt, label) if own is not None and own < count}
 
 
@@ -102,6 +103,7 @@ class Table:
     single: frozenset[int] = frozenset()  # the float32 columns, if `numbers` is of a wider type
     open_ended: bool = False  # LIBSVM: columns are numbered, and those not named are zero
     decimal: str | None = None  # the decimal mark, if the source is delimited text
+    originals: dict[int, Any] = field(default_factory=dict)  # the kept columns, as Arrow read them
     first_row: int = 0
     line_of: Callable[[int], int] | None = None
 

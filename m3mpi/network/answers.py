@@ -16,7 +16,7 @@ from m3mpi.network.network import Network
 from m3mpi.network.plan import Cell, Plan
 
 REJECTED = -1
-_CERTAIN = 2.0  # the score of a class that is alone in its cell
+CERTAIN = 2.0  # the score of a class that is alone in its cell
 _BYTES_AT_ONCE = 1 << 25
 _MODULES_AT_ONCE = 1 << 16
 _WORTH_SEARCHING = 1 << 15  # words of modules: below this, evaluating all of them is quicker
@@ -38,16 +38,26 @@ def chunks(rows: Any, bytes_per_row: int) -> Iterator[Any]:
         yield rows if step >= rows.shape[0] else rows[first : first + step]
 
 
-def by_cell(network: Network, rows: Any, answer: Callable[[Cell, Any], np.ndarray]) -> np.ndarray:
-    """answer(cell, its rows) for each cell, put together in the order of the rows."""
+def groups(keys: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """Each key, and the places that have it."""
+    order = np.argsort(keys, kind="stable")
+    members = np.split(order, np.flatnonzero(np.diff(keys[order])) + 1)
+    return ((int(keys[own[0]]), own) for own in members)
+
+
+def by_cell(
+    network: Network, rows: Any, answer: Callable[..., np.ndarray], *others: Any
+) -> np.ndarray:
+    """answer(cell, its rows, its part of the others) for each cell, in the order of the rows."""
     cells, encoding = network.plan.cells, network.encoding
     if len(cells) == 1:
-        return answer(cells[0], rows)
-    homes = network.gates.cells_of(encoding.at(0).converted(rows, encoding))
-    order, counts = np.argsort(homes, kind="stable"), np.bincount(homes)
-    members = np.split(order, np.cumsum(counts[counts > 0])[:-1])
-    found = np.concatenate([answer(cells[homes[own[0]]], rows[own]) for own in members])
-    found[order] = found.copy()
+        return answer(cells[0], rows, *others)
+    members = dict(groups(network.gates.cells_of(encoding.at(0).converted(rows, encoding))))
+    parts = [
+        answer(cells[n], rows[own], *(other[own] for other in others)) for n, own in members.items()
+    ]
+    found = np.concatenate(parts)
+    found[np.concatenate(list(members.values()))] = found.copy()
     return found
 
 
@@ -58,7 +68,7 @@ def _score_chunks(network: Network, cell: Cell, rows: Any) -> Iterator[np.ndarra
         if plan.whole and isinstance(learner, Symbolic):
             yield learner.class_scores(network.modules.packed().words, part)
         elif plan.modules == 0:
-            yield np.full((part.shape[0], 1), _CERTAIN, np.float32)
+            yield np.full((part.shape[0], 1), CERTAIN, np.float32)
         else:
             found = outputs(network, cell, part, np.arange(part.shape[0]), np.arange(plan.modules))
             yield units.discriminants(found, plan.class_starts).T
@@ -67,7 +77,7 @@ def _score_chunks(network: Network, cell: Cell, rows: Any) -> Iterator[np.ndarra
 def _for_all_classes(network: Network, cell: Cell, own: np.ndarray) -> np.ndarray:
     if len(cell.classes) == len(network.plan.classes):
         return own
-    absent = np.minimum(own.min(axis=1, keepdims=True) - 1, -_CERTAIN)
+    absent = np.minimum(own.min(axis=1, keepdims=True) - 1, -CERTAIN)
     found = absent.repeat(len(network.plan.classes), axis=1)
     found[:, cell.classes] = own
     return found

@@ -66,6 +66,15 @@ class Network:
         return Data(missing=missing, case=options[-1].case, label_strip=strip)
 
     @property
+    def typed_labels(self) -> np.ndarray:
+        keys, label_type = self.plan.classes, self.recipe.label_type
+        if label_type in ("text", "bool"):
+            return (
+                np.array(self.recipe.labels) if label_type == "text" else np.array(keys) == "True"
+            )
+        return np.array(list(map(int if label_type == "int" else float, keys)))
+
+    @property
     def refusal(self) -> str:
         """The answer for a rejected row."""
         return "" if UNKNOWN in self.recipe.labels else UNKNOWN
@@ -83,9 +92,9 @@ class Network:
         """A module was trained at the later of its subsets' stages of the encoding."""
         return np.array([source.stage for source in self.recipe.sources])[self.subset_sources]
 
-    def _scorer_at(self, stage: int, modules: Modules) -> Scorer:
+    def _trained_at(self, stage: int, modules: Modules) -> Trained:
         encoding = self.encoding.at(stage)
-        trained = Trained(
+        return Trained(
             modules.packed().words,
             modules.offsets,
             encoding.width,
@@ -96,7 +105,14 @@ class Network:
             self.gates.spreads[self.plan.subset_cell],
             encoding.columns,
         )
-        return self.learner.scorer(trained)
+
+    @functools.cached_property
+    def trained(self) -> list[Trained]:
+        """All the modules, with the rows that they keep as each stage has them."""
+        return [self._trained_at(stage, self.modules) for stage in range(len(self.encoding.stages))]
+
+    def _scorer_at(self, stage: int, modules: Modules) -> Scorer:
+        return self.learner.scorer(self._trained_at(stage, modules))
 
     @functools.cached_property
     def scorer(self) -> Scorer:

@@ -4,7 +4,7 @@ from typing import Any, Literal, Self
 
 import msgspec
 
-from m3mpi.config.options import Data, Decompose
+from m3mpi.config.options import Data, Decompose, Metric
 from m3mpi.data.vocabulary import LabelType
 from m3mpi.errors import InputError
 from m3mpi.network.calibration import Calibration
@@ -29,8 +29,10 @@ class Choice(msgspec.Struct, frozen=True, kw_only=True):
     """The job keys that training set itself, and the errors on the rows that it held out."""
 
     keys: dict[str, Any]
-    error: float | None = None
-    baseline_error: float | None = None
+    given: dict[str, Any]  # the learner's options that the job set
+    metric: Metric | None
+    error: float | None
+    baseline_error: float | None
 
     @property
     def described(self) -> str:
@@ -38,7 +40,7 @@ class Choice(msgspec.Struct, frozen=True, kw_only=True):
             key: f"{own:.3g}" if isinstance(own, float) else str(own).lower()
             for key, own in self.keys.items()
         }
-        return ", ".join(f"{key}={value}" for key, value in values.items())
+        return ", ".join(f"{key}={value}" for key, value in values.items()) or "nothing"
 
 
 class Recipe(msgspec.Struct, frozen=True, kw_only=True):

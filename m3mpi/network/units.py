@@ -66,3 +66,9 @@ def pair_bounds(outputs: np.ndarray, class_starts: np.ndarray, own: int, probed:
             _max_of_min(outputs, first, class_starts[-1] - later, probed, size, work)
             _lower(bounds[other], work[0], -1)
     return bounds
+
+
+def deciding(outputs: np.ndarray) -> np.ndarray:
+    """For outputs[line, column, row] of one pair's modules: which of them, flat, gives G(i, j)."""
+    lines, every = outputs.min(axis=1).argmax(axis=0), np.arange(outputs.shape[2])
+    return np.asarray(lines * outputs.shape[1] + outputs[lines, :, every].argmin(axis=1))

@@ -1,5 +1,6 @@
 """matplotlib's figures, in one style, and without a display."""
 
+import colorsys
 import io
 from pathlib import Path
 from typing import Any
@@ -47,3 +48,8 @@ def save(figure: Figure, path: Path) -> None:
 def shortened(text: str, most: int) -> str:
     """Cut in the middle, since long names often differ only at their end."""
     return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most + most // 2 :]}"
+
+
+def tint(number: int) -> tuple[float, float, float]:
+    """A pale colour for a class. Steps of the golden angle keep any few classes' hues apart."""
+    return colorsys.hls_to_rgb((0.58 + 0.382 * number) % 1, 0.86 - 0.07 * (number // 8 % 3), 0.75)

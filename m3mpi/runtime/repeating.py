@@ -35,7 +35,9 @@ def _fit_module(
     if len(problem.row_weights):
         weights *= problem.row_weights[places]
     copies = copies_for(weights, seed)
-    copies[firsts] += np.add.reduceat(copies, firsts) == 0  # A learner needs a row of each side.
+    # A learner needs a row of each side. One that weighs next to nothing gets another's, in vain.
+    empty = firsts[np.add.reduceat(copies, firsts) == 0]
+    places[empty], copies[empty] = places[copies.argmax()], 1
     own = problem._replace(
         copies=copies.sum() / np.count_nonzero(copies), row_weights=problem.row_weights[:0]
     ).part(subsets, problem.rows[places.repeat(copies)], np.add.reduceat(copies, firsts))

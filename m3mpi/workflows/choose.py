@@ -4,7 +4,6 @@ Sizes follow from counts alone, and each trial runs alone on some rank, so the c
 on any machine and at any rank count.
 """
 
-import functools
 from typing import Any, NamedTuple
 
 import msgspec
@@ -18,7 +17,7 @@ from m3mpi.data.examples import Examples
 from m3mpi.network import answers, calibration
 from m3mpi.network.metrics import NEED_SCORES, Judged
 from m3mpi.network.recipe import Choice, Recipe, Source
-from m3mpi.network.registry import make_learner
+from m3mpi.network.registry import CLASS_WEIGHT, make_learner
 from m3mpi.reporting import Reporter
 from m3mpi.runtime.executor import Executor
 from m3mpi.workflows import recipes, weighting
@@ -27,53 +26,36 @@ from m3mpi.workflows.recipes import Keys
 from m3mpi.workflows.run import Run
 from m3mpi.workflows.sampling import Sample, column_weights, rows_for_weights
 
-_FEWEST_HELD = 24
+_FEWEST_HELD, _MOST_ROWS = 24, 8000
 _MOST_CLASSES = 32
 _PARTS = 12  # of the held-out rows, between which a gain's spread is measured
 
 
 class Chosen(NamedTuple):
     job: Job
-    choice: Choice | None = None
-    column_weights: np.ndarray | None = None
+    choice: Choice
+    column_weights: np.ndarray | None
 
 
 def choose(examples: Examples, encoding: Encoding, job: Job, executor: Executor) -> Chosen:
-    found, encoder = recipes.candidates(job, examples, encoding), Encoder(encoding)
-    jobs = [with_keys(job, own.keys) for own in found]
-    if len(jobs) == 1 and not jobs[0].data.weigh_columns:
-        keys = recipes.cells_for(jobs[0], examples, None)
-        return Chosen(with_keys(jobs[0], keys), Choice(keys=found[0].keys | keys) if keys else None)
-    (trained, held), for_weights = _sizes(len(examples)), rows_for_weights(encoding, len(examples))
-    size = min(len(examples), max(trained, for_weights) + held)
-    sample = Sample.of(examples, encoder, size, job.seed)
-    rest, held_out = sample.split(min(held / size, 0.4))
-
-    @functools.cache
-    def weights(is_laplace: bool, is_final: bool) -> np.ndarray:
-        """Trials must not know the held-out rows, but the network needs them if rows are few."""
-        if is_final and rest.size >= 0.8 * min(for_weights, sample.size):
-            return weights(is_laplace, False)
-        rows = (sample if is_final else rest).first(for_weights)
-        return column_weights(rows, encoding, is_laplace, job.seed)
-
-    def weights_for(own: Job, is_final: bool) -> np.ndarray | None:
-        return (
-            weights(own.learner.get("kernel") == "laplace", is_final)
-            if own.data.weigh_columns
-            else None
-        )
-
-    best, error, baseline = 0, None, None
-    if len(jobs) > 1 and held_out.size >= _FEWEST_HELD:
-        trial = _Trial.of(examples, encoding, rest.first(trained), held_out)
-        results = executor.run(trial.judge, [(own, weights_for(own, False)) for own in jobs])
-        best = _best(results, [own.evidence for own in found], job.metric or "error")
-        majority = int(np.bincount(trial.rows.labels, trial.rows.weights).argmax())
-        error, baseline = results[best].measure("error"), results[best].baseline_error(majority)
+    found = recipes.candidates(job, examples, encoding)
+    jobs, best = [with_keys(job, own.keys) for own in found], 0
+    error = baseline = weights = None
+    if len(jobs) > 1 or jobs[0].data.weigh_columns:
+        samples = _Samples(examples, encoding, job.seed)
+        if len(jobs) > 1 and samples.held_out.size >= _FEWEST_HELD:
+            trial = _Trial.of(examples, encoding, samples.trained, samples.held_out)
+            results = executor.run(
+                trial.judge, [(own, samples.weights(own, False)) for own in jobs]
+            )
+            best = _best(results, [own.evidence for own in found], job.metric or "error")
+            majority = int(np.bincount(trial.rows.labels, trial.rows.weights).argmax())
+            error, baseline = results[best].measure("error"), results[best].baseline_error(majority)
+        weights = samples.weights(jobs[best], True)
     keys = found[best].keys | recipes.cells_for(jobs[best], examples, error)
-    choice = Choice(keys=keys, error=error, baseline_error=baseline)
-    return Chosen(with_keys(job, keys), choice, weights_for(jobs[best], True))
+    given = {key: value for key, value in job.learner.items() if key != CLASS_WEIGHT}
+    choice = Choice(keys=keys, given=given, metric=job.metric, error=error, baseline_error=baseline)
+    return Chosen(with_keys(job, keys), choice, weights)
 
 
 def with_keys(job: Job, keys: Keys) -> Job:
@@ -89,9 +71,29 @@ def with_keys(job: Job, keys: Keys) -> Job:
     )
 
 
-def _sizes(rows: int) -> tuple[int, int]:
-    """Of the rows to train a trial on, and of those to hold out."""
-    return int(np.clip(rows // 8, 400, 8000)), int(np.clip(rows // 6, 600, 8000))
+class _Samples:
+    """The rows for the trials, those that are held out from them, and the columns' weights."""
+
+    def __init__(self, examples: Examples, encoding: Encoding, seed: int) -> None:
+        rows, self.encoding, self.seed = len(examples), encoding, seed
+        trained, held = min(max(rows // 8, 400), _MOST_ROWS), min(max(rows // 6, 600), _MOST_ROWS)
+        self.for_weights = rows_for_weights(encoding, rows)
+        size = min(rows, max(trained, self.for_weights) + held)
+        self.whole = Sample.of(examples, Encoder(encoding), size, seed)
+        self.rest, self.held_out = self.whole.split(min(held / size, 0.4))
+        self.trained = self.rest.first(trained)
+        self._weights: dict[tuple[bool, bool], np.ndarray] = {}
+
+    def weights(self, job: Job, is_final: bool) -> np.ndarray | None:
+        """Trials must not know the held-out rows, but the network needs them if rows are few."""
+        if not job.data.weigh_columns:
+            return None
+        needs_all = is_final and self.rest.size < 0.8 * min(self.for_weights, self.whole.size)
+        key = needs_all, job.learner.get("kernel") == "laplace"
+        if key not in self._weights:
+            rows = (self.whole if needs_all else self.rest).first(self.for_weights)
+            self._weights[key] = column_weights(rows, self.encoding, key[1], self.seed)
+        return self._weights[key]
 
 
 class _Trial(NamedTuple):

@@ -13,7 +13,7 @@ from m3mpi.network.answers import Answer
 from m3mpi.network.metrics import Judged
 from m3mpi.reporting import Reporter
 from m3mpi.runtime.executor import Executor
-from m3mpi.workflows.predict import Question, answer_examples
+from m3mpi.workflows.predict import Answered, Question, answer_examples
 
 _ROWS_AT_ONCE = 1 << 20
 
@@ -115,5 +115,5 @@ def _unseen_counts(piece: Piece) -> np.ndarray:
     return checks.unseen_counts(piece.features)
 
 
-def _compact(answer: Answer) -> Answer:
-    return answer._replace(classes=answer.classes.astype(np.int16))
+def _compact(answered: Answered) -> Answer:
+    return answered.answer._replace(classes=answered.answer.classes.astype(np.int16))

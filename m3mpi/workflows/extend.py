@@ -27,7 +27,7 @@ from m3mpi.workflows.decompose import Subsets
 from m3mpi.workflows.fit import Decomposition, Outcome
 from m3mpi.workflows.recorded import as_learnt
 from m3mpi.workflows.run import Run
-from m3mpi.workflows.sampling import Sample, column_weights, rows_for_weights
+from m3mpi.workflows.sampling import Sample, column_weights, rows_for_weights, with_moments
 from m3mpi.workflows.train import complete
 
 _OLD_SAMPLE = 1024
@@ -53,6 +53,8 @@ def extend(
         old_sample, scale = _sample(network, old), recipe.sources[0].options.scale
         _refuse_learnt(network, old, old_sample, new)
         encoding = network.encoding.grown(new, old_sample, network.learner, scale, recipe.seed)
+        if encoding is not network.encoding:
+            encoding = with_moments(encoding, new, network.learner)
         if len(network.encoding.columns.kept):
             encoding = _reweighed(encoding, network, [*old.values(), new], classes)
         encoder = Encoder(encoding, dtype=encoding.dtype)

@@ -2,20 +2,21 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
-from m3mpi.config.options import Data, Paths
+from m3mpi.config.options import Column, Data, Paths
 from m3mpi.data import checks, resident
+from m3mpi.data.columns import find_column, folded_name
 from m3mpi.data.encoder import Encoder
 from m3mpi.data.examples import Examples, Piece, load_piece
 from m3mpi.data.schema import Features
 from m3mpi.errors import InputError
 from m3mpi.io.shards import name_of
-from m3mpi.io.table import Table
+from m3mpi.io.table import Expectation, Roles, Table
 from m3mpi.network import answers
 from m3mpi.network.answers import Answer
 from m3mpi.network.calibration import Scored
@@ -28,36 +29,63 @@ _SCORES_AT_ONCE = 1 << 21
 _FEW_ROWS = 256
 
 
-def _as_it_is(answer: Answer) -> Any:
-    return answer
+class Answered(NamedTuple):
+    answer: Answer
+    explanations: Any = None  # an Arrow array
+    kept: tuple[Any, ...] = ()  # Arrow arrays
+
+
+class Query(NamedTuple):
+    """Rows to answer, and the columns that go through with them."""
+
+    piece: Piece
+    kept: tuple[Any, ...] = ()
+
+    @classmethod
+    def of(cls, features: Features, kept: tuple[Any, ...] = ()) -> "Query":
+        return cls(Piece(features, np.empty(0, np.int16), np.empty(0, np.int64)), kept)
+
+    def take(self, rows: slice) -> "Query":
+        return Query(self.piece.take(rows), tuple(own[rows] for own in self.kept))
+
+
+def _plain(answered: Answered) -> Any:
+    return answered.answer
 
 
 class Question(NamedTuple):
     network: Network
     reject: float | None
     with_scores: bool = False
-    form: Callable[[Answer], Any] = _as_it_is  # what becomes of an answer where it is found
+    form: Callable[[Answered], Any] = _plain  # what becomes of an answer where it is found
+    explainer: Callable[[Features, Any, Answer], Any] | None = None
 
-    def answer(self, piece: Piece) -> Any:
-        network, reject = self.network, self.reject
+    def answer(self, query: Query) -> Any:
+        network, reject, explanations = self.network, self.reject, None
         # To be rejected, a row that is far from all training rows must be left there.
-        rows = Encoder(network.encoding)(piece, clip=reject is None)
-        if not self.with_scores:
-            return self.form(Answer(answers.classify(network, rows, reject)))
-        return self.form(answers.in_full(network, answers.scores(network, rows), reject))
+        rows = Encoder(network.encoding)(query.piece, clip=reject is None)
+        if self.with_scores or self.explainer:
+            answer = answers.in_full(network, answers.scores(network, rows), reject)
+        else:
+            answer = Answer(answers.classify(network, rows, reject))
+        if self.explainer:
+            explanations = self.explainer(query.piece.features, rows, answer)
+        return self.form(Answered(answer, explanations, query.kept))
 
-    def pieces(self, whole: Piece, places: int = 1) -> Iterator[Piece]:
+    def pieces(self, whole: Query, places: int = 1) -> Iterator[Query]:
         """Small enough for memory, and enough of them for so many places."""
-        encoding, count = self.network.encoding, whole.features.numbers.shape[0]
-        scores = len(self.network.plan.classes) * self.with_scores
+        encoding, count = self.network.encoding, whole.piece.features.numbers.shape[0]
+        scores = len(self.network.plan.classes) * bool(self.with_scores or self.explainer)
         widest = max(scores, 0 if encoding.form == "sparse" else encoding.width // 4, 32)
         step = min(max(-(-count // places), _FEW_ROWS), max(_SCORES_AT_ONCE // widest, 64))
         for first in range(0, count, step):
             yield whole if step >= count else whole.take(slice(first, first + step))
 
 
-def _unlabelled(features: Features) -> Piece:
-    return Piece(features, np.empty(0, np.int16), np.empty(0, np.int64))
+def explaining(question: Question) -> Question:
+    from m3mpi.explain.reasons import Explainer
+
+    return question._replace(explainer=Explainer(question.network))
 
 
 def features_of(table: Table, network: Network, options: Data, labelled: bool = False) -> Features:
@@ -73,12 +101,12 @@ def features_of(table: Table, network: Network, options: Data, labelled: bool = 
     return features
 
 
-def _answer_piece(question: Question, piece: Piece, _: Any) -> Any:
+def _answer_piece(question: Question, piece: Query, _: Any) -> Any:
     return question.answer(piece)
 
 
 def _deal(
-    executor: Executor, question: Question, wholes: Iterable[Piece], receive: Callable[[Any], None]
+    executor: Executor, question: Question, wholes: Iterable[Query], receive: Callable[[Any], None]
 ) -> None:
     """Rank 0 has the rows, and hands them out. The answers come in the order of the rows."""
     places = sum(executor.threads)
@@ -95,7 +123,7 @@ def _deal(
     )
 
 
-def _joined(parts: list[Answer]) -> Answer:
+def joined(parts: list[Answer]) -> Answer:
     fields: Any = (
         None if own[0] is None else np.concatenate(own) for own in zip(*parts, strict=True)
     )
@@ -104,13 +132,13 @@ def _joined(parts: list[Answer]) -> Answer:
 
 def answer_table(
     table: Table, question: Question, executor: Executor, reporter: Reporter
-) -> Answer:
-    """For a table in memory that has no label column."""
-    network, parts = question.network, list[Answer]()
+) -> list[Any]:
+    """For a table in memory that has no label column, piece after piece."""
+    network, parts = question.network, list[Any]()
     features = features_of(table, network, network.reading, labelled=True)
     _warn(network, checks.unseen_counts(features), len(table), reporter)
-    _deal(executor, question, [_unlabelled(features)], parts.append)
-    return _joined(parts)
+    _deal(executor, question, [Query.of(features)], parts.append)
+    return parts
 
 
 def _warn(network: Network, unseen: np.ndarray, rows: int, reporter: Reporter) -> None:
@@ -118,11 +146,40 @@ def _warn(network: Network, unseen: np.ndarray, rows: int, reporter: Reporter) -
         reporter.warn(warning)
 
 
-def _answer_block(run: str, options: Data, table: Table) -> tuple[list[Any], np.ndarray, int]:
+def _query(table: Table, network: Network, options: Data, keep: Sequence[Column]) -> Query:
+    features, kept = features_of(table, network, options), []
+    for column in _kept_columns(keep, table.source, table.names, table.width):
+        from m3mpi.io.arrow import original
+
+        kept.append(original(table, column))
+    return Query.of(features, tuple(kept))
+
+
+def _kept_columns(
+    keep: Sequence[Column], source: str, names: list[str] | None, count: int
+) -> tuple[int, ...]:
+    return tuple(find_column(column, names, count, "--keep", source) for column in keep)
+
+
+def _roles(
+    expected: Expectation,
+    keep: Sequence[Column],
+    source: str,
+    names: Any,
+    count: int,
+    labelled: bool,
+) -> Roles:
+    roles = expected.roles(names, count, labelled)
+    return roles._replace(kept=_kept_columns(keep, source, names, count))
+
+
+def _answer_block(
+    run: str, options: Data, keep: Sequence[Column], table: Table
+) -> tuple[list[Any], np.ndarray, int]:
     question = resident.of(run).shared
-    features = features_of(table, question.network, options)
-    found = list(map(question.answer, question.pieces(_unlabelled(features))))
-    return found, checks.unseen_counts(features), len(table)
+    query = _query(table, question.network, options, keep)
+    found = list(map(question.answer, question.pieces(query)))
+    return found, checks.unseen_counts(query.piece.features), len(table)
 
 
 def answer_source(
@@ -132,11 +189,16 @@ def answer_source(
     executor: Executor,
     reporter: Reporter,
     receive: Callable[[Any], None],
+    keep: Sequence[Column] = (),
 ) -> None:
     """Each rank reads and answers its own parts, if there are enough to keep all busy."""
     network, schema = question.network, question.network.encoding.schema
     expected = schema.expectation(name_of(source), options, network.plan.classes)
-    expected = expected._replace(empty_rows=True)
+    expected = expected._replace(
+        roles=functools.partial(_roles, expected, keep, name_of(source)),
+        names=expected.names | {folded_name(own) for own in keep if isinstance(own, str)},
+        empty_rows=True,
+    )
     parts = parts_of(source, options, expected, executor)
     unseen, rows = np.zeros(len(schema.categories), np.int64), 0
 
@@ -146,15 +208,15 @@ def answer_source(
         for found in result[0]:
             receive(found)
 
-    def read_here() -> Iterator[Piece]:
+    def read_here() -> Iterator[Query]:
         for table in tables_of(parts, options, expected):
-            features = features_of(table, network, options)
-            note(([], checks.unseen_counts(features), len(table)))
-            yield _unlabelled(features)
+            query = _query(table, network, options, keep)
+            note(([], checks.unseen_counts(query.piece.features), len(table)))
+            yield query
 
     if 1 < sum(executor.threads) <= len(parts) / 3:
         executor.share(question)
-        work = functools.partial(_answer_block, executor.resident.run, options)
+        work = functools.partial(_answer_block, executor.resident.run, options, keep)
         for_each_table(parts, options, expected, executor, work, note)
     else:
         _deal(executor, question, read_here(), receive)
@@ -165,7 +227,7 @@ def answer_source(
 
 def _answer_chunk(run: str, whole: Piece) -> list[Answer]:
     question = resident.of(run).shared
-    return list(map(question.answer, question.pieces(whole)))
+    return list(map(question.answer, question.pieces(Query(whole))))
 
 
 def answer_examples(examples: Examples, question: Question, executor: Executor) -> Answer:
@@ -177,9 +239,9 @@ def answer_examples(examples: Examples, question: Question, executor: Executor) 
             *examples.map(functools.partial(_answer_chunk, executor.resident.run))
         )
     else:
-        wholes = (load_piece(*examples.task(chunk)) for chunk in examples.filled)
+        wholes = (Query(load_piece(*examples.task(chunk))) for chunk in examples.filled)
         _deal(executor, question, wholes, parts.append)
-    return _joined(parts)
+    return joined(parts)
 
 
 def discriminants(network: Network, examples: Examples, executor: Executor) -> Scored:

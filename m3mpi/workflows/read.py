@@ -246,7 +246,7 @@ def _scan_table(
         table = with_width(table, *expected.indices)
     spelt, labels, groups = {*expected.spelt, *table.categorical}, table.labels, None
     if not table.open_ended:
-        categories, label = expected.roles(table.names, table.width, labels is not None)
+        categories, label, _ = expected.roles(table.names, table.width, labels is not None)
         spelt |= categories
         labels = labels if label is None else table.text(label)
     if group is not None:

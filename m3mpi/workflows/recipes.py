@@ -73,19 +73,22 @@ def candidates(job: Job, examples: Examples, encoding: Encoding) -> list[Candida
 def _under(job: Job, recipe: Keys) -> Keys:
     """What is left of a recipe where the job has its say."""
     keys, has_gamma = dict(recipe), "gamma" in job.learner
-    if has_gamma:
-        keys["learner.kernel"] = "rbf"
-    kernel = job.learner.get("kernel", keys["learner.kernel"])
+    if has_gamma:  # The learner's own default, RBF, then holds.
+        del keys["learner.kernel"]
+    kernel = job.learner.get("kernel", keys.get("learner.kernel"))
     if kernel != "laplace":
         keys.pop("learner.tolerance", None)
     if kernel == "linear" or has_gamma:
         del keys["learner.gamma_factor"]
     elif job.decompose.method == "cells" or job.decompose.cell_size:
         keys["learner.gamma_by_cell"] = True
-    if job.data.weigh_columns is not None:
+    if (
+        job.data.weigh_columns is not None
+        or kernel == "linear"
+        or has_gamma
+        or job.data.scale != "auto"
+    ):
         del keys["data.weigh_columns"]
-    elif kernel == "linear" or has_gamma or job.data.scale != "auto":
-        keys["data.weigh_columns"] = False
     return {
         key: value for key, value in keys.items() if key.removeprefix("learner.") not in job.learner
     }
@@ -97,7 +100,10 @@ def cells_for(job: Job, examples: Examples, error: float | None) -> Keys:
     Larger cells are more accurate and dearer, so they grow only with the fifth root of the rows.
     """
     options, rows, classes = job.decompose, len(examples), len(examples.counts)
-    if options != type(options)(module_mb=options.module_mb) or job.learner["kernel"] == "linear":
+    if (
+        options != type(options)(module_mb=options.module_mb)
+        or job.learner.get("kernel") == "linear"
+    ):
         return {}
     size = min(6000 * (rows / LARGE) ** 0.2, 16_000)
     if examples.numeric >= _WIDE:

@@ -13,8 +13,10 @@ from m3mpi.data.schema import Features
 from m3mpi.io.table import dense
 from m3mpi.learners.core.columns import ColumnWeights
 from m3mpi.learners.core.moments import mean_distance, total_variance
+from m3mpi.learners.protocol import Learner
 
 _MOST_JUDGED_SPARSE = 256  # columns; the others are too rare for a small tree to split on
+_ROWS_FOR_MOMENTS = 256
 _LEAST_WEIGHT = 0.03  # of the largest, below which a column is dropped
 
 
@@ -56,13 +58,12 @@ class Sample(NamedTuple):
 
         Rows with the same values stay together, or a model that recalls them would look good.
         """
-        order, counts = np.argsort(self.labels, kind="stable"), np.bincount(self.labels)
-        turns = np.empty(self.size, np.int64)
-        turns[order] = np.arange(self.size) - np.repeat(np.cumsum(counts) - counts, counts)
         _, firsts, groups = np.unique(self.names, True, True)
-        is_held = (np.floor((turns + 1) * share) > np.floor(turns * share))[firsts][groups] & (
-            turns > 0
-        )
+        labels, turns = self.labels[firsts], np.empty(len(firsts), np.int64)
+        kernels.number_within_classes(labels, np.zeros(labels.max() + 1, np.int64), turns)
+        is_held = (np.floor((turns + 1) * share) > np.floor(turns * share))[groups]
+        is_held[np.unique(self.labels, True)[1]] = False
+        is_held &= ~np.isin(groups, groups[~is_held])
         return self.take(np.flatnonzero(~is_held)), self.take(np.flatnonzero(is_held))
 
     def first(self, count: int) -> "Sample":
@@ -77,6 +78,16 @@ class Sample(NamedTuple):
         return replace(
             like, labels=self.labels, chunks=chunks, pool=pool, groups=None, weights=self.weights
         )
+
+
+def with_moments(encoding: Encoding, examples: Examples, learner: Learner) -> Encoding:
+    """They let a network that keeps no rows tell later which of its columns matter."""
+    if encoding.form == "codes" or learner.keeps_rows:
+        return encoding
+    size = _ROWS_FOR_MOMENTS * (16 if encoding.form == "sparse" else 1)
+    chosen = np.zeros(len(examples.labels), bool)
+    chosen[np.flatnonzero(examples.labels != LEFT_OUT)[:: 1 + len(examples) // size]] = True
+    return encoding.with_moments(in_class_order(examples.where(chosen), Encoder(encoding)))
 
 
 def column_weights(sample: Sample, encoding: Encoding, is_laplace: bool, seed: int) -> np.ndarray:

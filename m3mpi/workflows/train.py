@@ -20,6 +20,7 @@ from m3mpi.workflows.choose import choose
 from m3mpi.workflows.decompose import Subsets
 from m3mpi.workflows.fit import Decomposition, Outcome, fit
 from m3mpi.workflows.run import Run
+from m3mpi.workflows.sampling import with_moments
 
 
 class Training(NamedTuple):
@@ -53,6 +54,7 @@ class Training(NamedTuple):
             encoding = encoding if weights is None else encoding.with_column_weights(weights)
         class_weight = weighting.asked_for(job, keys)
         learner = weighting.weighted(make_learner(job.learner), class_weight)
+        encoding = with_moments(encoding, sampled, learner)
         encoder = Encoder(encoding, dtype=encoding.training_type(examples, learner))
         subsets = decompose.subsets_of(sampled, encoder, job.decompose, learner, job.seed)
         return cls(job, examples, encoder, learner, class_weight, sampled, subsets, choice)

@@ -11,7 +11,7 @@ from sklearn.datasets import load_digits
 from m3mpi import InputError, M3Classifier
 from m3mpi.data import categories
 from m3mpi.data.summary import Tally, sample_rows
-from m3mpi.network import rules
+from m3mpi.explain import rules
 from tests.support import LEARNERS, answers, base_table, facts, refusal, succeed, write_csv, written
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

@@ -6,11 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from m3mpi import M3Classifier
+from m3mpi.explain import rules
 from m3mpi.learners.aq import learner as aq
 from m3mpi.learners.core.system import permutation
 from m3mpi.learners.id3 import learner as id3
 from m3mpi.learners.id3 import tree
-from m3mpi.network import rules
 from m3mpi.network.plan import module_seeds
 from tests import naive
 
@@ -100,7 +100,7 @@ def test_the_papers_aq_finds_the_naive_cover(seed, count, width, at_once):
     for side in (0, 1):
         found = [
             {own.column: int(values[own.column][own.codes[0] - 1]) for own in rule.conditions}
-            for rule in rules.statements(network, network.learner, 0)
+            for rule in rules.Model(network, network.learner, 0).statements
             if rule.verdict == side
         ]
         assert found == naive.aq(rows.tolist(), labels == side, order, at_once)

@@ -47,9 +47,10 @@ def test_packed_indicators_keep_their_products(lanes, width, numeric, density):
 def test_the_kernel_matrix_equals_its_definition(count, gamma):
     rows = np.random.default_rng(count).normal(size=(count, 5)).astype("f4") / 3
     view = products.matrix(rows)
-    points, side = kernels.Points(view, products.squared_norms(view)), padded(count)
+    points, side = kernels.Points(view, products.squared_norms(view), view), padded(count)
     out = np.full(side * side, np.nan, "f4")
-    kernels.gram(kernels.new_workspace(points, gamma), points, np.arange(count), out)
+    shape = kernels.Kernel(False, gamma / np.log(2), 30.0)
+    kernels.gram(kernels.new_workspace(points, shape), points, np.arange(count), out)
     found = out.reshape(side, side)[:count]
     assert np.isfinite(found).all()
     np.testing.assert_allclose(found[:, :count], np.exp(-gamma * cdist(rows, rows) ** 2), atol=5e-5)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.metrics.pairwise import laplacian_kernel, rbf_kernel
 from sklearn.svm import SVC
 
 from m3mpi import M3Classifier
@@ -82,3 +82,79 @@ def test_sparse_rows_stay_sparse_and_give_the_dense_answers(learner, monkeypatch
 def test_modules_that_run_out_of_steps_are_reported(learner, limit):
     with pytest.warns(ConvergenceWarning, match="3 modules did not converge"):
         M3Classifier(learner, options=limit).fit(*blobs(spread=4))
+
+
+@pytest.mark.parametrize("density", [1, 0.03])
+def test_the_laplace_kernel_is_scikit_learns(density):
+    rows = sparse.random_array((400, 100), density=density, rng=0).toarray()
+    rows *= np.where(np.arange(100) % 2, 1, -1)
+    labels, gamma = (
+        rows[:, :50].sum(axis=1) > np.median(rows[:, :50].sum(axis=1)),
+        0.05 / density**0.7,
+    )
+    model = M3Classifier(
+        kernel="laplace", C=3, gamma=gamma, scale="none", options={"tolerance": 1e-4}
+    )
+    kernel = laplacian_kernel(rows, gamma=gamma)
+    expected = SVC(kernel="precomputed", C=3, tol=1e-5).fit(kernel[:300, :300], labels[:300])
+    found = model.fit(rows[:300], labels[:300]).decision_function(rows)
+    np.testing.assert_allclose(found, expected.decision_function(kernel[:, :300]), atol=5e-3)
+
+
+@pytest.mark.parametrize("islands", [1, 25])
+def test_a_narrow_kernel_is_pruned_and_keeps_libsvms_objective(islands):
+    random = np.random.default_rng(0)
+    numbers = random.random((5000, 2)) * (1 if islands > 1 else 8)
+    rows = np.hstack([numbers, np.eye(islands)[random.integers(0, islands, 5000)]])
+    labels = np.sin(9 * numbers[:, 0]) + random.normal(size=5000) > 0.2
+    model = M3Classifier(C=10, gamma=30, scale="none", method="random").fit(rows, labels)
+    network, peer = model.network_, SVC(C=10, gamma=30).fit(rows, labels)
+    coefficients = network.modules.words[-len(network.anchors) :].view("f4").astype(float)
+    best = dual_objective(peer.support_vectors_, peer.dual_coef_[0], 30)
+    assert dual_objective(network.anchors, coefficients, 30) == pytest.approx(best, rel=1e-4)
+    assert abs(coefficients.sum()) < 1e-3
+    together = model.decision_function(rows)
+    np.testing.assert_allclose(together, peer.decision_function(rows), atol=0.05)
+    for count in (1, 200):  # Neither pruning nor the way for few rows may change a bit.
+        assert (model.decision_function(rows[:count]) == together[:count]).all()
+    assert model.set_params(grid=2, threads=2).fit(rows, labels).digest_ == network.digest
+
+
+@pytest.mark.parametrize("shape", [(3000, 6), (300, 60), (60, 200)], ids=str)
+@pytest.mark.parametrize("C", [0.01, 10])
+def test_the_linear_objective_is_libsvms(C, shape):
+    rows, labels = blobs(*shape, 2, spread=shape[1] ** 0.5)
+
+    def objective(weights, outputs):
+        return weights @ weights / 2 + C * np.maximum(1 - (2 * labels - 1) * outputs, 0).sum()
+
+    model = M3Classifier(kernel="linear", C=C, scale="none", options={"tolerance": 1e-4}).fit(
+        rows, labels
+    )
+    peer = SVC(kernel="linear", C=C, tol=1e-4).fit(rows, labels)
+    own = objective(model.network_.modules.words.view("f4")[:-2], model.decision_function(rows))
+    assert own <= 1.0005 * objective(peer.coef_[0], peer.decision_function(rows)) + 1e-3 * C
+
+
+def test_the_search_among_many_classes_gives_the_largest_score():
+    rows, labels = blobs(1600, 8, 160, spread=1.5)
+    model = M3Classifier(C=10, gamma="scale").fit(rows, labels)
+    assert (
+        model.predict(rows[:300] + 0.5) == model.decision_function(rows[:300] + 0.5).argmax(axis=1)
+    ).all()
+
+
+@pytest.mark.parametrize("learner", ["svm", "mlp", "gzc", "id3"])
+def test_columns_that_hold_nothing_cost_nothing(learner):
+    places = np.arange(40) % 2 * 15_999_999
+    rows = sparse.csr_array((np.ones(40), places, np.arange(41)), (40, 16_000_000))
+    model = M3Classifier(learner, scale="none", method="random").fit(rows, places > 0)
+    third = sparse.csr_array((np.ones(9), [77] * 9, np.arange(10)), (9, 16_000_000))
+    assert model.network_.encoding.width == 2 and model.score(rows, places > 0) == 1
+    assert (
+        M3Classifier(learner, method="random")
+        .fit(rows, places)
+        .extend(third, [5] * 9)
+        .predict(third)[0]
+        == 5
+    )

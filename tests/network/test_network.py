@@ -114,9 +114,14 @@ def test_a_group_column_gives_the_subsets_and_is_no_feature():
 
 
 def test_a_class_is_split_by_default_only_when_memory_demands_it():
-    source = "synthetic:blobs,rows=30000,classes=3"
-    assert facts("plan", source)["modules"] == 3
-    assert facts("plan", source, "--set", "decompose.module_mb=4")["modules"] > 3
+    source = "synthetic:blobs,rows=30000,classes=3", "--learner=perceptron"
+    assert facts("plan", *source)["modules"] == 3
+    assert (
+        facts("plan", "synthetic:blobs,rows=9000,classes=3", "--set=decompose.module_mb=2")[
+            "modules"
+        ]
+        > 3
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,34 @@
+"""How much each column of the table matters to a network."""
+
+import numpy as np
+
+from m3mpi.explain.probes import probes_of
+from m3mpi.network import answers
+from m3mpi.network.network import Network
+
+_MOST_PROBES, _WORK = 60_000, 4e9  # The work counts a word of each module for each probe.
+
+
+def importances(network: Network) -> np.ndarray:
+    """For each column of the schema. They sum to 1, unless no column changes any score.
+
+    A column's importance is the mean squared change in the winning class's score when a row takes
+    that column's value from another row. This is Sobol's total effect, so it includes what the
+    column does only together with others.
+    """
+    size = (len(network.modules.words) + 8 * network.anchors.size) / len(network.plan.cells)
+    probes = probes_of(network, int(min(_MOST_PROBES, _WORK / (size + 1))))
+    found = np.zeros(network.encoding.schema.columns)
+    if len(probes.bases):
+        before = answers.scores(network, probes.rows)[probes.bases]
+        changes = answers.scores(network, probes.changed) - before
+        own = np.take_along_axis(changes, before.argmax(axis=1)[:, None], 1)[:, 0]
+        np.add.at(found, probes.columns, np.square(own, dtype=np.float64))
+    return found / (found.sum() or 1)
+
+
+def by_name(network: Network) -> dict[str, float]:
+    """Of the features, the most important first."""
+    schema, found = network.encoding.schema, importances(network)
+    ranked = schema.used[np.argsort(-found[schema.used], kind="stable")]
+    return {schema.name(column): float(found[column]) for column in ranked.tolist()}
