@@ -6,6 +6,7 @@ import os
 from benchmarks import (
     commands,
     defaults,
+    deployment,
     growth,
     large,
     learners,
@@ -14,25 +15,13 @@ from benchmarks import (
     robustness,
     svm,
     symbolic,
+    tables,
 )
 from benchmarks.harness import markdown
 
-CASES = {
-    case.__name__: case
-    for file in (
-        learners,
-        commands,
-        svm,
-        networks,
-        symbolic,
-        parallel,
-        large,
-        growth,
-        defaults,
-        robustness,
-    )
-    for case in file.CASES
-}
+FILES = [tables, growth, learners, commands, svm, networks, symbolic, parallel, large]
+FILES += [deployment, defaults, robustness]
+CASES = {case.__name__: case for file in FILES for case in file.CASES}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

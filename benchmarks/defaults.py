@@ -26,7 +26,7 @@ def _errors(name, variants, shuffle=True):
         *data, test_size=0.3, random_state=1, shuffle=shuffle
     )
     found = {
-        title: ours(**options).fit(rows, labels).predict(held)
+        title: ours(C=10, gamma="scale", **options).fit(rows, labels).predict(held)
         for title, options in variants.items()
     }
     return {"data": name + ", its last 30%" * (not shuffle)} | {
@@ -51,9 +51,9 @@ def default_splitting():
             ", ".join(map(str, way)): dict(zip(keys, way, strict=True), subset_size=size)
             for way in ways
         }
-        yield _errors(name, {"unsplit": {}, **variants})
+        yield _errors(name, {"unsplit": {"method": "random"}, **variants})
         if name == "ijcnn1":  # a time series, whose later rows have drifted
-            yield _errors(name, {"unsplit": {}, **variants}, shuffle=False)
+            yield _errors(name, {"unsplit": {"method": "random"}, **variants}, shuffle=False)
 
 
 CASES = [default_scaling, default_splitting]

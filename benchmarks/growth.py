@@ -6,12 +6,10 @@ import numpy as np
 
 from benchmarks import peers
 from benchmarks.datasets import load
-from benchmarks.harness import contest, isolated, ours, ratio, timed
+from benchmarks.harness import EXACT, contest, isolated, ours, ratio, timed
 
-EXACT = {"C": 10, "gamma": "scale", "scale": "none", "method": "random"}
 LEARNERS = {
     "svm": {},
-    "svm, exact RBF": EXACT,
     "svm, cells": {"method": "cells"},
     "svm, linear": {"kernel": "linear"},
     **{name: {"learner": name} for name in ("mlp", "perceptron", "aq", "id3", "gzc")},
@@ -37,9 +35,8 @@ def overlapping(rows, columns, classes, categories):
 
 def _seconds(options, shape, later=None):
     rows, labels = overlapping(**shape)
-    ours(**options).fit(rows[:3000], labels[:3000]).predict(rows[:100])
-    fit, model = timed(lambda: ours(**options).fit(rows, labels), most=3, budget=2)
-    return fit, timed(lambda: model.predict(rows[:later]), most=3, budget=2)[0]
+    fit, model = timed(lambda: ours(**options).fit(rows, labels), most=3, budget=4)
+    return fit, timed(lambda: model.predict(rows[:later]), most=3, budget=4)[0]
 
 
 def growth():
@@ -59,7 +56,7 @@ def fivefold():
     """Seconds, and how they grow: to fit five times the rows, or to predict among five times the
     classes."""
     for name in ("svm", "svm, cells", "svm, linear", "aq"):
-        for rows in (20_000, 100_000):
+        for rows in (20_000,) if name == "aq" else (20_000, 100_000):
             shapes = (BASE | {"classes": 2, "rows": own} for own in (rows, 5 * rows))
             small, large = (isolated(_seconds, LEARNERS[name], own, 1)[0] for own in shapes)
             yield {"job": f"{name}, {rows} rows", "once": small, "five times": large} | {

@@ -23,6 +23,10 @@ SCRATCH = Path(tempfile.gettempdir(), f"m3mpi-benchmarks-{os.getuid()}")
 SCRATCH.mkdir(exist_ok=True)
 
 
+# The plain exact RBF svm, with nothing chosen for the user.
+EXACT = {"C": 10, "gamma": "scale", "scale": "none", "method": "random"}
+
+
 def ours(**options):
     return m3mpi.M3Classifier(**options)
 

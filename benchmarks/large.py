@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.harness import SCRATCH, ours, timed
+from benchmarks.harness import EXACT, SCRATCH, ours, timed
 from m3mpi.cluster import launcher
 from m3mpi.io.synthetic import generate, spec_of
 from m3mpi.studies import projection
@@ -140,6 +140,22 @@ def beyond_memory():
         yield row | {"larger peak MB": round(peaks[1]), "smaller peak MB": round(peaks[0])}
 
 
+def cells_beyond_memory():
+    """Perceptron modules in cells, from Parquet files of 60 floats a row, with memory_mb: 1400."""
+    words = ["--learner=perceptron", "--set=decompose.method=cells", "--set=memory_mb=1400"]
+    for files, sizes in ((20, (1, 2)), (80, (2,))):
+        folder = _table(f"{files // 4}m.parquet", files, 250_000, 60, [0.25] * 4)
+        for ranks in sizes:
+            seconds, peaks, found = _run(ranks, "train", folder, *words, "-o", "cells.h5")
+            yield {
+                "rows": f"{files * 250_000:,}",
+                "ranks": ranks,
+                "seconds": seconds,
+                "peak MB of each rank": ", ".join(f"{own:.0f}" for own in peaks),
+                "modules": found["modules"],
+            }
+
+
 def an_hour_on_1024_ranks():
     """Modelled efficiency, from a run on one rank with more such modules up to an hour."""
     source = _table("250k.parquet", 25, 10_000, 40, [0.1] * 10)
@@ -170,7 +186,7 @@ def two_threads():
         ("id3", "rules,rows=1500000,columns=40,noise=0.05"),
     ]:
         data = generate(spec_of(source))
-        models = [ours(learner=learner, threads=threads) for threads in (1, 2)]
+        models = [ours(learner=learner, threads=threads, **(EXACT if learner == "svm" else {})) for threads in (1, 2)]
         one, two = (
             timed(lambda own=own, data=data: own.fit(*data), budget=15)[0] for own in models
         )
@@ -183,4 +199,4 @@ def two_threads():
         }
 
 
-CASES = [files_on_two_ranks, beyond_memory, an_hour_on_1024_ranks, two_threads]
+CASES = [cells_beyond_memory, files_on_two_ranks, beyond_memory, an_hour_on_1024_ranks, two_threads]

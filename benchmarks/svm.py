@@ -1,11 +1,11 @@
-"""The default learner beside LIBSVM and oneDAL."""
+"""The plain exact svm beside LIBSVM and oneDAL."""
 
 import statistics
 from functools import partial
 
 import m3mpi
 from benchmarks.datasets import load, load_numbers
-from benchmarks.harness import SCRATCH, command, contest, isolated, ours, ratio, timed
+from benchmarks.harness import EXACT, SCRATCH, command, contest, isolated, ours, ratio, timed
 from benchmarks.peers import libsvm, onedal
 
 CLASSIC = ("usps", "dna", "letter", "shuttle", "ijcnn1", "fashion")
@@ -19,7 +19,7 @@ def _compare(names):
     for name in names:
         own, *peers = (
             contest(make, load_numbers, name)
-            for make in (partial(ours, scale="none"), libsvm, onedal)
+            for make in (partial(ours, **EXACT), libsvm, onedal)
         )
         gains.append(
             [min(p.fit for p in peers) / own.fit, min(p.predict for p in peers) / own.predict]
@@ -53,14 +53,14 @@ def svm_unseen():
 def splitting():
     """Subsets of about 2000: fit s / predict s / test error % / peak MB."""
     ways = {
-        "unsplit": {},
+        "unsplit": {"method": "random"},
         "the paper's way": {"subset_size": 2000, "method": "random"},
         "1000 + overlap": {"subset_size": 1000},
         "2000 + overlap": {"subset_size": 2000},
     }
     for name in ("ijcnn1", "fashion"):
         yield {"data": name} | {
-            way: contest(partial(ours, **own), load, name) for way, own in ways.items()
+            way: contest(partial(ours, C=10, gamma="scale", **own), load, name) for way, own in ways.items()
         }
 
 
