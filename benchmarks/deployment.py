@@ -49,12 +49,19 @@ def reasons():
     rows, labels = _bank()
     rows[:5000].assign(label=labels[:5000]).to_csv(SCRATCH / "bank.csv", index=False)
     many = rows.sample(10**6, replace=True, random_state=0)
-    many.assign(id=[f"{own:08}" for own in range(10**6)]).to_csv(SCRATCH / "million.csv", index=False)
+    many.assign(id=[f"{own:08}" for own in range(10**6)]).to_csv(
+        SCRATCH / "million.csv", index=False
+    )
     for learner in ("svm", "perceptron", "id3", "aq"):
         command("train", "bank.csv", "--learner", learner, "-o", "bank.h5")
         words = ["predict", "bank.h5", "million.csv", "-o", "answers.csv"]
         plain, both = m3mpi_cost(*words), m3mpi_cost(*words, "--explain", "--keep=id", "--keep=age")
-        yield {"learner": learner, "plain": plain, "--explain, --keep twice": both, "time": ratio(both.seconds, plain.seconds)}
+        yield {
+            "learner": learner,
+            "plain": plain,
+            "--explain, --keep twice": both,
+            "time": ratio(both.seconds, plain.seconds),
+        }
 
 
 CASES = [in_onnxruntime, reasons]

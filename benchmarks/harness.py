@@ -24,6 +24,7 @@ SCRATCH.mkdir(exist_ok=True)
 
 
 # The plain exact RBF svm, with nothing chosen for the user.
+PLAIN_SVM = ["--set=learner.gamma=scale", "--set=decompose.method=random"]
 EXACT = {"C": 10, "gamma": "scale", "scale": "none", "method": "random"}
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.harness import EXACT, SCRATCH, ours, timed
+from benchmarks.harness import EXACT, PLAIN_SVM, SCRATCH, ours, timed
 from m3mpi.cluster import launcher
 from m3mpi.io.synthetic import generate, spec_of
 from m3mpi.studies import projection
@@ -103,7 +103,14 @@ def files_on_two_ranks():
             "large.h5",
         ],
         **{
-            f"svm modules, 250,000 x 40, {own}": ["train", small[own], modules, "-o", "svm.h5"]
+            f"svm modules, 250,000 x 40, {own}": [
+                "train",
+                small[own],
+                *PLAIN_SVM,
+                modules,
+                "-o",
+                "svm.h5",
+            ]
             for own in small
         },
         **{
@@ -159,7 +166,7 @@ def cells_beyond_memory():
 def an_hour_on_1024_ranks():
     """Modelled efficiency, from a run on one rank with more such modules up to an hour."""
     source = _table("250k.parquet", 25, 10_000, 40, [0.1] * 10)
-    job = ["train", source, "--set=decompose={method: random, subset_size: 2500}", "-o", "svm.h5"]
+    job = ["train", source, *PLAIN_SVM, "--set=decompose.subset_size=2500", "-o", "svm.h5"]
     runs = []
     for ranks in (2, 1):
         _run(ranks, *job, "--record=run.json")
@@ -186,7 +193,10 @@ def two_threads():
         ("id3", "rules,rows=1500000,columns=40,noise=0.05"),
     ]:
         data = generate(spec_of(source))
-        models = [ours(learner=learner, threads=threads, **(EXACT if learner == "svm" else {})) for threads in (1, 2)]
+        models = [
+            ours(learner=learner, threads=threads, **(EXACT if learner == "svm" else {}))
+            for threads in (1, 2)
+        ]
         one, two = (
             timed(lambda own=own, data=data: own.fit(*data), budget=15)[0] for own in models
         )

@@ -7,7 +7,7 @@ import numpy as np
 
 import m3mpi
 from benchmarks.datasets import load
-from benchmarks.harness import SCRATCH, command, contest, isolated, ours, ratio, timed
+from benchmarks.harness import PLAIN_SVM, SCRATCH, command, contest, isolated, ours, ratio, timed
 from benchmarks.peers import one_against_one
 from m3mpi.network import units
 
@@ -153,11 +153,11 @@ def extending():
     rows, labels, later, _ = load("usps")
     for name, chosen in {"all": labels >= 0, "old": labels < 9, "nines": labels == 9}.items():
         np.savez(SCRATCH / f"{name}.npz", X=rows[chosen], y=labels[chosen])
-    old = command("train", "old.npz")
+    old = command("train", "old.npz", *PLAIN_SVM)
     gamma = command("inspect", "old.h5")["learner"]["gamma"]
     runs = [
         (
-            command("train", "all.npz", f"--set=learner.gamma={gamma}"),
+            command("train", "all.npz", *PLAIN_SVM, f"--set=learner.gamma={gamma}"),
             command("extend", "old.h5", "nines.npz", "-o", "new.h5"),
         )
         for _ in range(5)

@@ -7,16 +7,17 @@ import time
 import timeit
 from pathlib import Path
 
-from benchmarks.harness import SCRATCH, command
+from benchmarks.harness import PLAIN_SVM, SCRATCH, command
 from m3mpi.cluster import launcher
 from m3mpi.studies import projection
 
 MODULAR = {
     "svm, 6480 modules": [
         "synthetic:blobs,rows=120000,columns=50,classes=10",
-        "--set=decompose={method: random, subset_size: 1000}",
+        *PLAIN_SVM,
+        "--set=decompose.subset_size=1000",
     ],
-    "svm, 45 modules": ["synthetic:blobs,rows=150000,columns=50,classes=10"],
+    "svm, 45 modules": ["synthetic:blobs,rows=150000,columns=50,classes=10", *PLAIN_SVM],
     "mlp, 18,000 modules": [
         "synthetic:blobs,rows=40000,columns=20,classes=10",
         "--learner=mlp",
@@ -24,7 +25,7 @@ MODULAR = {
     ],
 }
 ON_THE_GRID = {
-    "one svm": ["synthetic:blobs,rows=150000,columns=50,spread=1.2"],
+    "one svm": ["synthetic:blobs,rows=150000,columns=50,spread=1.2", *PLAIN_SVM],
     "perceptron, 5000 columns": [
         "synthetic:bits,rows=20000,columns=5000,noise=0.1",
         "--learner=perceptron",
@@ -91,7 +92,7 @@ def checkpoint_cost():
     ways = {"off": "false", "default": "true", "every second": "{every_seconds: 1}"}
     jobs = {
         "svm, 6480 modules": MODULAR["svm, 6480 modules"],
-        "one svm": ["synthetic:blobs,rows=80000,columns=50,spread=1.2"],
+        "one svm": ["synthetic:blobs,rows=80000,columns=50,spread=1.2", *PLAIN_SVM],
     }
     for title, job in jobs.items():
         runs = _runs(job, [(2, f"--set=checkpoint={way}") for way in ways.values()])

@@ -18,8 +18,7 @@ def _compare(names):
     gains = []
     for name in names:
         own, *peers = (
-            contest(make, load_numbers, name)
-            for make in (partial(ours, **EXACT), libsvm, onedal)
+            contest(make, load_numbers, name) for make in (partial(ours, **EXACT), libsvm, onedal)
         )
         gains.append(
             [min(p.fit for p in peers) / own.fit, min(p.predict for p in peers) / own.predict]
@@ -60,7 +59,8 @@ def splitting():
     }
     for name in ("ijcnn1", "fashion"):
         yield {"data": name} | {
-            way: contest(partial(ours, C=10, gamma="scale", **own), load, name) for way, own in ways.items()
+            way: contest(partial(ours, C=10, gamma="scale", **own), load, name)
+            for way, own in ways.items()
         }
 
 

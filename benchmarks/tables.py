@@ -35,7 +35,9 @@ def _filled(name):
         (words, make_column_selector(dtype_include="category")),
         remainder=make_pipeline(SimpleImputer(), StandardScaler()),
     )
-    return make_pipeline(columns, SVC() if name == "SVC" else RandomForestClassifier(random_state=0))
+    return make_pipeline(
+        columns, SVC() if name == "SVC" else RandomForestClassifier(random_state=0)
+    )
 
 
 def _one_table(path):
@@ -43,13 +45,20 @@ def _one_table(path):
     from sklearn.model_selection import KFold
 
     rows, labels = _frame(path, _MOST_ROWS)
-    sides = {"m3mpi": ours, "LightGBM": peers.boosted_trees, "0.2.0's recipe": lambda: ours(**FORMER)}
+    sides = {
+        "m3mpi": ours,
+        "LightGBM": peers.boosted_trees,
+        "0.2.0's recipe": lambda: ours(**FORMER),
+    }
     sides |= {name: lambda name=name: _filled(name) for name in ("SVC", "forest")}
     folds, found = list(KFold(5).split(rows))[: -(-5 * _HELD_OUT // len(rows))], {}
     for name, make in sides.items():
         results = []
         for number, (trained, held) in enumerate(folds):
-            own, most = rows.iloc[trained], 3 if number == 0 and name in ("m3mpi", "LightGBM") else 1
+            own, most = (
+                rows.iloc[trained],
+                3 if number == 0 and name in ("m3mpi", "LightGBM") else 1,
+            )
             seconds, model = timed(lambda: make().fit(own, labels[trained]), most)  # noqa: B023
             results.append((100 * np.mean(model.predict(rows.iloc[held]) != labels[held]), seconds))
         found[name] = np.mean([error for error, _ in results]), results[0][1]
@@ -58,7 +67,11 @@ def _one_table(path):
 
 def _tables(first):
     """Every other table of each folder served to choose the defaults."""
-    paths = [own for name in ("more_tables", "tables") for own in sorted((DATA / name).glob("*.parquet"))[first::2]]
+    paths = [
+        own
+        for name in ("more_tables", "tables")
+        for own in sorted((DATA / name).glob("*.parquet"))[first::2]
+    ]
     if not paths:
         raise FileNotFoundError(DATA / "tables")
     everything = []
@@ -66,7 +79,9 @@ def _tables(first):
         (rows, columns), classes, found = isolated(_one_table, path)
         if rows >= 500:
             everything.append(found)
-            cells = {name: f"{error:.2f} / {seconds:.2g}" for name, (error, seconds) in found.items()}
+            cells = {
+                name: f"{error:.2f} / {seconds:.2g}" for name, (error, seconds) in found.items()
+            }
             gain = ratio(found["LightGBM"][1], found["m3mpi"][1])
             yield {"table": f"{path.stem}, {rows} x {columns}, {classes}", **cells, "gain": gain}
     errors = {name: statistics.mean(own[name][0] for own in everything) for name in found}
@@ -90,8 +105,16 @@ def large_tables():
     """Four fifths train: fit s / predict s / test error % / peak MB."""
     for name in ("covtype", "flights", "sleep", "fars", "skin"):
         sides = {"m3mpi": ours, "LightGBM": peers.boosted_trees}
-        yield {"table": name} | {side: contest(sides[side], _whole, name, warm=False) for side in sides}
-    words = ["train", DATA / "large/covtype.parquet", "--set=data.holdout=0.2", "-o", SCRATCH / "c.h5"]
+        yield {"table": name} | {
+            side: contest(sides[side], _whole, name, warm=False) for side in sides
+        }
+    words = [
+        "train",
+        DATA / "large/covtype.parquet",
+        "--set=data.holdout=0.2",
+        "-o",
+        SCRATCH / "c.h5",
+    ]
     found = command(*words, ranks=2)
     cost = f"{found['seconds']['total']:.3g} s in all, {100 * found['test_error']:.2f}%"
     yield {"table": "covtype, the command on two ranks", "m3mpi": cost}
@@ -101,7 +124,12 @@ def images_and_text():
     """Fit s / predict s / test error % / peak MB."""
     for name in ("fashion", "usps", "letter", "reuters", "ijcnn1"):
         own, former = (contest(make, load, name) for make in (ours, _former))
-        yield {"data": name, "m3mpi": own, "0.2.0's recipe": former, "time": ratio(own.fit, former.fit)}
+        yield {
+            "data": name,
+            "m3mpi": own,
+            "0.2.0's recipe": former,
+            "time": ratio(own.fit, former.fit),
+        }
 
 
 def _former():

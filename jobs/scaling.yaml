@@ -6,3 +6,4 @@ decompose:
   subset_size: 1000
 learner:
   name: svm
+  gamma: scale   # given, so that no time goes to choosing options

@@ -109,6 +109,7 @@ class Needs(NamedTuple):
     work_bytes: Any
     useful_ranks: Any = 1
     anchor_share: Any = 0.0  # of its rows, that it needs again at prediction
+    sums: Any = 0  # calls of `star_sum`, if it is fitted on a grid
 
 
 class Condition(NamedTuple):

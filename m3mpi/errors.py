@@ -4,6 +4,8 @@ import difflib
 import socket
 from collections.abc import Iterable
 
+BAD_INPUT, STOPPED = 2, 75  # exit statuses
+
 MAX_CLASSES = 10_000
 MAX_CATEGORIES = 50_000
 MAX_COLUMNS = 2**24

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Trains a network, and carries on after each time limit:
+# Trains a network, and carries on after each time limit or preemption:
 #
 #     sbatch --nodes=4 --ntasks-per-node=32 train.sbatch JOB.yaml [more arguments of m3mpi train]
 #
@@ -15,7 +15,7 @@
 
 warned=0 cancelled=0 step=
 trap 'warned=1; [ -z "$step" ] || kill -USR1 "$step"' USR1
-trap 'cancelled=1' TERM
+trap 'cancelled=1; [ -z "$step" ] || kill -USR1 "$step"' TERM
 
 # Settings: load your site's modules, and say how m3mpi is started.
 m3mpi=(m3mpi)
@@ -34,9 +34,15 @@ step=$!
 until wait "$step"; status=$?; ! kill -0 "$step" 2>/dev/null; do :; done
 [ "$status" -lt 128 ] || { wait "$step"; status=$?; }
 
+# Preemption sends the same SIGTERM as scancel, so only Slurm can tell which it was.
+preempted=0
+if ((status != 0)) && scontrol show job "$SLURM_JOB_ID" | grep -Eq '(^| )PreemptTime=[0-9]'; then
+    preempted=1 cancelled=0
+fi
+
 # 75: stopped with a checkpoint. After a warning, ranks that were cut short count the same.
-if ((status == 75 || (warned && status != 0 && status != 2))) && ((!cancelled)); then
-    if ((${SLURM_RESTART_COUNT:-0} < ${M3MPI_REQUEUES:-10})); then
+if ((status == 75 || ((warned || preempted) && status != 0 && status != 2))) && ((!cancelled)); then
+    if ((preempted || ${SLURM_RESTART_COUNT:-0} < ${M3MPI_REQUEUES:-10})); then
         echo "m3mpi: requeueing job $SLURM_JOB_ID" >&2
         scontrol requeue "$SLURM_JOB_ID"
     else

@@ -24,12 +24,15 @@ from m3mpi.io.synthetic import generate, spec_of
 from m3mpi.network import file as network_file
 from tests.support import ON_DISK, ROOT, facts, finish, rank_processes, run, settings, start, until
 
+PLAIN_SVM = ["--set=learner.gamma=scale", "--set=decompose.method=random"]
 JOBS = {
     "svm modules": [
         "synthetic:blobs,rows=16000,classes=8",
-        "--set=decompose={method: random, subset_size: 400}",
+        *PLAIN_SVM,
+        "--set=decompose.subset_size=400",
     ],
-    "one svm": ["synthetic:blobs,rows=25000,spread=1.3"],
+    "one svm": ["synthetic:blobs,rows=25000,spread=1.3", *PLAIN_SVM],
+    "svm by default": ["synthetic:blobs,rows=40000,spread=1.3"],
     "mlp": [
         "synthetic:blobs,rows=6000,columns=200,classes=6",
         "--learner=mlp",
@@ -99,7 +102,7 @@ def kill_and_resume(seed, folder):
         ["reading", "training", "training", "write", *["encoding"] * 2 * bool(way)]
     )
     pattern, delay = {
-        "reading": ("lock", 0.4),
+        "reading": ("lock*", 0.4),
         "encoding": ("*.rows", 0.02),
         "training": ("*.[mp][or]*s", 0.7 * seconds),
         "write": (".n.h5.*.part", 0.01),

@@ -12,7 +12,7 @@ from m3mpi.learners.core.jit import inlined, kernel
 from m3mpi.learners.core.system import call_back
 
 # What the hook is asked to do with the memory at an address.
-SUM_INT32, SUM_INT64, SUM_FLOAT64, KEEP_BYTES = range(4)
+SUM_INT32, SUM_INT64, SUM_FLOAT32, SUM_FLOAT64, KEEP_BYTES = range(5)
 SHORT_SUM = 255  # a sum of up to so many int64 values costs one message round; any other, two
 
 
@@ -41,16 +41,19 @@ def share(grid: Grid, processors: int) -> tuple[int, int]:
 
 @kernel
 def star_sum(grid: Grid, values: np.ndarray) -> None:
-    """`*sum`: Allreduce in place, of a contiguous int32, int64 or float64 array.
+    """`*sum`: Allreduce in place, of a contiguous array of 4-byte or 8-byte numbers.
 
     Sums of floats depend on their order, so all ranks but one must hold zero in each place.
     """
-    if grid.size == 1 or values.size == 0:
+    if values.size == 0:
         return
-    if values.itemsize == 4:
-        request = SUM_INT32
-    else:
-        request = SUM_FLOAT64 if isinstance(values.flat[0], float) else SUM_INT64
+    is_float = isinstance(values.flat[0], (np.float32, np.float64))
+    is_integer = isinstance(values.flat[0], (np.int32, np.int64, np.uint32, np.uint64))
+    if not ((is_float or is_integer) and values.flags.c_contiguous):
+        raise TypeError("star_sum takes a contiguous array of 4-byte or 8-byte integers or floats")
+    if grid.size == 1:
+        return
+    request = (SUM_FLOAT32 if is_float else SUM_INT32) + (values.itemsize == 8)
     if call_back(grid.hook, request, values.ctypes.data, values.size):
         raise TeamFailedError
 

@@ -4,13 +4,17 @@ setup.cfg declares the range of numba versions for which these names are known t
 """
 
 import contextlib
-import fcntl
-import os
+import hashlib
+import pickle
+import sys
+import uuid
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core import cgutils, event
+import xxhash
+from numba.core import cgutils, compiler, event, serialize
 from numba.core.registry import cpu_target
 
 NO_COUNTING = {"_nrt": False}  # Array views then cost no reference counting.
@@ -34,26 +38,51 @@ def without_owner(context: Any, builder: Any, kind: Any, value: Any) -> Any:
     return array._getvalue()
 
 
+class _Cache:
+    """Stands in for numba's, whose index needs locks, and which fails on a damaged or full disk.
+
+    Each signature has a file for each kind of CPU, with a checksum, and is put in place whole.
+    """
+
+    def __init__(self, function: Any, folder: str) -> None:
+        constants = [cell.cell_contents for cell in function.__closure__ or ()]
+        self.cache_path, self.name = (
+            folder,
+            f"{function.__module__}.{function.__qualname__}{constants}",
+        )
+
+    def _path(self, signature: Any, codegen: Any) -> Path:
+        key = f"{self.name}{signature}{codegen.magic_tuple()}{sys.version}"
+        return Path(self.cache_path, f"{hashlib.sha256(key.encode()).hexdigest()[:24]}.nbc")
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        context.refresh()
+        try:
+            content = self._path(signature, context.codegen()).read_bytes()
+        except OSError:
+            return None
+        if xxhash.xxh3_64_digest(content[8:]) != content[:8]:
+            return None
+        return compiler.CompileResult._rebuild(context, *pickle.loads(content[8:]))
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        if result.lifted or result.library.has_dynamic_globals:
+            return
+        path, content = self._path(signature, result.codegen), serialize.dumps(result._reduce())
+        draft = path.with_suffix(f".{uuid.uuid4().hex}.part")
+        with contextlib.suppress(OSError):  # The kernel then serves this run alone.
+            try:
+                path.parent.mkdir(exist_ok=True)
+                draft.write_bytes(xxhash.xxh3_64_digest(content) + content)
+                draft.replace(path)
+            finally:
+                draft.unlink(missing_ok=True)
+
+
 def cached(function: Callable[..., Any], folder: str, **options: Any) -> Any:
     """The function, compiled on first use into a cache in that folder."""
-    # numba reads this setting while it decorates, so the user's own kernels keep theirs.
-    settings: Any = numba.config
-    users_folder, settings.CACHE_DIR = settings.CACHE_DIR, folder
-    try:
-        compiled = numba.njit(cache=True, no_cfunc_wrapper=True, **options)(function)
-    finally:
-        settings.CACHE_DIR = users_folder
-    save = compiled._cache.save_overload
-
-    def save_in_turn(*arguments: Any) -> None:
-        """Ranks that saved two signatures at once could give both the same file."""
-        os.makedirs(folder, exist_ok=True)
-        with open(os.path.join(folder, "lock"), "ab") as lock:
-            with contextlib.suppress(OSError):  # Some file systems have no locks.
-                fcntl.flock(lock, fcntl.LOCK_EX)
-            save(*arguments)
-
-    compiled._cache.save_overload = save_in_turn
+    compiled = numba.njit(no_cfunc_wrapper=True, **options)(function)
+    compiled._cache = _Cache(function, folder)
     return compiled
 
 

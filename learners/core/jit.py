@@ -1,7 +1,8 @@
 """Compile kernels with numba, into a cache that cannot go stale.
 
 numba notices an edit to a kernel's own file, but not to the kernels that it calls. A kernel
-here calls only those of its own folder and of `core`, so the text of both names its cache.
+here calls only those of its own folder and of `core`, so their text and the protocol's name its
+cache.
 """
 
 import functools
@@ -20,9 +21,18 @@ from m3mpi.learners.core import internals
 Kernel = Callable[..., Any]
 
 
+def _has_room(folder: Path) -> bool:
+    """Only a write shows a full quota."""
+    try:
+        with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
+            return bool(file.write(b"\0"))
+    except OSError:
+        return False
+
+
 @functools.cache
 def cache_root() -> Path:
-    """The user's cache folder or, under a read-only home, a private temporary one."""
+    """The user's cache folder or, under a read-only or full home, a private temporary one."""
     home = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
     temporary = Path(tempfile.gettempdir())
     chosen = Path(os.environ.get("NUMBA_CACHE_DIR") or home) / "m3mpi"
@@ -32,14 +42,15 @@ def cache_root() -> Path:
         except OSError:
             continue
         # The cache holds machine code, so a folder that someone else made is not trusted.
-        if root.stat().st_uid == os.getuid() and os.access(root, os.W_OK):
+        if root.stat().st_uid == os.getuid() and _has_room(root):
             return root
     return Path(tempfile.mkdtemp(prefix="m3mpi-"))
 
 
 @functools.cache
 def _cache_for(folder: Path) -> str:
-    sources = sorted({*folder.glob("*.py"), *Path(__file__).parent.glob("*.py")})
+    core = Path(__file__).parent
+    sources = sorted({*folder.glob("*.py"), *core.glob("*.py"), core.parent / "protocol.py"})
     text = b"".join(source.read_bytes() for source in sources) + numba.__version__.encode()
     return str(cache_root() / hashlib.sha256(text).hexdigest()[:16])
 
@@ -57,3 +68,6 @@ kernel = _compiler()
 leaf = _compiler(**internals.NO_COUNTING)
 # For helpers of a few instructions, which must vanish into their callers.
 inlined = _compiler(forceinline=True, **internals.NO_COUNTING)
+# For a step with one caller, whose text is put into it. Each kernel compiles all that it calls
+# once more, so a shorter chain of calls makes the first run quicker.
+merged = _compiler(inline="always")

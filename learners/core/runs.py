@@ -26,3 +26,10 @@ def copy_runs(
         source, target = values[starts[run] :], out[places[run] : places[run] + lengths[run]]
         for at in range(len(target)):
             target[at] = source[at]
+
+
+@leaf
+def copy_values(source: np.ndarray, target: np.ndarray) -> None:
+    """A slice assignment would take seconds to compile."""
+    for place in range(len(source)):
+        target[place] = source[place]

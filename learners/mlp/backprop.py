@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from m3mpi.learners.core.batches import module_rows, record
-from m3mpi.learners.core.grid import Grid
+from m3mpi.learners.core.grid import Grid, checkpoint_due, keep
 from m3mpi.learners.core.jit import inlined, kernel, leaf
 from m3mpi.learners.core.products import (
     LANES,
@@ -24,6 +24,7 @@ from m3mpi.learners.core.products import (
     row_dot,
     row_span,
 )
+from m3mpi.learners.core.runs import copy_values
 from m3mpi.learners.core.simd import WIDTH, fma, load, padded, prefetch, splat, store, tanh, total
 from m3mpi.learners.core.system import nanoseconds, permutation, uniform
 from m3mpi.learners.protocol import Fitted
@@ -73,11 +74,16 @@ def fit_batch(
     for span in spans:
         most = max(most, span[1] + span[3])
     stride, units, length = padded(width), padded(hidden), len(fitted.words) // len(spans)
-    copies, means, small = _zeros(most * rows.dense, stride), _zeros(2, stride), _zeros(4, units)
+    copies, means = _zeros(most * rows.dense, stride), _zeros(2, stride)
+    state = _zeros(1, hidden * stride + 4 * units)[0]
+    weights, small = (
+        state[: hidden * stride].reshape(hidden, stride),
+        state[hidden * stride :].reshape(4, units),
+    )
     inputs = rows
     if rows.dense:
         inputs = Matrix(copies.reshape(-1), rows.columns, np.arange(most) * stride, stride, True, 0)
-    net = Net(_zeros(hidden, stride), small[0], small[1], small[2], small[3])
+    net = Net(weights, small[0], small[1], small[2], small[3])
     for module in range(len(spans)):
         began, seed, positives = nanoseconds(), seeds[module], spans[module, 1]
         chosen = module_rows(spans[module])
@@ -87,7 +93,7 @@ def fit_batch(
             _move_origin(net, means[0])
         order, wake = permutation(seed, len(chosen)), np.zeros(len(chosen), np.int64)
         examples = _Examples(inputs, chosen, positives, spread, order, wake)
-        epochs, converged = _train(net, examples, most_epochs[module], settings, seed, grid.done)
+        epochs, converged = _train(net, state, examples, most_epochs[module], settings, seed, grid)
         if rows.dense:
             _move_origin(net, means[0])
         _write(net, width, fitted.words[module * length :].view(np.float32))
@@ -102,9 +108,9 @@ def _zeros(lines: int, length: int) -> np.ndarray:
 
 
 @inlined
-def _blend(target: np.ndarray, keep: float, source: np.ndarray, add: float) -> None:
+def _blend(target: np.ndarray, kept: float, source: np.ndarray, add: float) -> None:
     for at in range(0, len(target), WIDTH):
-        store(target, at, fma(load(source, at, WIDTH), add, load(target, at, WIDTH) * keep))
+        store(target, at, fma(load(source, at, WIDTH), add, load(target, at, WIDTH) * kept))
 
 
 @leaf
@@ -177,67 +183,96 @@ def _forward(net: Net, inputs: Matrix, row: int) -> float:
 
 
 @inlined
-def _adjust(weights: np.ndarray, keep: float, inputs: Matrix, row: int, add: float) -> None:
+def _adjust(weights: np.ndarray, kept: float, inputs: Matrix, row: int, add: float) -> None:
     """With a sparse row, only the weights of its own columns decay."""
     span = row_span(inputs, row)
     if inputs.dense:
-        _blend(weights, keep, inputs.values[span], add)
+        _blend(weights, kept, inputs.values[span], add)
     else:
         for at in range(span.start, span.stop):
             column = inputs.columns[at]
-            weights[column] = keep * weights[column] + add * inputs.values[at]
+            weights[column] = kept * weights[column] + add * inputs.values[at]
 
 
-@leaf
+@kernel
 def _train(
     net: Net,
+    state: np.ndarray,
     examples: _Examples,
     epochs: int,
     settings: Settings,
     seed: int,
-    done: np.ndarray,
+    grid: Grid,
 ) -> tuple[int, bool]:
-    """Descends the squared hinge loss until one epoch finds every row beyond half the margin."""
-    inputs, chosen, positives, spread, order, wake = examples
-    count, hidden, checking = len(order), len(net.weights), False
-    for epoch in range(epochs):
-        done[0] = epoch / epochs
-        rate = settings.rate * min(1.0, 2 * (1 - epoch / epochs))
-        rate /= 1 + count * epoch / 20_000  # the steps of a large module are noisy, and many
-        shift, worst = int(uniform(seed, count + epoch) * count), np.inf
-        for step in range(count):
-            row = order[step + shift - count]
-            if count > _CACHED_ROWS and inputs.dense:
-                soon = order[(step + shift + _AHEAD) % count]
-                prefetch(wake, soon)
-                for column in range(0, min(inputs.width, 4 * WIDTH), WIDTH):
-                    prefetch(inputs.values, soon * inputs.width + column)
-            if wake[row] > epoch and not checking:
-                continue
-            sign, own = 1.0 if row < positives else -1.0, row if inputs.dense else chosen[row]
-            margin = sign * _forward(net, inputs, own) / settings.margin
-            worst = min(worst, margin)
-            if margin >= 1:
-                wake[row] = epoch + (RESTING_EPOCHS if margin > 1.3 else 1)
-                continue
-            error = sign * rate * min(settings.margin * (1 - margin), 2.0)
-            for unit in range(hidden):
-                active = net.activations[unit]
-                back = error * net.outputs[unit] * (1 - active * active)
-                _adjust(
-                    net.weights[unit],
-                    1 - rate * settings.decay,
-                    inputs,
-                    own,
-                    back * 4 / spread,
-                )
-                net.biases[unit] += 0.25 * back
-                net.outputs[unit] += error * active / hidden
-            net.output_bias[0] += 0.1 * error
+    """Descends the squared hinge loss until one epoch finds every row beyond half the margin.
+
+    `state` is all the net's values, which with the epoch and the rows' rests make its progress.
+    """
+    first, checking, wake, saved = 0, False, examples.wake, grid.progress
+    if len(saved):
+        first, checking = saved[0], saved[1] != 0
+        copy_values(saved[2 : 2 + len(wake)], wake)
+        copy_values(saved[2 + len(wake) :].view(np.float32), state)
+    for epoch in range(first, epochs):
+        worst = _epoch(net, examples, epoch, epochs, checking, settings, seed)
         if worst >= 0.5 and (checking or epoch == 0):
             return epoch + 1, True
-        checking = worst >= 0.5
+        checking, grid.done[0] = worst >= 0.5, epoch / epochs
+        if checkpoint_due(grid):
+            progress = np.empty(2 + len(wake) + len(state) // 2, np.int64)
+            progress[0], progress[1] = epoch + 1, checking
+            copy_values(wake, progress[2:])
+            copy_values(state, progress[2 + len(wake) :].view(np.float32))
+            keep(grid, progress)
     return epochs, False
+
+
+@leaf
+def _epoch(
+    net: Net,
+    examples: _Examples,
+    epoch: int,
+    epochs: int,
+    checking: bool,
+    settings: Settings,
+    seed: int,
+) -> float:
+    """Returns the least margin that it met. Unless `checking`, resting rows are passed over."""
+    inputs, chosen, positives, spread, order, wake = examples
+    count, hidden = len(order), len(net.weights)
+    rate = settings.rate * min(1.0, 2 * (1 - epoch / epochs))
+    rate /= 1 + count * epoch / 20_000  # the steps of a large module are noisy, and many
+    shift, worst = int(uniform(seed, count + epoch) * count), np.inf
+    for step in range(count):
+        row = order[step + shift - count]
+        if count > _CACHED_ROWS and inputs.dense:
+            soon = order[(step + shift + _AHEAD) % count]
+            prefetch(wake, soon)
+            for column in range(0, min(inputs.width, 4 * WIDTH), WIDTH):
+                prefetch(inputs.values, soon * inputs.width + column)
+        if wake[row] > epoch and not checking:
+            continue
+        sign, own = 1.0 if row < positives else -1.0, row if inputs.dense else chosen[row]
+        margin = sign * _forward(net, inputs, own) / settings.margin
+        worst = min(worst, margin)
+        if margin >= 1:
+            wake[row] = epoch + (RESTING_EPOCHS if margin > 1.3 else 1)
+            continue
+        error = sign * rate * min(settings.margin * (1 - margin), 2.0)
+        for unit in range(hidden):
+            active = net.activations[unit]
+            back = error * net.outputs[unit] * (1 - active * active)
+            _adjust(
+                net.weights[unit],
+                1 - rate * settings.decay,
+                inputs,
+                own,
+                back * 4 / spread,
+            )
+            net.biases[unit] += 0.25 * back
+            net.outputs[unit] += error * active / hidden
+        net.output_bias[0] += 0.1 * error
+    return worst
 
 
 @leaf

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from m3mpi.learners.core.batches import blank, spans
-from m3mpi.learners.core.grid import Grid
+from m3mpi.learners.core.grid import SHORT_SUM, Grid
 from m3mpi.learners.core.linear import EXTRA_WORDS, linear_scorer
 from m3mpi.learners.core.products import matrix
 from m3mpi.learners.perceptron import rule
@@ -75,6 +75,7 @@ class Perceptron(Learner, frozen=True, kw_only=True):
             width + EXTRA_WORDS,
             16 * rows + 36 * width,
             np.where(seconds > 0.2, width // 5000, 1),
+            sums=epochs * rows / SHORT_SUM,
         )
 
     def fit(self, problem: Problem, batch: Batch, grid: Grid) -> Fitted:

@@ -131,7 +131,14 @@ class Svm(Learner, frozen=True, kw_only=True):
         supports = np.minimum(rows, np.maximum(2 * rows**0.6, rows * np.minimum(rows / 4e5, 0.2)))
         seconds = 1e-5 + rows * supports * (width + 40) * 4e-11
         cache = np.minimum(4.0 * np.minimum(rows, 2 * supports) ** 2, self.cache_mb * 2**20)
-        return Needs(seconds, 2 * supports + 2, cache + 130 * rows, rows // 5000, supports / rows)
+        return Needs(
+            seconds,
+            2 * supports + 2,
+            cache + 130 * rows,
+            rows // 5000,
+            supports / rows,
+            40 + rows / 100,
+        )
 
     def fit(self, problem: Problem, batch: Batch, grid: Grid) -> Fitted:
         aids, ranges = problem.aids, spans(problem, batch)

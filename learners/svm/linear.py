@@ -12,10 +12,11 @@ from typing import NamedTuple
 import numpy as np
 
 from m3mpi.learners.core.batches import module_rows, record
-from m3mpi.learners.core.grid import Grid
+from m3mpi.learners.core.grid import Grid, checkpoint_due, keep
 from m3mpi.learners.core.jit import inlined, kernel, leaf
 from m3mpi.learners.core.linear import EXTRA_WORDS
 from m3mpi.learners.core.products import Matrix, add_row, dot, row_dot
+from m3mpi.learners.core.runs import copy_values
 from m3mpi.learners.core.system import borrowed, nanoseconds, uniform
 from m3mpi.learners.protocol import Fitted
 from m3mpi.learners.svm.kernels import Points
@@ -106,13 +107,19 @@ def _descend(
 def _newton(machine: _Machine, tolerance: float, most_steps: int, grid: Grid) -> tuple[int, bool]:
     """Within `corner` of the margin, a row's trial coefficient follows its residual."""
     matrix, rows, bounds, coefficients, plane = machine
-    residuals, slopes, trial = np.empty(len(rows)), np.empty(len(rows)), np.zeros(len(rows))
-    _outputs(machine, plane, residuals)
-    for at in range(len(rows)):
-        residuals[at] = np.sign(bounds[at]) - residuals[at]
-    pull, gradient = np.zeros(len(plane)), np.empty(len(plane))  # the trial rows' weighted sum
+    residuals, slopes, trial = np.empty(len(rows)), np.empty(len(rows)), np.empty(len(rows))
+    pull, gradient = np.empty(len(plane)), np.empty(len(plane))  # the trial rows' weighted sum
     corner, steps, rounded = 0.25 if plane.any() else 2.0, 0, np.empty(len(rows), np.int64)
+    if len(saved := grid.progress.view(np.float64)):
+        corner, steps = saved[0], int(saved[1])
+        copy_values(saved[2 : 2 + len(plane)], plane)
+        copy_values(saved[2 + len(plane) :], coefficients)
     while True:
+        # All else follows from the progress, so a resumed fit has the same bits.
+        trial[:], pull[:] = 0, 0
+        _outputs(machine, plane, residuals)
+        for at in range(len(rows)):
+            residuals[at] = np.sign(bounds[at]) - residuals[at]
         for _ in range(_NEWTON_STEPS):
             count = _try(machine, residuals, corner, trial, pull, rounded)
             for column in range(len(plane)):
@@ -138,6 +145,12 @@ def _newton(machine: _Machine, tolerance: float, most_steps: int, grid: Grid) ->
             return steps, worst <= tolerance
         corner /= _NARROWING
         grid.done[0] = min(np.log(2 / corner) / np.log(8 / tolerance), 0.95)
+        if checkpoint_due(grid):
+            progress = np.empty(2 + len(plane) + len(rows))
+            progress[0], progress[1] = corner, steps
+            copy_values(plane, progress[2:])
+            copy_values(coefficients, progress[2 + len(plane) :])
+            keep(grid, progress.view(np.int64))
 
 
 @kernel

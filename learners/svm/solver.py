@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from m3mpi.learners.core.grid import Grid, checkpoint_due, keep
-from m3mpi.learners.core.jit import inlined, kernel, leaf
+from m3mpi.learners.core.jit import inlined, kernel, merged
+from m3mpi.learners.core.runs import copy_values
 from m3mpi.learners.core.simd import padded
 from m3mpi.learners.core.space import space_order
 from m3mpi.learners.svm.dual import Dual, Sums, bias_and_gap, freedom, subset, subtract_sums
@@ -38,7 +39,7 @@ class Settings(NamedTuple):
     cache: np.ndarray  # room for one kernel matrix
 
 
-@kernel
+@merged
 def solve(
     work: Workspace, points: Points, dual: Dual, settings: Settings, grid: Grid
 ) -> tuple[float, np.int64, bool]:
@@ -49,8 +50,8 @@ def solve(
         dual.residuals[row] = UNKNOWN
     if len(grid.progress):
         seen, steps, sweep = grid.progress[0], grid.progress[1], grid.progress[2]
-        _copy(grid.progress[3 : 3 + count].view(np.float64), dual.coefficients)
-        _copy(grid.progress[3 + count :].view(np.float64), dual.residuals)
+        copy_values(grid.progress[3 : 3 + count].view(np.float64), dual.coefficients)
+        copy_values(grid.progress[3 + count :].view(np.float64), dual.residuals)
     sums = Sums(work, points, is_worthwhile(work, points, dual.rows), grid)
     order = space_order(points.unpacked, dual.rows) if sums.prunes else np.arange(count)
     while True:
@@ -77,8 +78,8 @@ def solve(
         if checkpoint_due(grid):
             progress = np.empty(3 + 2 * count, np.int64)
             progress[0], progress[1], progress[2] = seen, steps, sweep
-            _copy(dual.coefficients, progress[3:].view(np.float64))
-            _copy(dual.residuals, progress[3 + count :].view(np.float64))
+            copy_values(dual.coefficients, progress[3:].view(np.float64))
+            copy_values(dual.residuals, progress[3 + count :].view(np.float64))
             keep(grid, progress)
 
 
@@ -90,13 +91,7 @@ def _next_sample(seen: int, count: int) -> int:
     return count
 
 
-@leaf
-def _copy(source: np.ndarray, target: np.ndarray) -> None:
-    for place in range(len(source)):
-        target[place] = source[place]
-
-
-@kernel
+@merged
 def _measure_unknown(sums: Sums, dual: Dual, order: np.ndarray) -> None:
     places, used = np.empty(len(dual.rows), np.int64), 0
     for row in order:
@@ -123,7 +118,7 @@ def _near_margin(dual: Dual, bias: float, order: np.ndarray, margin: float) -> n
     return places[:used]
 
 
-@kernel
+@merged
 def _optimise_watched(
     sums: Sums,
     watched: Dual,

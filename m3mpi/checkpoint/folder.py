@@ -4,18 +4,16 @@ Files are named by a key of the data and options, so one job never reads or remo
 """
 
 import contextlib
-import errno
-import fcntl
-import os
 import shutil
 import uuid
 from collections.abc import Callable
 from pathlib import Path
-from typing import IO, Self
+from typing import Self
 
 import numpy as np
 
 from m3mpi.checkpoint.journal import Entry, Journal, Spool, append_record, entries_in, sound_records
+from m3mpi.checkpoint.lock import Lock
 from m3mpi.config import options
 from m3mpi.errors import InputError
 from m3mpi.io.files import replacing, writing
@@ -56,50 +54,36 @@ class Checkpoint(Sink):
         self.output, self.enabled, self.warn = output, settings.enabled, warn
         self.every = settings.every_seconds if settings.enabled else Sink.every
         self.keys: list[str] = []
+        self._lock = Lock(self.folder)
         self.marker: Path = self.folder / f"{uuid.uuid4().hex}.run"
 
     def __enter__(self) -> Self:
         with writing(self.folder):
-            while not self._lock():
-                self._lock_file.close()
+            if not self._lock.acquire(self.marker):
+                raise InputError(
+                    f"another run is writing {self.output}; wait, or choose another output"
+                )
             self._tidy()
             self.marker.touch()
         return self
-
-    def _lock(self) -> bool:
-        """False if a run that was ending removed the lock file meanwhile."""
-        self.folder.mkdir(exist_ok=True)
-        path = self.folder / "lock"
-        self._lock_file: IO[bytes] = path.open("ab")
-        try:
-            fcntl.flock(self._lock_file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            self._lock_file.close()
-            raise InputError(
-                f"another run is writing {self.output}; wait, or choose another output"
-            ) from None
-        except OSError as error:
-            # Some cluster file systems have no locks. Hashes and the final rename still protect.
-            if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
-                raise
-        return path.exists() and os.path.samestat(path.stat(), os.fstat(self._lock_file.fileno()))
 
     def _tidy(self) -> None:
         """Removes what no later run can use."""
         for path in self.folder.iterdir():
             empty = path.suffix == ".modules" and path.stat().st_size == 0
             if empty or path.suffix in (".part", ".run") or path.name.startswith(_SCRATCH):
-                path.unlink()
+                path.unlink(missing_ok=True)
 
     def __exit__(self, *_: object) -> None:
         with contextlib.suppress(OSError):
-            self._tidy()
-            (self.folder / "lock").unlink()
+            if self._lock.is_held:
+                self._tidy()
+        with contextlib.suppress(OSError):
+            self._lock.release()
             self.folder.rmdir()  # which fails while it holds any work
-        self._lock_file.close()
 
     def free_bytes(self) -> int | None:
-        held = sum(path.stat().st_size for path in self.folder.iterdir())
+        held = sum(path.stat().st_size for path in self.folder.iterdir() if path.suffix != ".run")
         return shutil.disk_usage(self.folder).free + held
 
     def open(self, key: str, modules: int) -> Journal:

@@ -67,16 +67,18 @@ def sound_records(content: Any) -> Iterator[tuple[int, bytes]]:
 
 
 def entries_in(path: Path) -> Iterator[Entry]:
-    if path.stat().st_size == 0:
-        return
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        for start, body in sound_records(content):
-            if start % 4:
-                continue  # it follows a torn write, so its words cannot be mapped
-            count = int.from_bytes(body[:8], "little")
-            table = np.frombuffer(body, np.int64, _LINES * count, 8).reshape(_LINES, count)
-            yield Entry(table, None, str(path), start + 8 + table.nbytes)
-            content.madvise(mmap.MADV_DONTNEED)
+    """NFS tells a file's true size only once it is open."""
+    with path.open("rb") as file:
+        if os.fstat(file.fileno()).st_size == 0:
+            return
+        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            for start, body in sound_records(content):
+                if start % 4:
+                    continue  # it follows a torn write, so its words are not aligned
+                count = int.from_bytes(body[:8], "little")
+                table = np.frombuffer(body, np.int64, _LINES * count, 8).reshape(_LINES, count)
+                yield Entry(table, None, str(path), start + 8 + table.nbytes)
+                content.madvise(mmap.MADV_DONTNEED)
 
 
 class Spool(NamedTuple):
@@ -143,7 +145,7 @@ class Journal:
         self.converged[modules], self.seconds[modules] = converged, nanoseconds / 1e9
 
     def modules(self) -> Modules:
-        if self._files and self._held:  # only where there are no locks to keep a second run out
+        if self._files and self._held:  # This run stalled, and was taken for dead.
             raise InputError("another run took over the checkpoint folder; run this one again")
         if self._files:
             return Spooled(

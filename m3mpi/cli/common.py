@@ -1,8 +1,10 @@
 """What the commands share: their arguments as job settings, and the form of their output."""
 
 import re
+import sys
 from argparse import Namespace
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
@@ -55,7 +57,12 @@ def _settings(arguments: Namespace, flags: Iterable[str]) -> dict[str, Any]:
 
 def job_tree(arguments: Namespace, names_output: bool = True) -> dict[str, Any]:
     flags = [flag for flag in _FLAGS if names_output or flag != "output"]
-    return jobfile.read_tree(arguments.source, _settings(arguments, flags))
+    tree = jobfile.read_tree(arguments.source, _settings(arguments, flags))
+    if ":" in jobfile.to_job(tree).learner_name and arguments.source.lower().endswith(
+        (".yaml", ".yml")
+    ):
+        sys.path.append(str(Path(arguments.source).absolute().parent))  # A plug-in may lie there.
+    return tree
 
 
 def job_for_network(

@@ -14,12 +14,11 @@ from typing import NoReturn
 
 from m3mpi.cli import parser
 from m3mpi.cli.loading import load_compiler
-from m3mpi.errors import InputError, RankError, Stopped, failed_here
+from m3mpi.errors import BAD_INPUT, STOPPED, InputError, RankError, Stopped, failed_here
 from m3mpi.reporting import Console
 from m3mpi.runtime import launch
 from m3mpi.runtime.executor import Executor
 
-BAD_INPUT, STOPPED = 2, 75
 # The seconds that each signal leaves to save work in: launchers kill soon after the last two.
 _GRACE = {signal.SIGUSR1: 30.0, signal.SIGTERM: 0.5, signal.SIGINT: 0.5}
 

@@ -174,6 +174,9 @@ def build() -> argparse.ArgumentParser:
         "launcher", "print the command that starts ranks for the MPI in use", "study:launcher"
     )
     launcher.add_argument("--ranks", type=_at_least(1), required=True)
+    add("doctor", "check MPI, the nodes and the folders, alone or under a launcher").add_argument(
+        "-o", "--output", default=".", metavar="DIR", help="the folder that networks will go to"
+    )
     add("init", "copy an example job and batch script", "study:init").add_argument(
         "folder", nargs="?", default="."
     )

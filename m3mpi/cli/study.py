@@ -43,12 +43,12 @@ def launcher(arguments: Namespace, executor: Executor, reporter: Reporter) -> Ou
 
 
 def _site(arguments: Namespace) -> batch.Site:
-    named = {name: getattr(arguments, name) for name in ("account", "partition", "qos")}
+    named = {name: getattr(arguments, name) for name in ("account", "partition", "qos", "time")}
     options = {name: value for name, value in named.items() if value}
     options |= dict(map(batch.sbatch_option, arguments.sbatch))
-    time = options.pop("time", None) or arguments.time or batch.DEFAULT_TIME
-    batch.seconds_of(time)
-    return batch.Site(time, options, arguments.module, {})
+    site = batch.Site(options, arguments.module, {})
+    batch.seconds_of(site.time)
+    return site
 
 
 def _check_input(job: Job, ranks_per_node: int, executor: Executor, reporter: Reporter) -> None:
@@ -96,7 +96,7 @@ def submit(arguments: Namespace, executor: Executor, reporter: Reporter) -> Outp
     script = batch.fill("train.sbatch", site, options, words)
     if arguments.dry_run:
         return Output({"script": script}, script.rstrip())
-    number = batch.submit(script)
+    number = batch.submit(script, options | site.options)
     return Output(
         {"job_id": number, "output": str(output)}, f"submitted job {number}, which writes {output}"
     )
@@ -123,8 +123,10 @@ def scale(arguments: Namespace, executor: Executor, reporter: Reporter) -> Outpu
 def _queue(arguments: Namespace, queueing: Queueing) -> Output:
     scripts = queueing.scripts(arguments.ranks, arguments.tasks_per_node)
     hours = sum(scripts) * batch.seconds_of(queueing.site.time) / 3600
-    summary = f"{plural(len(scripts), 'size')} to run, for at most {hours:.3g} core-hours"
-    facts = {"sizes": list(scripts), "core_hours": hours}
+    is_limited = hours > 0 or not scripts
+    cost = f"for at most {hours:.3g} core-hours" if is_limited else "with no time limit"
+    summary = f"{plural(len(scripts), 'size')} to run, {cost}"
+    facts = {"sizes": list(scripts), "core_hours": hours if is_limited else None}
     if arguments.dry_run:
         shown = scripts.values() if arguments.slurm else ()
         return Output(facts | {"scripts": scripts}, "\n".join([*shown, f"# {summary}"]))

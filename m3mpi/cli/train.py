@@ -18,6 +18,7 @@ from m3mpi.data.examples import Examples
 from m3mpi.errors import InputError
 from m3mpi.io.files import write_text
 from m3mpi.network import file as network_file
+from m3mpi.network.modules import close_files
 from m3mpi.network.partition import method_of
 from m3mpi.network.registry import make_learner
 from m3mpi.reporting import Reporter, duration, plural
@@ -140,6 +141,7 @@ def conclude(outcome: Outcome, checkpoint: Checkpoint, test: Examples | None, ru
     executor.finish()
     with executor.timeline.phase("write"):
         decompose.discard(outcome.rows.store, run)
+        executor.each(close_files)
         checkpoint.discard()
     facts["seconds"] = seconds = executor.timeline.seconds()
     facts["by_rank"] = time_by_rank(executor.records(), seconds["total"])

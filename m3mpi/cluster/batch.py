@@ -21,17 +21,22 @@ _SETTINGS = re.compile(r"^# Settings:.*\nm3mpi=\(m3mpi\)$", re.MULTILINE)
 class Site(NamedTuple):
     """What the user said about the cluster."""
 
-    time: str
     options: Directives
     modules: list[str]
     variables: dict[str, str]
 
+    @property
+    def time(self) -> str:
+        return self.options.get("time") or DEFAULT_TIME
+
 
 def seconds_of(time: str) -> int:
-    """Slurm reads M, M:S, H:M:S, D-H, D-H:M and D-H:M:S."""
+    """Slurm reads M, M:S, H:M:S, D-H, D-H:M and D-H:M:S. As in Slurm, 0 stands for no limit."""
+    if time.upper() in ("UNLIMITED", "INFINITE", "-1"):
+        return 0
     match = _TIME.fullmatch(time)
     if not match:
-        raise InputError(f"--time takes minutes, H:MM:SS or D-H:MM:SS, not {time!r}")
+        raise InputError(f"--time takes minutes, H:MM:SS, D-H:MM:SS or UNLIMITED, not {time!r}")
     days, *clock = match.groups()
     units = (3600, 60, 1) if days or clock[2] else (60, 1, 0)
     return 86_400 * int(days or 0) + sum(int(n or 0) * u for n, u in zip(clock, units, strict=True))
@@ -98,12 +103,18 @@ def fill(name: str, site: Site, options: Directives, arguments: list[str]) -> st
     )
 
 
-def submit(script: str) -> str:
-    """Returns the job's id."""
+def submit(script: str, options: Directives) -> str:
+    """Returns the job's id.
+
+    A site's SBATCH_* variables beat the script's directives, so these options are given again.
+    """
     if not shutil.which("sbatch"):
         raise InputError("sbatch was not found; submit from a login node, or use --dry-run")
+    flags = [
+        f"--{name}" if value is None else f"--{name}={value}" for name, value in options.items()
+    ]
     done = subprocess.run(
-        ["sbatch", "--parsable"], input=script, capture_output=True, text=True, check=False
+        ["sbatch", "--parsable", *flags], input=script, capture_output=True, text=True, check=False
     )
     if done.returncode:
         raise InputError(f"Slurm refused the job: {' '.join(done.stderr.split())}")

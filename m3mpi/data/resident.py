@@ -84,7 +84,9 @@ class Resident:
         buffers: list[pickle.PickleBuffer] = []
         outline, ends = pickle.dumps(value, 5, buffer_callback=buffers.append), [0]
         with writing(room.place), self._lock:
-            self._file = self._file or tempfile.TemporaryFile(dir=room.place)  # noqa: SIM115
+            # NFS gives a nameless file a name, which would keep the checkpoint folder from going.
+            folder = room.place.parent if room.is_seen() else room.place
+            self._file = self._file or tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
             start = self._file_bytes
             for piece in (memoryview(outline), *(buffer.raw() for buffer in buffers)):
                 self._file.seek(start + ends[-1] + -ends[-1] % _LINE)

@@ -216,7 +216,8 @@ def _two_way_tests(nodes: np.ndarray) -> tuple[list[tuple[Any, ...]], list[tuple
             tests.append(
                 (place, mode, column, float(value), child, other, int(child == first + fallback))
             )
-            place, spare = spare, spare + 1
+            if not cut:  # The runtime refuses gaps in the numbers.
+                place, spare = spare, spare + 1
         if not cut:
             tests.append((place, "LEAF", 0, 0.0, 0, 0, 0))
             stops.append((place, node))

@@ -36,7 +36,8 @@ def replacing(path: Path, folder: Path | None = None) -> Iterator[Path]:
             if target.exists():
                 draft.chmod(target.stat().st_mode)
             draft.replace(target)
-            _sync(target.parent)
+            with contextlib.suppress(OSError):  # Some file systems cannot sync a folder.
+                _sync(target.parent)
         finally:
             draft.unlink(missing_ok=True)
 

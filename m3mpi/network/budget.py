@@ -1,11 +1,7 @@
 """What a job will need, from its counts alone."""
 
-import functools
-import math
 import os
-import resource
 import shutil
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -13,10 +9,10 @@ import numpy as np
 from m3mpi.data.encoding import Encoding
 from m3mpi.errors import MAX_MODULES, InputError
 from m3mpi.learners.protocol import Learner, Needs
+from m3mpi.limits import MB, node_memory, process_memory
 from m3mpi.network.network import count_modules
 from m3mpi.network.plan import Plan
 
-MB = 2**20
 _PROCESS_BYTES = 140 * MB  # Python, numba and MPI
 _READER_BYTES = 55 * MB  # Arrow and HDF5
 _BYTES_PER_MODULE = 85  # on rank 0: where each lies, and how its fit went
@@ -31,9 +27,13 @@ class Budget(NamedTuple):
     most_rows: int
     data_bytes: int
     memory_bytes: int
+    rank_bytes: int  # of rank 0 alone, with what it shares
     file_bytes: int
     useful_ranks: int
     on_disk: bool  # whether the encoded rows lie there
+
+    def fits(self, memory_mb: int | None) -> bool:
+        return self.memory_bytes <= memory_limit(memory_mb) and self.rank_bytes <= process_memory()
 
 
 def module_needs(plan: Plan, learner: Learner, width: float, modules: np.ndarray) -> Needs:
@@ -92,6 +92,9 @@ def estimate(
     )
     peak = copies * data + max(table_bytes, working, anchors + keep_rows * on_disk * data)
     memory = ranks * (_PROCESS_BYTES + _READER_BYTES) + _BYTES_PER_ROW * rows + peak
+    memory += _BYTES_PER_MODULE * plan.modules
+    others = (ranks - 1) * (_PROCESS_BYTES + _READER_BYTES) + (copies == ranks) * (ranks - 1) * data
+    others += (peak - copies * data) * (ranks - 1) / ranks
     teams = np.maximum(needs.useful_ranks, 1)
     useful = min(needs.seconds.sum() / (needs.seconds / teams).max(), teams.sum()) * each
     return Budget(
@@ -101,29 +104,14 @@ def estimate(
         fewest_rows=int(sizes.min()),
         most_rows=most_rows,
         data_bytes=int(data),
-        memory_bytes=int(memory + _BYTES_PER_MODULE * plan.modules),
+        memory_bytes=int(memory),
+        rank_bytes=int(memory - others),
         file_bytes=int(
             4 * words + 8 * plan.modules + 4 * rows + anchors + keep_rows * data + 12_000
         ),
         useful_ranks=max(1, round(useful)),
         on_disk=on_disk,
     )
-
-
-@functools.cache
-def available_memory() -> int:
-    """The machine's memory, or less where Slurm, a container or ulimit allows less."""
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
-    limits.append(resource.getrlimit(resource.RLIMIT_AS)[0])
-    for names in (["MEM_PER_NODE"], ["MEM_PER_CPU", "CPUS_ON_NODE"]):
-        factors = [os.environ.get(f"SLURM_{name}", "") for name in names]
-        if all(map(str.isdigit, factors)):
-            limits.append(math.prod(map(int, factors)) * MB)
-    for name in ("memory.max", "memory/memory.limit_in_bytes"):
-        path = Path("/sys/fs/cgroup", name)
-        if os.access(path, os.R_OK) and (allowed := path.read_text().strip()).isdigit():
-            limits.append(int(allowed))
-    return min(limit for limit in limits if limit > 0)
 
 
 def has_window(size: float, ranks: int = 2) -> bool:
@@ -133,12 +121,18 @@ def has_window(size: float, ranks: int = 2) -> bool:
 
 
 def memory_limit(memory_mb: int | None) -> int:
-    return memory_mb * MB if memory_mb else available_memory()
+    return memory_mb * MB if memory_mb else node_memory()
 
 
 def allowance(memory_mb: int | None, ranks: int) -> float:
     """The bytes of rows that each of a node's ranks may hold before they are encoded."""
-    return max(memory_limit(memory_mb) / ranks - _PROCESS_BYTES - _READER_BYTES, 0) / 4
+    return (
+        max(
+            min(memory_limit(memory_mb) / ranks, process_memory()) - _PROCESS_BYTES - _READER_BYTES,
+            0,
+        )
+        / 4
+    )
 
 
 def check(budget: Budget, memory_mb: int | None, disk_bytes: int | None) -> None:
@@ -156,6 +150,11 @@ def check(budget: Budget, memory_mb: int | None, disk_bytes: int | None) -> None
         raise InputError(
             f"the job needs about {needed // MB} MB of memory on a node, "
             f"and memory_mb is {memory // MB}; {advice}"
+        )
+    if budget.rank_bytes > process_memory():
+        raise InputError(
+            f"a rank needs about {budget.rank_bytes // MB} MB of memory, and ulimit -v allows it "
+            f"{process_memory() // MB} MB; raise that limit, or set decompose.method: cells"
         )
     # The checkpoint and the network stand side by side for a moment. Small sizes are left to try.
     needed = 2 * budget.file_bytes + budget.on_disk * budget.data_bytes

@@ -2,13 +2,16 @@
 
 import functools
 import hashlib
+import itertools
 import os
+import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
 import numpy as np
 
+from m3mpi.errors import InputError
 from m3mpi.learners.core.runs import copy_runs, offsets_of
 
 LEAF_WORDS = 1 << 20  # The digest is a tree of hashes, with so many words in each leaf.
@@ -93,15 +96,46 @@ class Spooled(Modules):
         return replace(super().take(modules), homes=self.homes[modules])
 
     def _gather(self, span: slice, offsets: np.ndarray) -> np.ndarray:
-        words, homes = np.empty(offsets[-1], np.uint32), self.homes[span]
-        for home in np.unique(homes):
-            own, path = np.flatnonzero(homes == home), self.files[home]
-            mapped = np.memmap(path, np.uint32, "c", shape=os.path.getsize(path) // 4)
-            copy_runs(
-                np.asarray(mapped),
-                self.starts[span][own],
-                self.lengths[span][own],
-                words,
-                offsets[own],
+        """Modules that follow one another in a file are read together."""
+        homes, starts, lengths = self.homes[span], self.starts[span], self.lengths[span]
+        order = np.lexsort((starts, homes))
+        homes, starts, lengths = homes[order], starts[order], lengths[order]
+        follows = (np.diff(homes) == 0) & (np.diff(starts) == lengths[:-1])
+        places, found = offsets_of(lengths), np.empty(offsets[-1], np.uint32)
+        firsts = np.flatnonzero(np.append(len(order) > 0, ~follows)).tolist()
+        for first, end in itertools.pairwise([*firsts, len(order)]):
+            _read(
+                self.files[homes[first]], 4 * int(starts[first]), found[places[first] : places[end]]
             )
+        words = np.empty_like(found)
+        copy_runs(found, places[:-1], lengths, words, offsets[order])
         return words
+
+
+class _OpenFile:
+    """It is closed when the last thread that reads it lets go."""
+
+    def __init__(self, path: str) -> None:
+        self.descriptor = os.open(path, os.O_RDONLY)
+        weakref.finalize(self, os.close, self.descriptor)
+
+
+# Opening is the dear operation on a parallel file system. A journal is whole before it is read.
+_opened = functools.lru_cache(maxsize=512)(_OpenFile)
+
+
+def close_files() -> None:
+    """NFS cannot remove a folder while any process has one of its files open."""
+    _opened.cache_clear()
+
+
+def _read(path: str, offset: int, out: np.ndarray) -> None:
+    rest = out.data.cast("B")
+    try:
+        file = _opened(path)
+        while rest and (count := os.preadv(file.descriptor, [rest], offset)):
+            rest, offset = rest[count:], offset + count
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    if rest:
+        raise InputError(f"{path} was cut short; run the same command again")

@@ -8,6 +8,7 @@ import math
 import pickle
 import pkgutil
 import socket
+import sys
 import time
 import traceback
 import uuid
@@ -17,8 +18,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from m3mpi.data import resident
 from m3mpi.errors import InputError, RankError, Stopped, failed_here
 from m3mpi.runtime import launch
-from m3mpi.runtime.timeline import Timeline, ping_pong
+from m3mpi.runtime.timeline import Timeline, ping_pong, sum_seconds
 from m3mpi.runtime.waiting import until
+from m3mpi.runtime.watchdog import Watchdog
 
 if TYPE_CHECKING:
     from m3mpi.runtime.workers import Work
@@ -41,7 +43,11 @@ class Executor:
         self.may_abort, self.stuck = may_abort, False
         self.stop_within: float | None = None  # set by a signal: the seconds left to save work
         self._memories: dict[str, Any] = {}  # what this rank has in common with its node
+        self.far_ranks: set[int] = set()  # those on other nodes than rank 0's
+        self.latency = 0.0  # seconds for a sum among the nodes
         self._server: Any = None
+        self._watchdog: Any = None
+        self._folders: list[str] = []  # where the other ranks look for modules
         self._interruptible = True
         own = launch.cores()
         self.threads, self.cores = [launch.threads_for(own, [own])], len(own)
@@ -71,6 +77,13 @@ class Executor:
         self.threads = comm.allgather(threads)
         self.cores = len({(where, core) for where, cores in everyone for core in cores})
         self._multiple = MPI.Query_thread() == MPI.THREAD_MULTIPLE
+        homes = comm.allgather(self._node.bcast(comm.rank))
+        self.far_ranks = {rank for rank, home in enumerate(homes) if home}
+        if self.far_ranks and self._leaders:
+            self.latency = sum_seconds(self._leaders)
+            if self.may_abort and self._multiple:
+                hosts = [everyone[home][0] for home in sorted(set(homes))]
+                self._watchdog = Watchdog(self._leaders, hosts)
 
     @property
     def can_team(self) -> bool:
@@ -139,6 +152,9 @@ class Executor:
     def _order(self, name: str, *arguments: Any, own: tuple[Any, ...] = ()) -> Any:
         """Has all ranks call the named method. Only rank 0 passes it `own` as well."""
         with self.uninterrupted():
+            if self.comm and sys.path != self._folders:  # A plug-in's, which all ranks will need.
+                self._folders = list(sys.path)
+                self._announce(("_search", self._folders))
             if self.comm:
                 self._announce((name, *arguments))
             # A failure in a collective step leaves the others waiting. `_map` sees to its own.
@@ -146,6 +162,9 @@ class Executor:
             result = getattr(self, name)(*arguments, *own)
             self.stuck = False
             return result
+
+    def _search(self, folders: list[str]) -> None:
+        sys.path += [folder for folder in folders if folder not in sys.path]
 
     def start(self, function: str) -> None:
         """Has the other ranks call `module:function` with `shared`, while rank 0 goes on."""
@@ -344,6 +363,8 @@ class Executor:
             self._server.close()
         for role in list(self._memories):
             self._keep(role, None)
+        if self._watchdog:
+            self._watchdog.close()
         for comm in filter(None, (self._leaders, self._node, self.comm)):
             comm.Free()
 

@@ -114,6 +114,8 @@ def fit_missing(
     teams = schedule.team_sizes(
         needs, executor.size, executor.cores, grid if executor.can_team else 1
     )
+    if grid == "auto":
+        teams = schedule.within_nodes(needs, teams, executor.node_ranks, executor.latency)
     threads = schedule.team_width(needs, teams, executor.threads, grid)
     places = sum(own // threads for own in executor.threads) if max(teams) == 1 else len(teams)
     # Saved progress belongs to one module, which must therefore be alone in its batch.

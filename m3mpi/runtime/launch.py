@@ -2,14 +2,18 @@
 
 import os
 import sys
+from pathlib import Path
 from typing import Any
 
 from m3mpi.errors import InputError
+from m3mpi.limits import cpu_quota
 from m3mpi.reporting import plural
 
 # In order of trust. SLURM_NTASKS is absent because a batch script's own shell has it too.
 _SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
 _RANKS = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "SLURM_PROCID")
+_OF_MPIEXEC = {"MPI_LOCALNRANKS", "OMPI_COMM_WORLD_SIZE"}
+_INTERACTIVE_STEP = "4294967290"
 _CURE = (
     "Use the mpirun that belongs to the MPI library (for the mpich wheel, the mpiexec beside "
     "python), or srun --mpi=pmi2 for MPICH and srun --mpi=pmix for Open MPI. "
@@ -22,7 +26,21 @@ def _first_number(names: tuple[str, ...], default: int) -> int:
 
 
 def launched_rank() -> int:
-    return _first_number(_RANKS, 0)
+    return 0 if _is_in_a_shell() else _first_number(_RANKS, 0)
+
+
+def _is_in_a_shell() -> bool:
+    """Whether this is a plain command in the shell of `srun --pty` or `salloc`, whose variables
+    are those of a step's task although no launcher started the command."""
+    task = os.environ.get("SLURM_TASK_PID", "")
+    if os.environ.keys() & _OF_MPIEXEC or task == str(os.getpid()):
+        return False
+    if os.environ.get("SLURM_STEP_ID") == _INTERACTIVE_STEP:
+        return True
+    # An srun from that shell passes its variables on, but gives its tasks no terminal.
+    keyboard = Path(f"/proc/{task}/fd/0")
+    is_typed = not keyboard.exists() or str(keyboard.resolve()).startswith("/dev/pts/")
+    return "SLURM_PTY_PORT" in os.environ and is_typed
 
 
 def cores() -> set[int]:
@@ -38,18 +56,35 @@ def library(ranks: int) -> str:
     mpi4py.rc.initialize, mpi4py.rc.finalize = False, True
     try:
         from mpi4py import MPI
-    except (RuntimeError, ImportError):
+    except (RuntimeError, ImportError) as error:
+        cure = "load your site's MPI module, or install the mpich extra"
         raise InputError(
-            f"launching {plural(ranks, 'rank')} needs an MPI library, and none was found; "
-            "load your site's MPI module, or install the mpich extra"
+            f"launching {plural(ranks, 'rank')} needs an MPI library, and none was found "
+            f"({', '.join(str(error).splitlines())}); "
+            + ("load the module cray-mpich-abi" if is_cray() else cure)
         ) from None
     return MPI.get_vendor()[0]
+
+
+def library_version() -> str:
+    library(2)
+    from mpi4py import MPI
+
+    return " ".join(MPI.Get_library_version().rstrip("\0").splitlines()[0].split())[:80]
+
+
+def is_cray() -> bool:
+    return "CRAY_MPICH_VERSION" in os.environ and not is_mpich_wheel()
 
 
 def world() -> Any:
     """MPI's world, or None for one process, which needs no MPI at all."""
     launched = _first_number(_SIZES, 0)
-    if launched == 1 or not (launched or os.environ.keys() & {*_RANKS[:3], "PALS_RANKID"}):
+    if (
+        _is_in_a_shell()
+        or launched == 1
+        or not (launched or os.environ.keys() & {*_RANKS[:3], "PALS_RANKID"})
+    ):
         return None
     on_node = _first_number(("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE"), 0)
     if on_node > (os.cpu_count() or 1) or ("PMI_SIZE" in os.environ and on_node > len(cores()) > 1):
@@ -80,7 +115,11 @@ def is_mpich_wheel() -> bool:
 
 def threads_for(own: set[int], neighbours: list[set[int]]) -> int:
     """A rank's share of the cores that it may use, unless its environment grants fewer."""
-    share = max(1, len(own) // sum(bool(own & other) for other in neighbours))
-    in_step = "SLURM_STEP_NUM_TASKS" in os.environ
-    granted = _first_number(("OMP_NUM_THREADS", "SLURM_CPUS_PER_TASK"), 1 if in_step else share)
-    return max(1, min(share, granted))
+    share = min(
+        len(own) // sum(bool(own & other) for other in neighbours), cpu_quota() / len(neighbours)
+    )
+    # Slurm's count for a task binds a launched rank. A plain command has all the job's on its node.
+    is_launched = _first_number(_SIZES, 0) > 0 and not _is_in_a_shell()
+    names = "OMP_NUM_THREADS", "SLURM_CPUS_PER_TASK" if is_launched else "SLURM_CPUS_ON_NODE"
+    in_step = is_launched and "SLURM_STEP_NUM_TASKS" in os.environ
+    return max(1, int(min(share, _first_number(names, 1 if in_step else len(own)))))

@@ -42,8 +42,8 @@ class FileServer:
                 with open(path, "rb") as file:
                     content = os.pread(file.fileno(), size, offset)
                 fault = "" if len(content) == size else "it is too short"
-            except OSError as error:
-                fault = str(error.strerror)
+            except Exception as error:  # Whatever it is, the rank that asked must get an answer.
+                fault = str(getattr(error, "strerror", None) or repr(error))
             self.comm.send(fault, rank, tag)
             if not fault:
                 until(self.comm.Isend(content, rank, tag).Test)

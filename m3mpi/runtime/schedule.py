@@ -68,3 +68,17 @@ def team_sizes(needs: Needs, ranks: int, cores: int, grid: int | str) -> list[in
         sizes[module] += 1
         heapq.heapreplace(slowest, (-seconds[module] / sizes[module], module))
     return sizes
+
+
+def within_nodes(needs: Needs, teams: list[int], node_ranks: int, latency: float) -> list[int]:
+    """The teams, or teams that each fit one node, if sums between nodes cost more than they save.
+
+    `latency` is the seconds of such a sum. Ranks are taken to be numbered node after node.
+    """
+    if max(teams) == 1 or latency == 0:
+        return teams
+    dearest = int(needs.seconds.argmax())
+    seconds, sums = needs.seconds[dearest], np.broadcast_to(needs.sums, len(needs.seconds))[dearest]
+    most = min(max(teams), sum(teams) // len(teams))
+    size = max(own for own in range(1, most + 1) if node_ranks % own == 0)
+    return teams if seconds / max(teams) + sums * latency < seconds / size else [size] * len(teams)

@@ -18,7 +18,7 @@ from m3mpi.learners.core.system import wait_for_all
 
 OnProgress = Callable[[np.ndarray], None]
 _HOOK = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 4)
-_TYPES = np.dtype(np.int32), np.dtype(np.int64), np.dtype(np.float64)
+_TYPES = np.dtype(np.int32), np.dtype(np.int64), np.dtype(np.float32), np.dtype(np.float64)
 _FAILED = 1 << 62
 _PIECE = 1 << 18  # values of one Allreduce; longer ones outgrow the cache and take thrice the time
 
@@ -64,9 +64,17 @@ class Team:
         results: dict[int, Any] = {}
         faults: list[BaseException] = []
 
+        def serve(thread: int, *request: int) -> int:
+            """ctypes would print an exception and go on as if nothing had happened."""
+            try:
+                return self._serve(thread, on_progress, *request)
+            except BaseException as error:
+                faults.append(error)
+                return 1
+
         def take_part(thread: int) -> None:
             # Keeping the hook, or ctypes.cast, would make a cycle that holds the job's rows.
-            hook = _HOOK(functools.partial(self._serve, thread, on_progress))
+            hook = _HOOK(functools.partial(serve, thread))
             place, address = rank * self.threads + thread, ctypes.c_size_t.from_buffer(hook).value
             none = np.empty(0, np.int64)
             grid = Grid(place, size * self.threads, address, self.saving, none, self.done)
@@ -101,12 +109,7 @@ class Team:
                 on_progress(_at(address, count // 8, _TYPES[SUM_INT64]).copy())
             return self.cancelled
         began, values = time.perf_counter(), _at(address, count, _TYPES[request])
-        try:
-            failed = (
-                self._sum_threads(thread, values) if self.threads > 1 else self._sum_ranks(values)
-            )
-        except TeamFailedError:
-            return 1
+        failed = self._sum_threads(thread, values) if self.threads > 1 else self._sum_ranks(values)
         self.seconds += (time.perf_counter() - began) * (thread == 0)
         self.count += thread == 0
         self.bytes += values.nbytes * (thread == 0)

@@ -1,5 +1,6 @@
 """Where each rank's time went."""
 
+import array
 import contextlib
 import resource
 import socket
@@ -78,3 +79,13 @@ def ping_pong(comm: Any, size: int) -> dict[str, float]:
             laps.append((time.perf_counter() - began) / 2)
         times.append(float(np.median(laps or [0])))
     return {"seconds": times[0], "seconds_per_byte": max(times[1] - times[0], 0) / size}
+
+
+def sum_seconds(comm: Any) -> float:
+    """Collective. The usual time of a short sum."""
+    laps, values = [], array.array("q", [0])
+    for _ in range(4):
+        began = time.perf_counter()
+        comm.Allreduce(array.array("q", values), values)
+        laps.append(time.perf_counter() - began)
+    return sorted(laps)[1]

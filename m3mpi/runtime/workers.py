@@ -28,12 +28,17 @@ if TYPE_CHECKING:
 
 Work = Callable[[Any, Any, Grid], Any]
 TaskFor = Callable[[int], tuple[int, Any] | None]  # a rank's next numbered item, if it has one
-_STATUS_SECONDS = 1.0
+_STATUS_SECONDS = _SHORT_SECONDS = 1.0
 
 
 class Tag(enum.Enum):
     ITEM, SAVE, CANCEL, END = range(4)  # from rank 0
     RESULT, PROGRESS, STATUS, FAILURE, SIGNAL, ENDED = range(4, 10)  # to it
+    BROKEN = 10  # from a thread to its own rank
+
+
+class BrokenError(RuntimeError):
+    """A rank can no longer take its part, and cannot tell the others."""
 
 
 class Progress(NamedTuple):
@@ -92,6 +97,9 @@ class Worker:
             post = self.posts.get(timeout=seconds)
         except queue.Empty:
             return self._status()
+        if post[0] == Tag.BROKEN:
+            self.executor.stuck = True
+            raise BrokenError(str(post[1]))
         self.busy -= post[0] != Tag.PROGRESS
         return post
 
@@ -115,8 +123,17 @@ class Worker:
 
     def start_thread(self) -> None:
         self.teams.append(Team(self.comm, self.width))
-        self.threads.append(threading.Thread(target=self._work, args=self.teams[-1:], daemon=True))
+        self.threads.append(
+            threading.Thread(target=self._guarded, args=self.teams[-1:], daemon=True)
+        )
         self.threads[-1].start()
+
+    def _guarded(self, team: Team) -> None:
+        """A failure between items leaves the team's other ranks waiting, so all must be ended."""
+        try:
+            self._work(team)
+        except BaseException as error:
+            self.posts.put((Tag.BROKEN, self._described(error)))
 
     def _work(self, team: Team) -> None:
         while (task := self._next_task()) is not None:
@@ -170,7 +187,7 @@ def serve(executor: "Executor", worker: Worker, is_leader: bool) -> None:
             has_signalled = True
             comm.send((Tag.SIGNAL, executor.stop_within), 0)
         elif not is_leader:
-            time.sleep(POLL_SECONDS)
+            worker.next_post(POLL_SECONDS)
         elif post := worker.next_post(0.05 if worker.busy >= worker.places else POLL_SECONDS / 10):
             comm.send(post, 0)
     worker.finish()
@@ -181,13 +198,15 @@ class Dispatcher:
     """The part of rank 0. `places` gives each leader's rank and how many items it can take."""
 
     def __init__(self, executor: "Executor", worker: Worker, places: dict[int, int]) -> None:
-        self.tells_status = False
+        self.tells_status, self.began = False, time.monotonic()
         self.executor, self.worker, self.leaders = executor, worker, list(places)
         turns = range(max(places.values()))
         self.free = collections.deque(
             rank for turn in turns for rank in places if turn < places[rank]
         )
         self.busy, self.serving = 0, executor.size - 1
+        self.heard: dict[int, float] = {}  # when each rank on another node last gave a result
+        self.ahead: set[int] = set()  # those that are sent an item before they are free
         self.sending: collections.deque[Any] = collections.deque()
 
     def run(
@@ -199,6 +218,8 @@ class Dispatcher:
             self._dispatch(task_for, receive, math.inf if every is None else every)
         except Stopped:
             self._wind_down(receive, self.executor.stop_within or 0.0)
+            raise
+        except BrokenError:
             raise
         except BaseException:
             self._wind_down(lambda *_: None, 1.0)
@@ -246,7 +267,7 @@ class Dispatcher:
         if tag == Tag.SIGNAL:
             self.executor.stop_within = content
         if tag in (Tag.RESULT, Tag.FAILURE):
-            self.free.append(rank)
+            self.free.extend([rank] * self._items_due(rank))
             self.busy -= 1
         self.serving -= tag == Tag.ENDED
         if tag == Tag.FAILURE and content:
@@ -254,6 +275,19 @@ class Dispatcher:
         if tag == Tag.PROGRESS or (tag == Tag.STATUS and self.tells_status):
             return content.number, content
         return content if tag == Tag.RESULT else None
+
+    def _items_due(self, rank: int) -> int:
+        """A far rank whose items are short gets one ahead, so that it need not wait for a reply.
+
+        A long item is never queued, since it might wait there while other ranks are idle.
+        """
+        if rank not in self.executor.far_ranks:
+            return 1
+        now, was_ahead = time.monotonic(), rank in self.ahead
+        is_quick = now - self.heard.get(rank, self.began) < _SHORT_SECONDS
+        self.heard[rank] = now
+        (self.ahead.add if is_quick else self.ahead.discard)(rank)
+        return 1 + is_quick - was_ahead
 
     def _wind_down(self, receive: Callable[[int, Any], None], seconds: float) -> None:
         """Asks all to stop at their next safe point. If it may abort, it waits only so long."""

@@ -1,5 +1,6 @@
 """The figures of a scaling study, from its raw runs. docs/scaling.md defines them."""
 
+import itertools
 import math
 import statistics
 from typing import Any
@@ -63,7 +64,10 @@ def _point(ranks: int, runs: list[RunRecord]) -> Point:
         "karp_flatt": None,
         "seconds_low": low,
         "seconds_high": high,
+        "seconds_least": min(run["seconds"]["train"] for run in runs),
+        "seconds_most": max(run["seconds"]["train"] for run in runs),
         "repeats": len(runs),
+        "useful_seconds": median(lambda run: sum(useful_seconds(run))),
         "load_balance": median(
             lambda r: statistics.mean(useful_seconds(r)) / max(useful_seconds(r))
         ),
@@ -95,6 +99,10 @@ def points(sizes: dict[int, list[RunRecord]], weak: bool) -> list[Point]:
         relative = ratio * growth if weak else ratio
         point["speedup"], point["efficiency"] = relative * base["ranks"], relative / growth
         point["karp_flatt"] = karp_flatt(relative, growth)
+        parallel = point["load_balance"] * point["communication_efficiency"]
+        scaling = base["useful_seconds"] * (growth if weak else 1) / point["useful_seconds"]
+        point |= {"parallel_efficiency": parallel, "computation_scaling": scaling}
+        point["global_efficiency"] = parallel * scaling
     return found
 
 
@@ -106,3 +114,21 @@ def largest_efficient(found: list[Point]) -> int | None:
             break
         largest = point["ranks"]
     return largest
+
+
+def unresolved(found: list[Point], weak: bool) -> list[int]:
+    """The sizes whose repeats overlap those of the size before, or of a weak study's smallest."""
+    pairs = ((found[0] if weak else before, own) for before, own in itertools.pairwise(found))
+    return [
+        own["ranks"]
+        for other, own in pairs
+        if own["seconds_least"] <= other["seconds_most"]
+        and other["seconds_least"] <= own["seconds_most"]
+    ]
+
+
+def recommended(found: list[Point]) -> Point | None:
+    """The quickest whole command among the sizes that stay efficient."""
+    largest = largest_efficient(found) or 0
+    efficient = (point for point in found if point["ranks"] <= largest)
+    return min(efficient, key=lambda point: point["wall_seconds"], default=None)

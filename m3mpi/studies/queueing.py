@@ -31,12 +31,15 @@ class Queueing:
     def submit(self, scripts: dict[int, str]) -> list[str]:
         """Returns the jobs' ids, of which the last is the report's."""
         for ranks, script in scripts.items():
-            self.pending[ranks] = batch.submit(script)
+            self.pending[ranks] = batch.submit(script, self.site.options)
             msgspec.structs.replace(self.study, submitted=self.pending).write(self.folder)
         last: Directives = {"job-name": "scale-report"}
         if self.pending:  # afterok would wait for ever after a failed size
             last["dependency"] = ":".join(["afterany", *self.pending.values()])
-        return [*map(self.pending.__getitem__, scripts), batch.submit(self._script(last, "report"))]
+        return [
+            *map(self.pending.__getitem__, scripts),
+            batch.submit(self._script(last, "report"), self.site.options),
+        ]
 
     def _script(self, directives: Directives, command: str, *flags: str) -> str:
         log = str(self.folder).replace("%", "%%") + "/%x-%j.out"

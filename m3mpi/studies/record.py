@@ -3,6 +3,7 @@
 import os
 import platform
 import sys
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from m3mpi import __version__
 from m3mpi.network.budget import module_needs
+from m3mpi.runtime import launch
 from m3mpi.runtime.executor import Executor
 from m3mpi.studies import ACTIVITIES, ACTIVITY_OF
 from m3mpi.workflows.fit import Outcome
@@ -35,7 +37,7 @@ def time_by_rank(records: list[dict[str, Any]], total: float) -> list[dict[str, 
     return ranks
 
 
-def _machine() -> dict[str, Any]:
+def machine() -> dict[str, Any]:
     from threadpoolctl import threadpool_info
 
     cpuinfo = Path("/proc/cpuinfo")
@@ -47,12 +49,12 @@ def _machine() -> dict[str, Any]:
         "cpu": names[0] if names else platform.machine(),
         "cpus": os.cpu_count(),
         "system": f"{platform.system()} {platform.release()}",
-        "mpi": " ".join(mpi.Get_library_version().splitlines()[0].split())[:80] if mpi else None,
+        "mpi": launch.library_version() if mpi else None,
         "blas": sorted(
             {f"{p['internal_api']} {p['version']} {p.get('architecture', '')}" for p in libraries}
         ),
         "versions": {"m3mpi": __version__, "python": platform.python_version()}
-        | {name: sys.modules[name].__version__ for name in ("numpy", "numba")},
+        | {name: metadata.version(name) for name in ("numpy", "numba", "mpi4py", "h5py")},
     }
 
 
@@ -68,7 +70,7 @@ def run_record(facts: dict[str, Any], outcome: Outcome, executor: Executor) -> d
             (name, began - born, ended - born) for name, began, ended in record["spans"]
         ]
     return facts | {
-        "machine": _machine(),
+        "machine": machine(),
         "cores": executor.cores,
         "rows": int(network.plan.starts[-1]),
         "columns": len(network.encoding.schema.used),

@@ -22,14 +22,21 @@ from m3mpi.studies.study import Study, read_runs
 PROJECTED_RANKS = [1, 2, 4, 16, 64, 256, 1024, 4096]
 _MEASURED = {
     "seconds": ("training s", ".3g"),
+    "seconds_least": ("least", ".3g"),
+    "seconds_most": ("most", ".3g"),
     "speedup": ("speed-up", ".2f"),
     "efficiency": ("efficiency", ".1%"),
     "karp_flatt": ("Karp-Flatt", ".3f"),
-    "load_balance": ("load balance", ".1%"),
-    "communication_efficiency": ("comm. eff.", ".1%"),
     "wall_seconds": ("command s", ".3g"),
     "core_hours": ("core-hours", ".2g"),
     "peak_mb": ("peak MB/rank", ".0f"),
+}
+_FACTORS = {
+    "global_efficiency": ("global efficiency", ".1%"),
+    "computation_scaling": ("computation scaling", ".1%"),
+    "parallel_efficiency": ("parallel efficiency", ".1%"),
+    "load_balance": ("load balance", ".1%"),
+    "communication_efficiency": ("communication efficiency", ".1%"),
 }
 _GROWN = {key: (key, "d") for key in ("rows", "columns", "modules")} | {
     "compute_seconds": ("work s/rank", ".3g")
@@ -98,6 +105,18 @@ def _conclusions(study: Study, points: list[Point], largest: int | None, digest:
         lines.append(f"The {what} grew with {rule}: from {base[what]} to {points[-1][what]}.")
     else:
         lines.append(f"Every run made the same network, of digest {digest[:16]}.")
+    if best := metrics.recommended(points):
+        lines.append(
+            f"Recommended: {plural(best['ranks'], 'rank')}, on which a run takes "
+            f"{duration(best['wall_seconds'])} and costs {best['core_hours']:.2g} core-hours."
+        )
+    if min(point["repeats"] for point in points) < 2:
+        lines.append("With one run of a size, nothing shows how much of a difference is noise.")
+    elif noisy := metrics.unresolved(points, study.weak):
+        lines.append(
+            f"At {', '.join(map(str, noisy))} ranks the noise exceeds the effect: the repeats "
+            "overlap those of the smaller size. Use more repeats, or a longer job."
+        )
     if absent := sorted(set(study.ranks) - {point["ranks"] for point in points}):
         lines.append(f"No runs yet at {', '.join(map(str, absent))} ranks.")
     return lines
@@ -105,9 +124,14 @@ def _conclusions(study: Study, points: list[Point], largest: int | None, digest:
 
 def _method(study: Study, run: RunRecord) -> dict[str, str]:
     machine = run["machine"]
+    messages = run["messages"]
     return {
+        "Data": f"{run['rows']} rows in the modules' subsets, of {run['columns']} columns; "
+        f"{run['data_bytes'] / 2**20:.1f} MB encoded; {plural(run['modules'], 'module')}",
         "Runs": f"a warm-up, then {study.repeats} at each size; one thread for each rank",
         "Hardware": f"{machine['cpu']}, {machine['cpus']} CPUs a node, {machine['system']}",
+        "Nodes": str(len({own["host"] for own in run["timelines"]})),
+        "Latency": f"{1e6 * messages['seconds']:.0f} us, first rank to last" if messages else "-",
         "Launcher": shlex.join(run["launcher"]),
         "Binding": "; ".join(f"{own['host']} {own['cores']}" for own in run["timelines"][:16]),
         "MPI": machine["mpi"] or "none needed",
@@ -124,6 +148,7 @@ def write(folder: Path) -> tuple[dict[str, Any], list[list[str]]]:
     fair = [point["ranks"] for point in points if not point["oversubscribed"]] or list(sizes)
     base, top = metrics.typical(sizes[min(sizes)]), metrics.typical(sizes[max(fair)])
     spent, projections = base["module_times"]["seconds"], {}
+    errors: dict[int, float] = {}  # of the model, at the sizes that it was not fitted on
     modular = len(spent) > 1 and sum(spent) > 0 and max(base["teams"]) == 1 and not study.weak
     if modular and not points[0]["oversubscribed"]:
         model = projection.model_of(base, top["messages"])
@@ -133,6 +158,12 @@ def write(folder: Path) -> tuple[dict[str, Any], list[list[str]]]:
         }
         projections = {
             name: projection.project(own, PROJECTED_RANKS) for name, own in models.items() if own
+        }
+        errors = {
+            point["ranks"]: projection.training_seconds(model, point["ranks"])[0] / point["seconds"]
+            - 1
+            for point in points[1:]
+            if not point["oversubscribed"]
         }
     drawn = {
         "time": plots.times(points),
@@ -153,7 +184,14 @@ def write(folder: Path) -> tuple[dict[str, Any], list[list[str]]]:
         "baseline_seconds": points[0]["seconds"],
         "largest_efficient_ranks": largest,
         "conclusions": _conclusions(study, points, largest, base["digest"]),
+        "recommended_ranks": (best := metrics.recommended(points)) and best["ranks"],
+        "noisy_ranks": metrics.unresolved(points, study.weak),
+        "core_hours": sum(
+            run["ranks"] * run["wall_seconds"] for own in sizes.values() for run in own
+        )
+        / 3600,
         "modelled": projections,
+        "projection_errors": errors,
         "method": _method(study, top),
         "report": str(folder / "report.html"),
     }
@@ -166,6 +204,8 @@ def write(folder: Path) -> tuple[dict[str, Any], list[list[str]]]:
         title=f"{kind} scaling of {job.learner_name} on {Path(name_of(job.data.train)).name}",
         conclusions=facts["conclusions"],
         measured=table,
+        factors=_table(points, _FACTORS),
+        errors=", ".join(f"{error:+.1%} at {ranks} ranks" for ranks, error in errors.items()),
         modelled={name: _table(own, _MODELLED) for name, own in projections.items()},
         messages=f"those measured in the run of {top['ranks']} ranks"
         if top["messages"]
@@ -178,6 +218,6 @@ def write(folder: Path) -> tuple[dict[str, Any], list[list[str]]]:
     )
     write_text(folder / "scaling.csv", _csv(points))
     write_text(folder / "scaling.json", json.dumps(facts, indent=1))
-    write_text(folder / "scaling.tex", _latex(table))
+    write_text(folder / "scaling.tex", _latex(table) + _latex(_table(points, _FACTORS)))
     write_text(folder / "report.html", page)
     return facts, table

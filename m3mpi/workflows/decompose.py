@@ -130,7 +130,7 @@ def needs_of(
         node=node,
     )
     in_memory = estimate(on_disk=False)
-    if not run.may_use_disk or in_memory.memory_bytes <= budget.memory_limit(run.memory_mb):
+    if not run.may_use_disk or in_memory.fits(run.memory_mb):
         return in_memory
     return min(in_memory, estimate(on_disk=True), key=lambda own: own.memory_bytes)
 

@@ -111,7 +111,7 @@ def test_a_second_run_on_one_output_is_refused_and_progress_shows():
     first = start(*SLOW, ranks=2)
     wait_for(journals, first)
     assert "another run is writing" in refusal(*SLOW)
-    assert any("modules after" in line and "left" in line for line in first.stderr)
+    assert any("of the work, after" in line and "left" in line for line in first.stderr)
     Path("slow").unlink()
     assert finish(first).returncode == 0
 

@@ -46,10 +46,10 @@ def test_textbook_id3_gives_quinlans_tree():
     succeed("train", public("categorical/weather.nominal.arff"), "--learner=id3", *textbook)
     assert facts("inspect", "weather.nominal.h5", "--rules")["text"] == [
         "outlook = overcast -> yes (4 rows)",
-        "outlook = rainy (5 rows, 2 wrong)",
+        "outlook = rainy (5 rows, 3 of them yes)",
         "|   windy = FALSE -> yes (3 rows)",
         "|   windy = TRUE -> no (2 rows)",
-        "outlook = sunny (5 rows, 2 wrong)",
+        "outlook = sunny (5 rows, 3 of them no)",
         "|   humidity = high -> no (3 rows)",
         "|   humidity = normal -> yes (2 rows)",
     ]

@@ -43,6 +43,8 @@ def configuration(home):
         "SelectTypeParameters": "CR_CPU",
         "SlurmdParameters": "config_overrides",
         "SchedulerParameters": "sched_interval=1,batch_sched_delay=0",
+        "PreemptType": "preempt/partition_prio",
+        "PreemptMode": "REQUEUE",
         "MailProg": "/bin/true",
     }
     nodes = [f"NodeName={node} CPUs=2 Port={7100 + n}" for n, node in enumerate(NODES)]
@@ -50,7 +52,8 @@ def configuration(home):
         [
             *(f"{k}={v}" for k, v in keys.items()),
             *nodes,
-            "PartitionName=all Nodes=ALL Default=YES\n",
+            "PartitionName=all Nodes=ALL Default=YES GraceTime=60",
+            "PartitionName=urgent Nodes=ALL PriorityTier=2\n",
         ]
     )
 
@@ -106,7 +109,8 @@ def running():
             assert boot.poll() is None, "Slurm did not boot"
             cluster = Cluster(descendants(boot.pid)[0], home)
             until(
-                lambda: cluster.ask("sinfo", "-hN", "-o%t").split() == ["idle"] * 2, "no idle nodes"
+                lambda: cluster.ask("sinfo", "-hN", "-pall", "-o%t").split() == ["idle"] * 2,
+                "no idle nodes",
             )
             yield cluster
         finally:

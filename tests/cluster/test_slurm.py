@@ -1,4 +1,5 @@
 import json
+import shlex
 import sys
 from pathlib import Path
 
@@ -34,6 +35,36 @@ def test_a_job_is_warned_checkpoints_is_requeued_and_matches_the_unbroken_digest
     slurm.drain()
     assert "on 2 ranks" in logs() and "requeueing" in logs() and "already done" in logs(), logs()
     assert load("n.h5", "tests.plugins:Slow").digest_ == expected
+
+
+def test_a_preempted_job_resumes_and_a_cancelled_one_ends(slurm):
+    Path("slow").touch()
+    words = "submit", *SLOW, "--partition=all", "--time=UNLIMITED", "-o", "n.h5"
+    job = facts(*words, **on(slurm, {"SBATCH_PARTITION": "urgent", "SBATCH_TIMELIMIT": "5"}))[
+        "job_id"
+    ]
+    cluster.until(lambda: any(Path().glob("*/*.modules")), logs())
+    assert {"Partition=all", "TimeLimit=UNLIMITED"} <= set(
+        slurm.ask("scontrol", "show", "job", job).split()
+    )
+    slurm.ask("sbatch", "--partition=urgent", "--nodes=2", "--exclusive", "--wrap=true")
+    cluster.until(lambda: "already done" in logs(), logs())
+    slurm.ask("scancel", job)
+    slurm.drain()
+    assert logs().count("requeueing") == 1 and "CANCELLED" in slurm.ask(
+        "scontrol", "show", "job", job
+    )
+    Path("slow").unlink()
+    assert facts("train", *SLOW, "-o", "n.h5")["reused"] > 0
+
+
+def test_a_plain_command_in_a_shell_of_srun_runs_alone(slurm):
+    command = shlex.join([*M3MPI, "train", "sklearn:iris", "--learner=gzc", "--json"])
+    shell = shlex.join(
+        ["srun", "-n2", "--mpi=pmi2", "--pty", "sh", "-c", f"{command} > said; true"]
+    )
+    slurm.ask(sys.executable, "-c", f"import pty; pty.spawn(['sh', '-c', {shell!r}])")
+    assert json.loads(Path("said").read_text())["ranks"] == 1
 
 
 def test_requeues_are_bounded(slurm):

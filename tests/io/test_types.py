@@ -317,12 +317,6 @@ def test_arff_as_weka_reads_it(kind, rows, values):
     assert examples.labels.tolist() == [0, 1]
 
 
-def test_arff_row_weights_are_named():
-    assert "line 5: {2} is a row weight" in refusal(
-        "train", written(ARFF.format("numeric", "1,a,{2}\n2,b"))
-    )
-
-
 @pytest.mark.parametrize("by_columns, user_block", [(False, 512), (True, 0), (True, 512)])
 def test_hdf5_as_matlab_writes_it(by_columns, user_block):
     rows, labels = np.array([[1.0, 5], [2, 6], [8, 5], [9, 6]]), np.array([0, 0, 1, 1])

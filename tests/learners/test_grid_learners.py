@@ -100,7 +100,9 @@ def test_the_papers_aq_finds_the_naive_cover(seed, count, width, at_once):
     for side in (0, 1):
         found = [
             {own.column: int(values[own.column][own.codes[0] - 1]) for own in rule.conditions}
-            for rule in rules.Model(network, network.learner, 0).statements
+            for rule in sorted(
+                rules.Model(network, network.learner, 0).statements, key=lambda own: own.number
+            )
             if rule.verdict == side
         ]
         assert found == naive.aq(rows.tolist(), labels == side, order, at_once)

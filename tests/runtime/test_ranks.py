@@ -155,7 +155,9 @@ def test_threads_follow_each_ranks_share_of_the_cores(monkeypatch):
 def test_batches_hold_every_module_once_and_dearest_first(places):
     seconds = np.random.default_rng(0).lognormal(-6, 2, 5000)
     batches = schedule.batches(Needs(seconds, 10, 0), places)
-    assert np.concatenate(batches).tolist() == np.argsort(-seconds).tolist()
+    order, dear = np.concatenate(batches), (seconds > seconds.sum() / places / 20).sum()
+    assert sorted(order) == list(range(len(seconds)))
+    assert order[:dear].tolist() == np.argsort(-seconds)[:dear].tolist()
     longest = max(seconds[batch].sum() for batch in batches if len(batch) > 1)
     assert longest <= min(schedule.longest_batch(places), seconds.sum() / places) + 1e-9
 

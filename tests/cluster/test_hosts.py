@@ -1,0 +1,48 @@
+"""Two pretend hosts with a slow, lossy link. `make faults` has the long campaign."""
+
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.cluster import hosts
+from tests.support import facts, finish, start, succeed, until
+
+JOB = ["synthetic:blobs,rows=200,classes=40", "--learner=tests.plugins:Slow"]
+
+
+@pytest.fixture
+def cluster():
+    with hosts.running() as running:
+        running.link(delay=0.001, loss=0.002)
+        yield running
+
+
+@pytest.mark.parametrize("mpi", ["mpich", "openmpi"])
+def test_a_job_ends_when_a_link_is_cut_and_resumes_to_the_digest_of_one_process(cluster, mpi):
+    expected, way = facts("train", *JOB, "-o", "alone.h5")["digest"], cluster.launch(mpi, timeout=2)
+    Path("slow").touch()
+    process = start("train", *JOB, "-o", "n.h5", **way)
+    until(lambda: len(list(Path().glob("*/*.modules"))) == 2 or process.poll())
+    cluster.link(cut=["host2"])
+    began, done = time.monotonic(), finish(process, 40)
+    assert done.returncode and "host2 has been silent" in done.stderr, done.stderr
+    until(lambda: not cluster.ranks_on("host2"))
+    assert time.monotonic() - began < 20
+    cluster.link(cut=[])
+    Path("slow").unlink()
+    found = facts("train", *JOB, "-o", "n.h5", **cluster.launch(mpi, timeout=60))
+    assert (found["digest"], found["ranks"]) == (expected, 2) and found["reused"] > 0
+
+
+def test_without_a_shared_folder_the_doctor_says_so_and_the_answers_are_the_same(cluster):
+    Path("own").mkdir()
+    cluster.hide("own")
+    way, source = cluster.launch(timeout=60), "synthetic:blobs,rows=2000,classes=4"
+    found = facts("doctor", "-o", "own", **way)
+    assert [node["host"] for node in found["nodes"]] == cluster.names
+    assert not found["output"]["shared"] and not found["cache"]["shared"]
+    assert found["latency_seconds"] > 0.001 and len(found["problems"]) >= 3
+    job = "train", source, "--learner=id3", "--set=decompose.subsets=3"
+    assert facts(*job, "-o", "own/n.h5", **way)["digest"] == facts(*job, "-o", "alone.h5")["digest"]
+    assert succeed("predict", "own/n.h5", source, **way) == succeed("predict", "alone.h5", source)
