@@ -18,6 +18,7 @@ lint: $(VENV)/.installed-lint
 
 faults: $(VENV)/.installed-test
 	$(BIN)/python -m tests.campaign --runs 200
+	$(BIN)/python -m tests.cluster.faults --runs 200
 
 benchmark: $(VENV)/.installed-benchmark
 	$(BIN)/python -m benchmarks $(ONLY)

@@ -72,7 +72,12 @@ def finish(process, timeout=TIMEOUT):
         out, err = process.communicate(timeout=timeout)
     except subprocess.TimeoutExpired:
         process.terminate()
-        raise AssertionError(f"it hung: {process.args}\n{process.communicate()[1]}") from None
+        try:
+            said = process.communicate(timeout=5)[1]
+        except subprocess.TimeoutExpired as stuck:
+            process.kill()
+            said = stuck.stderr
+        raise AssertionError(f"it hung: {process.args}\n{said}") from None
     return subprocess.CompletedProcess(process.args, process.returncode, out, err)
 
 
