@@ -8,6 +8,7 @@ from benchmarks import (
     defaults,
     deployment,
     growth,
+    hosts,
     large,
     learners,
     networks,
@@ -20,7 +21,7 @@ from benchmarks import (
 from benchmarks.harness import markdown
 
 FILES = [tables, growth, learners, commands, svm, networks, symbolic, parallel, large]
-FILES += [deployment, defaults, robustness]
+FILES += [hosts, deployment, defaults, robustness]
 CASES = {case.__name__: case for file in FILES for case in file.CASES}
 
 if __name__ == "__main__":

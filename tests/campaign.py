@@ -33,6 +33,7 @@ JOBS = {
     ],
     "one svm": ["synthetic:blobs,rows=25000,spread=1.3", *PLAIN_SVM],
     "svm by default": ["synthetic:blobs,rows=40000,spread=1.3"],
+    "linear svm": ["synthetic:blobs,rows=200000,spread=3", "--set=learner={kernel: linear, C: 1}"],
     "mlp": [
         "synthetic:blobs,rows=6000,columns=200,classes=6",
         "--learner=mlp",

@@ -49,6 +49,12 @@ def launcher(ranks, mpi="mpich"):
         return [], environment
     if mpi == "mpich":
         return [str(Path(sys.executable).with_name("mpiexec")), "-n", str(ranks)], environment
+    if mpi == "intel":
+        if "M3MPI_INTEL_MPI" not in os.environ:
+            unavailable("set M3MPI_INTEL_MPI to the prefix of an Intel MPI installation")
+        prefix = Path(os.environ["M3MPI_INTEL_MPI"])
+        environment |= {"I_MPI_ROOT": str(prefix), "MPI4PY_LIBMPI": f"{prefix}/lib/libmpi.so.12"}
+        return [str(prefix / "bin" / "mpiexec"), "-n", str(ranks)], environment
     if "M3MPI_OPENMPI" not in os.environ:
         unavailable("set M3MPI_OPENMPI to the prefix of an Open MPI installation")
     prefix = Path(os.environ["M3MPI_OPENMPI"])

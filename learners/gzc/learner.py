@@ -76,12 +76,14 @@ class Gzc(Learner, frozen=True, kw_only=True):
         return Needs(1e-7 + 0 * rows, 2, 0, anchor_share=1.0)
 
     def fit(self, problem: Problem, batch: Batch, grid: Grid) -> Fitted:
-        """A module is just the sizes of its two subsets, and their weights unless all are 1."""
-        words = np.diff(problem.starts)[batch.subsets].astype(np.uint32)
-        if (problem.weights != 1).any():
-            words = np.hstack([words, problem.weights[batch.subsets].astype("f4").view(np.uint32)])
-        fitted = blank(len(words), words.size)
-        fitted.words[:], fitted.lengths[:] = words.ravel(), words.shape[1]
+        """A module is just the sizes of its two subsets, and their weights unless both are 1."""
+        sizes = np.diff(problem.starts)[batch.subsets].astype(np.uint32)
+        weights = problem.weights[batch.subsets].astype("f4")
+        # Each module decides for itself, or its bytes would depend on the rest of its batch.
+        lengths = np.where((weights != 1).any(axis=1), 4, 2)
+        words = np.hstack([sizes, weights.view(np.uint32)])[np.arange(4) < lengths[:, None]]
+        fitted = blank(len(sizes), words.size)
+        fitted.words[:], fitted.lengths[:] = words, lengths
         return fitted
 
     def mark_anchors(

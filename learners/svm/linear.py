@@ -110,7 +110,8 @@ def _newton(machine: _Machine, tolerance: float, most_steps: int, grid: Grid) ->
     residuals, slopes, trial = np.empty(len(rows)), np.empty(len(rows)), np.empty(len(rows))
     pull, gradient = np.empty(len(plane)), np.empty(len(plane))  # the trial rows' weighted sum
     corner, steps, rounded = 0.25 if plane.any() else 2.0, 0, np.empty(len(rows), np.int64)
-    if len(saved := grid.progress.view(np.float64)):
+    if len(grid.progress):
+        saved = grid.progress[:].view(np.float64)
         corner, steps = saved[0], int(saved[1])
         copy_values(saved[2 : 2 + len(plane)], plane)
         copy_values(saved[2 + len(plane) :], coefficients)

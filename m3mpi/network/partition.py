@@ -43,7 +43,7 @@ def method_of(options: Decompose, learner: Learner) -> str:
     if method == "none" and sized:
         raise InputError("decompose.method: none makes no subsets, so their size cannot be set")
     if options.reweight and not learner.reweight:
-        raise InputError("decompose.reweight needs a learner that weighs rows: svm")
+        raise InputError("decompose.reweight needs the svm learner")
     return method
 
 

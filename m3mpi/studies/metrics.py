@@ -118,6 +118,7 @@ def largest_efficient(found: list[Point]) -> int | None:
 
 def unresolved(found: list[Point], weak: bool) -> list[int]:
     """The sizes whose repeats overlap those of the size before, or of a weak study's smallest."""
+    found = [point for point in found if not point["oversubscribed"]]
     pairs = ((found[0] if weak else before, own) for before, own in itertools.pairwise(found))
     return [
         own["ranks"]

@@ -65,6 +65,8 @@ class Study(msgspec.Struct, frozen=True):
         job = jobfile.to_job(self.job)
         if job.decompose.subset_size:
             return "rows", 2
+        if job.decompose.method == "cells" or job.decompose.cell_size:
+            return "rows", 1
         what, power = learner_class(job.learner_name).growth
         # A file can be sampled by rows, but its columns are what they are.
         return (what if name_of(job.data.train).startswith("synthetic:") else "rows"), power
@@ -74,6 +76,8 @@ class Study(msgspec.Struct, frozen=True):
         if self.weak:
             job: Job = jobfile.to_job(self.job)
             what, power = self.growth()
+            if job.learner_name == "svm" and job.decompose == type(job.decompose)():
+                settings["decompose.method"] = "random"  # Or only the larger sizes would get cells.
             if name_of(job.data.train).startswith("synthetic:"):
                 size = round(
                     getattr(synthetic.spec_of(name_of(job.data.train)), what) * ranks ** (1 / power)

@@ -1,6 +1,6 @@
 """The svm's settings that are worth trying on a table, given what its job leaves unset.
 
-docs/defaults.md gives the evidence for each.
+docs/defaults.md gives the reason for each.
 """
 
 from typing import Any, NamedTuple
@@ -52,8 +52,9 @@ def candidates(job: Job, examples: Examples, encoding: Encoding) -> list[Candida
         found = [LINEAR, SMOOTH] if rows > LARGE else [SMOOTH, LINEAR]
     else:
         found = [SMOOTH, TABLE, *[LINEAR] * (rows > LARGE)]
-    masses = examples.masses
-    if job.metric not in (None, "error", "log_loss") and masses.min() < _RARE * masses.max():
+    masses, is_open = examples.masses, not {"C", "gamma"} <= job.learner.keys()
+    is_rare = masses.min() < _RARE * masses.max()
+    if is_open and is_rare and job.metric not in (None, "error", "log_loss"):
         weighted = [
             own._replace(keys=own.keys | {"learner.class_weight": "balanced"}) for own in found
         ]

@@ -10,6 +10,7 @@ from m3mpi.data.encoder import Encoder
 from m3mpi.data.encoding import fit_encoding
 from m3mpi.data.examples import Examples
 from m3mpi.data.vocabulary import by_label
+from m3mpi.errors import InputError
 from m3mpi.learners.protocol import Learner
 from m3mpi.network import budget
 from m3mpi.network.recipe import Choice, ClassWeight, Recipe, check_threshold
@@ -49,6 +50,8 @@ class Training(NamedTuple):
         examples = examples.without_absent_categories()
         encoding = fit_encoding(examples, learner, job.data.scale, job.seed)
         sampled, choice = examples.sampled(examples.shares(job.data.sample), job.seed), None
+        if job.data.weigh_columns and job.learner_name != "svm":
+            raise InputError("data.weigh_columns needs the svm learner")
         if job.learner_name == "svm":
             job, choice, weights = choose(sampled, encoding, job, run.executor)
             encoding = encoding if weights is None else encoding.with_column_weights(weights)

@@ -79,7 +79,7 @@ def test_a_wait_for_results_ends_though_a_signal_handler_outlasts_it():
     assert post is None
 
 
-@pytest.mark.parametrize("name", ["one svm", "perceptron", "aq", "id3"])
+@pytest.mark.parametrize("name", ["one svm", "linear svm", "perceptron", "aq", "id3"])
 def test_a_long_module_resumes_from_its_middle_on_another_grid(name):
     job = ["train", *JOBS[name], *OFTEN, "-o", "n.h5"]
     digest = campaign.unbroken(name)[0]

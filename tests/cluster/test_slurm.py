@@ -61,7 +61,7 @@ def test_a_preempted_job_resumes_and_a_cancelled_one_ends(slurm):
 def test_a_plain_command_in_a_shell_of_srun_runs_alone(slurm):
     command = shlex.join([*M3MPI, "train", "sklearn:iris", "--learner=gzc", "--json"])
     shell = shlex.join(
-        ["srun", "-n2", "--mpi=pmi2", "--pty", "sh", "-c", f"{command} > said; true"]
+        ["srun", "-n2", "--mpi=pmi2", "--pty", "sh", "-c", f"[ ! -t 0 ] || {command} > said; true"]
     )
     slurm.ask(sys.executable, "-c", f"import pty; pty.spawn(['sh', '-c', {shell!r}])")
     assert json.loads(Path("said").read_text())["ranks"] == 1

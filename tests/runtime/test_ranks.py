@@ -25,7 +25,7 @@ def mixed():
     return write_csv("mixed.csv", cells[order], labels[order])
 
 
-@pytest.mark.parametrize("mpi", ["mpich", "openmpi"])
+@pytest.mark.parametrize("mpi", ["mpich", "openmpi", "intel"])
 def test_the_file_and_predictions_are_the_same_bytes_at_any_rank_count(mixed, mpi):
     job = [mixed, *settings(decompose__subset_size=120, decompose__method="cluster")]
     succeed("train", *job, "-o", "alone.h5")

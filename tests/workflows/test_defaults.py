@@ -201,3 +201,12 @@ def test_tune_does_not_by_default_pick_a_model_that_finds_nothing():
     assert facts(*words)["best"]["learner.class_weight"] == "balanced"
     assert facts(*words, "--set=metric=error")["best"]["learner.class_weight"] is None
     assert 0.7 < facts(*words, "--set=metric=roc_auc")["roc_auc"] < 1
+
+
+def test_a_gzc_modules_bytes_do_not_depend_on_the_weights_in_other_modules():
+    rows, labels = blobs(90)
+    plain, weighted = (
+        M3Classifier("gzc", class_weight=own, scale="none").fit(rows, labels).network_.modules
+        for own in (None, {0: 2})
+    )
+    assert len(weighted.words) == 4 + 4 + 2 and (weighted.words[-2:] == plain.words[-2:]).all()
