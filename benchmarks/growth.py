@@ -10,8 +10,8 @@ from benchmarks.harness import EXACT, contest, isolated, ours, ratio, timed
 
 LEARNERS = {
     "svm": {},
-    "svm, cells": {"method": "cells"},
-    "svm, linear": {"kernel": "linear"},
+    "svm, cells": {"method": "cells", "C": 10, "gamma": "scale"},
+    "svm, linear": {"kernel": "linear", "C": 1},
     **{name: {"learner": name} for name in ("mlp", "perceptron", "aq", "id3", "gzc")},
     "gzc, cells": {"learner": "gzc", "method": "cells"},
 }
@@ -53,8 +53,7 @@ def growth():
 
 
 def fivefold():
-    """Seconds, and how they grow: to fit five times the rows, or to predict among five times the
-    classes."""
+    """Seconds to fit five times the rows, or to predict among five times the classes."""
     for name in ("svm", "svm, cells", "svm, linear", "aq"):
         for rows in (20_000,) if name == "aq" else (20_000, 100_000):
             shapes = (BASE | {"classes": 2, "rows": own} for own in (rows, 5 * rows))

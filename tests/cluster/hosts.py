@@ -33,13 +33,13 @@ ip link set lo up
 touch $1.up
 exec sleep infinity
 """
-# It stands in for ssh, and like that it starts the command without the caller's environment.
+# It stands in for ssh: it stays on the caller's host, and does not pass on its environment.
 AGENT = """#!/bin/sh
 while [ "${1#-}" != "$1" ]; do shift; done
 host=$1; shift
 home=$(dirname "$0")
-exec nsenter --target="$(cat "$home/$host.pid")" --net --ipc --mount --uts \\
-    env -i PATH="$PATH" HOME="$HOME" TMPDIR="$home/$host/tmp" sh -c "$*"
+nsenter --target="$(cat "$home/$host.pid")" --net --ipc --mount --uts \\
+    env -i PATH="$PATH" HOME="$HOME" TMPDIR="$home/$host/tmp" sh -c "$*" || exit 255
 """
 
 
