@@ -3,11 +3,9 @@
 import json
 import sys
 
-from mpi4py.util import pkl5
-
 from benchmarks.harness import SCRATCH
 from m3mpi.cli.main import main
-from m3mpi.runtime import schedule
+from m3mpi.runtime import launch, schedule
 from m3mpi.runtime.executor import Executor
 
 COUNTS = {"batches": 0, "messages": 0, "opens": 0}
@@ -29,6 +27,9 @@ def _audit(event, arguments):
 
 
 if __name__ == "__main__":
+    launch.library(2)  # Or importing pkl5 would start MPI.
+    from mpi4py.util import pkl5
+
     for method in ("send", "isend", "recv", "bcast", "gather"):
         _count(pkl5.Intracomm, method, "messages")
     _count(schedule, "batches", "batches", len)

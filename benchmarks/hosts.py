@@ -42,7 +42,7 @@ def rank_zero():
     """Rank 0's messages, and its opens of checkpoint files. Above two, ranks are oversubscribed."""
     job = ["synthetic:blobs,rows=20000,classes=10", "--learner=mlp"]
     job += ["--set=decompose.subset_size=200", "-o", SCRATCH / "many.h5"]
-    for ranks in (2, 8, 32, 64):
+    for ranks in (2, 16, 64):
         words, environment = launcher(ranks)
         words += [sys.executable, "-m", "benchmarks.counted", "train", *job]
         subprocess.run(
