@@ -17,6 +17,7 @@ from typing import Any
 import numba
 
 from m3mpi.learners.core import internals
+from m3mpi.learners.core.internals import dispatch
 
 Kernel = Callable[..., Any]
 
@@ -50,7 +51,7 @@ def cache_root() -> Path:
 @functools.cache
 def _cache_for(folder: Path) -> str:
     core = Path(__file__).parent
-    sources = sorted({*folder.glob("*.py"), *core.glob("*.py"), core.parent / "protocol.py"})
+    sources = sorted({*folder.glob("*.py"), *core.rglob("*.py"), core.parent / "protocol.py"})
     text = b"".join(source.read_bytes() for source in sources) + numba.__version__.encode()
     return str(cache_root() / hashlib.sha256(text).hexdigest()[:16])
 
@@ -58,7 +59,7 @@ def _cache_for(folder: Path) -> str:
 def _compiler(**options: Any) -> Callable[[Kernel], Kernel]:
     def decorate(function: Kernel) -> Kernel:
         folder = _cache_for(Path(inspect.getfile(function)).parent)
-        return internals.cached(function, folder, nogil=True, error_model="numpy", **options)
+        return dispatch.Entry(function, folder, {"nogil": True, "error_model": "numpy"} | options)
 
     return decorate
 
@@ -68,6 +69,6 @@ kernel = _compiler()
 leaf = _compiler(**internals.NO_COUNTING)
 # For helpers of a few instructions, which must vanish into their callers.
 inlined = _compiler(forceinline=True, **internals.NO_COUNTING)
-# For a step with one caller, whose text is put into it. Each kernel compiles all that it calls
-# once more, so a shorter chain of calls makes the first run quicker.
-merged = _compiler(inline="always")
+# Goes above `kernel` or `leaf`, for a long step that only some jobs take or that several kernels
+# share. It is compiled once, when a run first reaches it, and is no part of its callers.
+on_demand = dispatch.on_demand

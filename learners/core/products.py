@@ -8,11 +8,12 @@ A squared distance is |a|^2 + |b|^2 - 2 a.b. An L1 distance has the same form, w
 squared norms and min(a, b) for each product, so the same code finds those `overlaps` too.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from m3mpi.learners.core.jit import Kernel, inlined, kernel, leaf
+from m3mpi.learners.core.jit import Kernel, inlined, kernel, leaf, on_demand
 from m3mpi.learners.core.simd import (
     WIDE,
     WIDTH,
@@ -190,6 +191,7 @@ def _add(minima: bool, one: float, line: Any, value: float, sums: Any) -> Any:
     return fma(minimum(line, value), one, sums) if minima else fma(line, value, sums)
 
 
+@functools.cache
 def _tile_kernel(width: int, minima: bool) -> Kernel:
     @inlined
     def tile(
@@ -226,10 +228,6 @@ def _tile_kernel(width: int, minima: bool) -> Kernel:
     return tile
 
 
-_wide_products, _narrow_products = _tile_kernel(WIDE, False), _tile_kernel(WIDTH, False)
-_wide_minima, _narrow_minima = _tile_kernel(WIDE, True), _tile_kernel(WIDTH, True)
-
-
 @inlined
 def _add_term(minima: bool, panel: Panel, rows: Matrix, at: int, sums: Any) -> Any:
     place = panel.lines[np.uint32(rows.columns[np.uint64(at)])]
@@ -259,15 +257,12 @@ def _sparse_tile(
     store(out, LANES, sum1)
 
 
-def _block_kernel(minima: bool) -> Kernel:
+def _dense_kernel(minima: bool) -> Kernel:
+    wide_tile, narrow_tile = _tile_kernel(WIDE, minima), _tile_kernel(WIDTH, minima)
+
+    @on_demand
     @leaf
-    def block(panel: Panel, lanes: int, rows: Matrix, chosen: np.ndarray, out: np.ndarray) -> None:
-        """out[i * LANES + lane] is for chosen row i and the panel's lane. It needs whole tiles."""
-        if not rows.dense:
-            for place in range(0, len(chosen), 2):
-                other = chosen[min(place + 1, len(chosen) - 1)]
-                _sparse_tile(minima, panel, rows, chosen[place], other, out[place * LANES :])
-            return
+    def dense(panel: Panel, lanes: int, rows: Matrix, chosen: np.ndarray, out: np.ndarray) -> None:
         wide = padded(lanes) // WIDE * WIDE
         for first in range(0, len(chosen), TILE):
             # With few lanes the rows pass too quickly for the CPU to fetch them unasked.
@@ -275,15 +270,34 @@ def _block_kernel(minima: bool) -> Kernel:
                 for column in range(0, rows.width, WIDTH):
                     prefetch(rows.values, rows.starts[row] + column)
             for lane in range(0, wide, WIDE):
-                if minima:
-                    _wide_minima(panel.values, lane, rows, chosen, first, out)
-                else:
-                    _wide_products(panel.values, lane, rows, chosen, first, out)
+                wide_tile(panel.values, lane, rows, chosen, first, out)
             for lane in range(wide, lanes, WIDTH):
-                if minima:
-                    _narrow_minima(panel.values, lane, rows, chosen, first, out)
-                else:
-                    _narrow_products(panel.values, lane, rows, chosen, first, out)
+                narrow_tile(panel.values, lane, rows, chosen, first, out)
+
+    return dense
+
+
+def _sparse_kernel(minima: bool) -> Kernel:
+    @on_demand
+    @leaf
+    def sparse(panel: Panel, rows: Matrix, chosen: np.ndarray, out: np.ndarray) -> None:
+        for place in range(0, len(chosen), 2):
+            other = chosen[min(place + 1, len(chosen) - 1)]
+            _sparse_tile(minima, panel, rows, chosen[place], other, out[place * LANES :])
+
+    return sparse
+
+
+def _block_kernel(minima: bool) -> Kernel:
+    dense, sparse = _dense_kernel(minima), _sparse_kernel(minima)
+
+    @inlined
+    def block(panel: Panel, lanes: int, rows: Matrix, chosen: np.ndarray, out: np.ndarray) -> None:
+        """out[i * LANES + lane] is for chosen row i and the panel's lane. It needs whole tiles."""
+        if rows.dense:
+            dense(panel, lanes, rows, chosen, out)
+        else:
+            sparse(panel, rows, chosen, out)
 
     return block
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from m3mpi.learners.core.jit import kernel, leaf
+from m3mpi.learners.core.jit import kernel, leaf, on_demand
 from m3mpi.learners.core.products import LANES, Matrix, add_row, dot, row_dot
 
 _STEPS = 4
@@ -43,10 +43,11 @@ def bisector(rows: Matrix, chosen: np.ndarray, most: int, normal: np.ndarray) ->
     return offset
 
 
+@on_demand
 @kernel
-def space_order(rows: Matrix, chosen: np.ndarray) -> np.ndarray:
-    """Places in `chosen`, so ordered that the rows of each run of LANES lie close together."""
-    order, own = np.arange(len(chosen)), chosen.copy()
+def sort_in_space(rows: Matrix, chosen: np.ndarray, order: np.ndarray) -> None:
+    """Sorts `order`, a value for each chosen row, so that each run of LANES lies close together."""
+    own = chosen.copy()
     normal, pending = np.empty(rows.width, np.float32), np.empty((len(chosen) + 1, 2), np.int64)
     pending[0, 0], pending[0, 1], count = 0, len(chosen), 1
     while count:
@@ -62,7 +63,6 @@ def space_order(rows: Matrix, chosen: np.ndarray) -> np.ndarray:
                     end,
                 )
                 count += 2
-    return order
 
 
 @leaf

@@ -7,7 +7,7 @@ what the penalty still demands: the method of multipliers.
 
 import numpy as np
 
-from m3mpi.learners.core.jit import inlined, leaf, merged
+from m3mpi.learners.core.jit import inlined, kernel, leaf, on_demand
 from m3mpi.learners.core.products import LANES, STRIP, aligned
 from m3mpi.learners.core.simd import (
     WIDTH,
@@ -31,7 +31,8 @@ _ROWS_FOR_A_LEADER = 32
 _SMALLEST_BLOCK = 256
 
 
-@merged
+@on_demand
+@kernel
 def relax(sums: Sums, dual: Dual, cache: np.ndarray, goal: float, most_steps: int) -> int:
     """Brings the dual near the goal, with its coefficients' sum as it was. Returns the steps."""
     order, ends = _blocks(sums, dual.rows, int(np.sqrt(len(cache))))
@@ -63,7 +64,7 @@ def relax(sums: Sums, dual: Dual, cache: np.ndarray, goal: float, most_steps: in
     return steps
 
 
-@merged
+@kernel
 def _blocks(sums: Sums, rows: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
     """The rows' places, island after island, and where each block of whole islands ends.
 

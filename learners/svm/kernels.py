@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from m3mpi.learners.core.jit import kernel, leaf
+from m3mpi.learners.core.jit import kernel, leaf, on_demand
 from m3mpi.learners.core.products import (
     LANES,
     STRIP,
@@ -85,6 +85,7 @@ def take_lanes(work: Workspace, points: Points, lanes: np.ndarray) -> None:
         work.lane_norms[lane] = points.norms[lanes[min(lane, len(lanes) - 1)]]
 
 
+@on_demand
 @leaf
 def kernel_block(work: Workspace, lanes: int, centres: Points, strip: np.ndarray) -> None:
     """Leaves K(strip[place], lane) in work.block[place * LANES + lane]."""

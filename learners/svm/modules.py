@@ -10,7 +10,7 @@ import numpy as np
 
 from m3mpi.learners.core.batches import module_rows, record
 from m3mpi.learners.core.grid import Grid
-from m3mpi.learners.core.jit import inlined, kernel, leaf
+from m3mpi.learners.core.jit import inlined, kernel, leaf, on_demand
 from m3mpi.learners.core.products import LANES, Matrix, clear_panel, row_span
 from m3mpi.learners.core.system import borrowed, draw, nanoseconds, permutation
 from m3mpi.learners.protocol import Fitted
@@ -74,6 +74,7 @@ def fit_batch(
         record(fitted, module, length, steps, converged, began)
 
 
+@on_demand
 @kernel
 def _merge_equal_rows(matrix: Matrix, rows: np.ndarray, bounds: np.ndarray) -> None:
     """The first of equal rows of one class takes the others' bounds. The optimum is the same."""

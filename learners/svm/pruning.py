@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from m3mpi.learners.core.jit import inlined, kernel, leaf
+from m3mpi.learners.core.jit import inlined, kernel, leaf, on_demand
 from m3mpi.learners.core.products import LANES, Matrix, clear_panel, row_span
 from m3mpi.learners.core.simd import WIDTH, fma, load, maximum, padded, popcount, splat, total
 from m3mpi.learners.svm.kernels import (
@@ -46,6 +46,7 @@ def is_worthwhile(work: Workspace, points: Points, chosen: np.ndarray) -> bool:
     return zeros > LANES * LANES // 2
 
 
+@on_demand
 @kernel
 def kernel_sums(
     work: Workspace,
@@ -70,10 +71,10 @@ def kernel_sums(
         for level in range(levels):
             length = LANES * _BRANCHING ** (levels - 1 - level)
             if first % length == 0:
-                reach = _bound(points.rows, chosen[first : first + length], work.kernel, box)
                 near = Near(places[level, : sizes[level]], rows[level, : sizes[level]])
                 nearer = Near(places[level + 1], rows[level + 1])
-                sizes[level + 1] = _sift(centres.rows, near, box, work.kernel, reach, nearer)
+                run = chosen[first : first + length]
+                sizes[level + 1] = _sift(points.rows, run, work.kernel, box, centres.rows, near, nearer)
         lanes, sums[:] = chosen[first : first + LANES], 0
         near = Near(places[levels, : sizes[levels]], rows[levels, : sizes[levels]])
         add_terms(work, points, lanes, centres, terms, near, sums)
@@ -106,9 +107,13 @@ def _bound(rows: Matrix, chosen: np.ndarray, shape: Kernel, box: _Box) -> float:
     return 1.01 * shape.cutoff / shape.sharpness + 1e-4 * norm
 
 
+@on_demand
 @leaf
-def _sift(rows: Matrix, near: Near, box: _Box, shape: Kernel, reach: float, nearer: Near) -> int:
-    """Copies the centres that are within reach of the box, and counts them."""
+def _sift(
+    points: Matrix, run: np.ndarray, shape: Kernel, box: _Box, rows: Matrix, near: Near, nearer: Near
+) -> int:
+    """Copies the centres that are within reach of this run of points, and counts them."""
+    reach = _bound(points, run, shape, box)
     count, last_start = 0, len(rows.values) - len(box.low)
     for place, row in enumerate(near.rows):
         start = rows.starts[np.uint64(row)]  # Vectors read past a row's end, so the last rows stay.

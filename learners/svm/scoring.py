@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from m3mpi.learners.core.products import matrix, own_overlaps, squared_norms
-from m3mpi.learners.core.space import space_order
+from m3mpi.learners.core.space import sort_in_space
 from m3mpi.learners.protocol import Scorer, Trained
 from m3mpi.learners.svm import modules, pruning
 from m3mpi.learners.svm.kernels import Kernel, Points, new_workspace
@@ -39,7 +39,8 @@ def kernel_scorer(trained: Trained, shape: Kernel, sharpnesses: np.ndarray) -> S
             work, order = new_workspace(points, own), np.arange(len(chosen))
             terms = modules.list_terms(wanted, anchor_at, low, high)
             prunes = pruning.is_worthwhile(work, points, order)
-            order = space_order(points.rows, order) if prunes else order
+            if prunes:
+                sort_in_space(points.rows, order, order)
             pruning.kernel_sums(work, points, order, anchors, terms, prunes, out)
             if prunes:
                 out[:, order] = out.copy()

@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from m3mpi.learners.core.grid import Grid, checkpoint_due, keep
-from m3mpi.learners.core.jit import inlined, kernel, merged
+from m3mpi.learners.core.jit import inlined, kernel
 from m3mpi.learners.core.runs import copy_values
 from m3mpi.learners.core.simd import padded
-from m3mpi.learners.core.space import space_order
+from m3mpi.learners.core.space import sort_in_space
 from m3mpi.learners.svm.dual import Dual, Sums, bias_and_gap, freedom, subset, subtract_sums
 from m3mpi.learners.svm.islands import FEWEST_ROWS, relax
 from m3mpi.learners.svm.kernels import Points, Workspace, gram
@@ -39,7 +39,7 @@ class Settings(NamedTuple):
     cache: np.ndarray  # room for one kernel matrix
 
 
-@merged
+@kernel
 def solve(
     work: Workspace, points: Points, dual: Dual, settings: Settings, grid: Grid
 ) -> tuple[float, np.int64, bool]:
@@ -53,7 +53,9 @@ def solve(
         copy_values(grid.progress[3 : 3 + count].view(np.float64), dual.coefficients)
         copy_values(grid.progress[3 + count :].view(np.float64), dual.residuals)
     sums = Sums(work, points, is_worthwhile(work, points, dual.rows), grid)
-    order = space_order(points.unpacked, dual.rows) if sums.prunes else np.arange(count)
+    order = np.arange(count)
+    if sums.prunes:
+        sort_in_space(points.unpacked, dual.rows, order)
     while True:
         sample = Dual(
             dual.rows[:seen], dual.bounds[:seen], dual.coefficients[:seen], dual.residuals[:seen]
@@ -91,7 +93,7 @@ def _next_sample(seen: int, count: int) -> int:
     return count
 
 
-@merged
+@kernel
 def _measure_unknown(sums: Sums, dual: Dual, order: np.ndarray) -> None:
     places, used = np.empty(len(dual.rows), np.int64), 0
     for row in order:
@@ -118,7 +120,7 @@ def _near_margin(dual: Dual, bias: float, order: np.ndarray, margin: float) -> n
     return places[:used]
 
 
-@merged
+@kernel
 def _optimise_watched(
     sums: Sums,
     watched: Dual,

@@ -1,0 +1,63 @@
+"""Turning kernels into machine code once each.
+
+numba optimises and assembles every function together with all that it calls, so a helper at the
+end of a chain of calls is compiled again for each link. Here a helper stays unoptimised LLVM code
+until it is linked into an entry: a function that Python can call.
+"""
+
+import contextlib
+import gc
+from collections.abc import Iterator
+from types import SimpleNamespace
+from typing import Any
+
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
+
+
+class _Library(JITCodeLibrary):
+    """The code of one function and of all that it calls."""
+
+    _is_entry = False
+
+    def add_ir_module(self, module: Any) -> None:
+        self._is_entry |= module.name == "wrapper"
+        if module.name != "cfunc_wrapper":
+            super().add_ir_module(module)
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        if self._is_entry:
+            for function in self.get_defined_functions():
+                if function.linkage.name == "linkonce_odr":
+                    function.linkage = "internal"  # No other entry needs this copy of a helper.
+            super()._optimize_final_module()
+
+    def _finalize_final_module(self) -> None:
+        if self._is_entry:
+            super()._finalize_final_module()
+        self._finalized = True
+
+    @property
+    def codegen(self) -> Any:
+        """A helper has no place in memory at which numba could note its environment."""
+        return self._codegen if self._is_entry else SimpleNamespace(set_env=lambda *_: None)
+
+
+@contextlib.contextmanager
+def compiling_once() -> Iterator[None]:
+    """Other users of numba in this process keep its own way, since they wait for the lock."""
+    generator = cpu_target.target_context.codegen()
+    with global_compiler_lock:
+        usual, collects = generator._library_class, gc.isenabled()
+        generator._library_class = _Library
+        gc.disable()  # The compiler makes millions of objects, and nearly all of them live on.
+        try:
+            yield
+        finally:
+            generator._library_class = usual
+            if collects:
+                gc.enable()
