@@ -10,6 +10,9 @@ def libsvm():
 def onedal(**options):
     from sklearnex.svm import SVC
 
+    from benchmarks.widths import hold_onedal
+
+    hold_onedal()
     return SVC(**{"C": 10, "cache_size": 2000, "n_jobs": 1} | options)
 
 

@@ -191,21 +191,23 @@ def _add(minima: bool, one: float, line: Any, value: float, sums: Any) -> Any:
     return fma(minimum(line, value), one, sums) if minima else fma(line, value, sums)
 
 
+@inlined
+def _start(rows: Matrix, chosen: np.ndarray, place: int) -> np.uint64:
+    """Past the end, the last row stands in. Unsigned indices save numba's test for negative ones."""
+    return np.uint64(rows.starts[np.uint64(chosen[np.uint64(min(place, len(chosen) - 1))])])
+
+
 @functools.cache
 def _tile_kernel(width: int, minima: bool) -> Kernel:
     @inlined
     def tile(
         panel: np.ndarray, lane: int, rows: Matrix, chosen: np.ndarray, first: int, out: np.ndarray
     ) -> None:
-        values, starts, last = rows.values, rows.starts, len(chosen) - 1
-        at0 = np.uint64(starts[chosen[first]])
-        at1 = np.uint64(starts[chosen[min(first + 1, last)]])
-        at2 = np.uint64(starts[chosen[min(first + 2, last)]])
-        at3 = np.uint64(starts[chosen[min(first + 3, last)]])
-        at4 = np.uint64(starts[chosen[min(first + 4, last)]])
-        at5 = np.uint64(starts[chosen[min(first + 5, last)]])
+        at0, at1 = _start(rows, chosen, first), _start(rows, chosen, first + 1)
+        at2, at3 = _start(rows, chosen, first + 2), _start(rows, chosen, first + 3)
+        at4, at5 = _start(rows, chosen, first + 4), _start(rows, chosen, first + 5)
         sum0 = sum1 = sum2 = sum3 = sum4 = sum5 = splat(0.0, width)
-        one = np.float32(rows.dense)
+        values, one = rows.values, np.float32(rows.dense)
         for column in range(rows.width - rows.bit_words):
             line, step = load(panel, column * LANES + lane, width), np.uint64(column)
             sum0 = _add(minima, one, line, values[at0 + step], sum0)

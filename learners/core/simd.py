@@ -210,8 +210,9 @@ def prefetch(array: Any, _: Any) -> Any:
 
 
 def _times_power_of_two(builder: Any, value: Any, exponent: Any) -> Any:
+    """The exponent is the integer in the last bits of a float."""
     integers = ir.VectorType(_INT, value.type.count)
-    shifted = builder.shl(builder.fptosi(exponent, integers), integers([23] * integers.count))
+    shifted = builder.shl(builder.bitcast(exponent, integers), integers([23] * integers.count))
     return builder.bitcast(builder.add(builder.bitcast(value, integers), shifted), value.type)
 
 
@@ -228,7 +229,6 @@ fma = _lanewise(lambda builder, a, b, c: _call(builder, "fmuladd", a.type, a, b,
 where_greater = _lanewise(
     lambda builder, a, b, x, y: builder.select(builder.fcmp_ordered(">", a, b), x, y)
 )
-_nearest_integer = _lanewise(lambda builder, a: _call(builder, "rint", a.type, a))
 _ldexp = _lanewise(_times_power_of_two)
 
 
@@ -259,12 +259,10 @@ def minimum(a: Any, b: Any) -> Any:
 
 
 @inlined
-def exp2_negative(power: Any) -> Any:
-    """2 ** power to float32 precision, with the power clipped to -60..0 to avoid denormals."""
-    power = where_greater(power, -60.0, power, -60.0)
-    power = where_greater(0.0, power, power, 0.0)
-    whole = _nearest_integer(power)
-    rest = power - whole
+def exp2(power: Any) -> Any:
+    """2 ** power to float32 precision, for a power from -120 to 120. Others give nonsense."""
+    whole = power + _ROUNDER
+    rest = power - (whole - _ROUNDER)
     series = fma(rest, _EXP2[0], _EXP2[1])
     series = fma(fma(fma(series, rest, _EXP2[2]), rest, _EXP2[3]), rest, _EXP2[4])
     return _ldexp(fma(series, rest, 1.0), whole)
@@ -272,7 +270,7 @@ def exp2_negative(power: Any) -> Any:
 
 @inlined
 def tanh(x: Any) -> Any:
-    decay = exp2_negative(maximum(x, 0.0 - x) * (-2 / np.log(2.0)))
+    decay = exp2(maximum(maximum(x, 0.0 - x) * (-2 / np.log(2.0)), -60.0))
     size = (1.0 - decay) / (1.0 + decay)
     return where_greater(x, 0.0, size, 0.0 - size)
 
@@ -283,5 +281,7 @@ def padded(count: int) -> int:
     return (count + WIDTH - 1) // WIDTH * WIDTH
 
 
+# A float32 of this size has no fraction, so a sum with it holds the nearest integer in its last bits.
+_ROUNDER = 1.5 * 2**23
 # A least-squares fit of (2 ** x - 1) / x on -0.5..0.5, highest power first.
 _EXP2 = (0.00132186725, 0.00967169794, 0.0555089295, 0.24022238, 0.693146856)

@@ -40,22 +40,30 @@ def subset(dual: Dual, places: np.ndarray) -> Dual:
 
 
 @kernel
-def subtract_sums(sums: Sums, dual: Dual, rows: np.ndarray, weights: np.ndarray) -> None:
-    """residual -= sum of weights[j] * K(row, rows[j]). A virtual processor takes LANES rows."""
+def subtract_sums(
+    sums: Sums, dual: Dual, places: np.ndarray, rows: np.ndarray, weights: np.ndarray
+) -> None:
+    """At these places, residual -= sum of weights[j] * K(row, rows[j]).
+
+    A virtual processor takes LANES places.
+    """
     centres, amounts, used = np.empty(len(rows), np.int64), np.empty(len(rows)), 0
     for place in range(len(rows)):
         centres[used], amounts[used] = rows[place], weights[place]
         used += weights[place] != 0
-    if used == 0:
+    if used == 0 or len(places) == 0:
         return
     terms = Terms(centres[:used], np.arange(used + 1), np.zeros(used, np.int32), amounts[:used])
-    (work, points, prunes, grid), found = sums, np.zeros(len(dual.rows))
+    (work, points, prunes, grid), found = sums, np.zeros(len(places))
+    chosen = np.empty(len(places), np.int64)
+    for at, place in enumerate(places):
+        chosen[at] = dual.rows[place]
     low, high = share(grid, (len(found) + LANES - 1) // LANES)
     own = slice(low * LANES, high * LANES)
-    kernel_sums(work, points, dual.rows[own], points, terms, prunes, found[own].reshape(1, -1))
+    kernel_sums(work, points, chosen[own], points, terms, prunes, found[own].reshape(1, -1))
     star_sum(grid, found)
-    for row in range(len(found)):
-        dual.residuals[row] -= found[row]
+    for at, place in enumerate(places):
+        dual.residuals[place] -= found[at]
 
 
 @leaf

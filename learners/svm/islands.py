@@ -60,7 +60,7 @@ def relax(sums: Sums, dual: Dual, cache: np.ndarray, goal: float, most_steps: in
     _take_back(dual, excess)
     for row in range(len(order)):
         before[row] = dual.coefficients[row] - before[row]
-    subtract_sums(sums, dual, dual.rows, before)
+    subtract_sums(sums, dual, np.arange(len(order)), dual.rows, before)
     return steps
 
 

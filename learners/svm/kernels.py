@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from m3mpi.learners.core.jit import kernel, leaf, on_demand
+from m3mpi.learners.core.jit import inlined, kernel, leaf, on_demand
 from m3mpi.learners.core.products import (
     LANES,
     STRIP,
@@ -23,7 +23,9 @@ from m3mpi.learners.core.products import (
 )
 from m3mpi.learners.core.simd import (
     WIDTH,
-    exp2_negative,
+    WIDE,
+    exp2,
+    minimum,
     fma,
     load,
     padded,
@@ -32,6 +34,8 @@ from m3mpi.learners.core.simd import (
     where_greater,
     widen,
 )
+
+_AT_ONCE = max(WIDE, 32)  # lanes: enough that no step of the exponential waits for the one before
 
 
 class Points(NamedTuple):
@@ -94,13 +98,12 @@ def kernel_block(work: Workspace, lanes: int, centres: Points, strip: np.ndarray
         overlap(work.panel, lanes, centres.rows, strip, block)
     else:
         multiply(work.panel, lanes, centres.rows, strip, block)
-    for lane in range(0, lanes, WIDTH):
-        lane_norms = load(work.lane_norms, lane, WIDTH)
-        for place in range(len(strip)):
-            at = place * LANES + lane
-            distance = fma(load(block, at, WIDTH), -2.0, lane_norms + centres.norms[strip[place]])
-            power = distance * -sharpness
-            store(block, at, where_greater(power, -cutoff, exp2_negative(power), 0.0))
+    for place in range(len(strip)):
+        norm = centres.norms[np.uint64(strip[place])]
+        for lane in range(0, lanes, _AT_ONCE):
+            at, norms = place * LANES + lane, load(work.lane_norms, lane, _AT_ONCE) + norm
+            power = minimum(fma(load(block, at, _AT_ONCE), -2.0, norms) * -sharpness, 0.0)
+            store(block, at, where_greater(power, -cutoff, exp2(power), 0.0))
 
 
 @leaf
@@ -151,9 +154,31 @@ def add_terms(
     take_lanes(work, points, lanes)
     for top in range(0, len(near.rows), STRIP):
         kernel_block(work, len(lanes), centres, near.rows[top : top + STRIP])
-        for place, centre in enumerate(near.places[top : top + STRIP]):
-            values = widen(load(work.block, place * LANES, LANES))
-            for term in range(terms.starts[centre], terms.starts[centre + 1]):
-                at = np.int64(terms.targets[term]) * LANES
-                store(sums, at, fma(values, terms.weights[term], load(sums, at, LANES)))
+        if len(sums) == LANES:
+            _add_to_one(work.block, near.places[top : top + STRIP], terms, sums)
+        else:
+            _add_to_each(work.block, near.places[top : top + STRIP], terms, sums)
     clear_panel(work.panel, points.rows, lanes)
+
+
+@inlined
+def _add_to_one(block: np.ndarray, places: np.ndarray, terms: Terms, sums: np.ndarray) -> None:
+    """With one target each centre has one term, and the sums can stay in registers."""
+    for lane in range(0, LANES, _AT_ONCE):
+        found = load(sums, lane, _AT_ONCE)
+        for place in range(len(places)):
+            values = widen(load(block, place * LANES + lane, _AT_ONCE))
+            found = fma(values, terms.weights[np.uint64(places[place])], found)
+        store(sums, lane, found)
+
+
+@inlined
+def _add_to_each(block: np.ndarray, places: np.ndarray, terms: Terms, sums: np.ndarray) -> None:
+    for place in range(len(places)):
+        centre = np.uint64(places[place])
+        first, end = np.uint64(terms.starts[centre]), np.uint64(terms.starts[centre + np.uint64(1)])
+        for lane in range(0, LANES, _AT_ONCE):
+            values = widen(load(block, place * LANES + lane, _AT_ONCE))
+            for term in range(first, end):
+                at = np.int64(terms.targets[term]) * LANES + lane
+                store(sums, at, fma(values, terms.weights[term], load(sums, at, _AT_ONCE)))

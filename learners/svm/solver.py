@@ -1,7 +1,7 @@
 """The dual SVM solver, in sweeps.
 
-A sweep updates all residuals, watches only the rows near the margin, and optimises those in
-working sets. Early sweeps see a growing sample, so most rows are measured twice and never enter
+A sweep watches only the rows near the margin, optimises those in working sets, and then updates
+the other rows' residuals. Early sweeps see a growing sample, so most rows are measured twice and never enter
 a kernel matrix. Where the kernel is narrow, rows are taken in space order, so that far ones can be
 pruned. The grid shares out the kernel sums; all else is done alike on every rank.
 """
@@ -22,11 +22,11 @@ from m3mpi.learners.svm.pruning import is_worthwhile
 from m3mpi.learners.svm.smo import optimise
 
 FIRST_SAMPLE = 100  # at least
-SAMPLE_GROWTH = 3
-ROUGH_TOLERANCE = 0.3  # while rows yet to be seen or watched will move the optimum anyway
+SAMPLE_GROWTH = 2.5
+ROUGH_TOLERANCE = 0.6  # while rows yet to be seen or watched will move the optimum anyway
 FAR_GAP = 4.0
 WATCHED_MARGIN = 0.2
-WHOLE_PER_SUPPORT = 6
+WHOLE_PER_SUPPORT = 10
 SMALLEST_SET, LARGEST_SET = 256, 1024  # rows in a working set
 ROUNDS_PER_SWEEP = 200
 MOST_SWEEPS = 200
@@ -60,7 +60,7 @@ def solve(
         sample = Dual(
             dual.rows[:seen], dual.bounds[:seen], dual.coefficients[:seen], dual.residuals[:seen]
         )
-        _measure_unknown(sums, sample, order)
+        _measure(sums, sample, order)
         bias, gap = bias_and_gap(sample)
         converged = gap <= settings.tolerance
         if seen == count and (converged or steps >= settings.most_steps or sweep >= MOST_SWEEPS):
@@ -71,11 +71,7 @@ def solve(
         watched = _near_margin(sample, bias, order, WATCHED_MARGIN * (1 + sums.prunes))
         part = subset(sample, watched)
         steps += _optimise_watched(sums, part, settings, goal, steps, (seen / count) ** 2)
-        for row in range(seen):
-            dual.residuals[row] = UNKNOWN
-        for at in range(len(watched)):
-            dual.coefficients[watched[at]] = part.coefficients[at]
-            dual.residuals[watched[at]] = part.residuals[at]
+        _take_over(sums, sample, order, watched, part)
         seen, sweep = _next_sample(seen, count), sweep + 1
         if checkpoint_due(grid):
             progress = np.empty(3 + 2 * count, np.int64)
@@ -88,24 +84,42 @@ def solve(
 @inlined
 def _next_sample(seen: int, count: int) -> int:
     """Sample sizes are the whole divided by powers of the growth."""
-    while count // SAMPLE_GROWTH > seen:
-        count //= SAMPLE_GROWTH
+    while int(count / SAMPLE_GROWTH) > seen:
+        count = int(count / SAMPLE_GROWTH)
     return count
 
 
 @kernel
-def _measure_unknown(sums: Sums, dual: Dual, order: np.ndarray) -> None:
+def _measure(sums: Sums, dual: Dual, order: np.ndarray) -> None:
+    """Works out the residuals that are unknown."""
     places, used = np.empty(len(dual.rows), np.int64), 0
     for row in order:
-        if row < len(places):
-            places[used] = row
-            used += dual.residuals[row] == UNKNOWN
-    part = subset(dual, places[:used])
-    for at in range(used):
-        part.residuals[at] = 1.0 if part.bounds[at] > 0 else -1.0
-    subtract_sums(sums, part, dual.rows, dual.coefficients)
-    for at in range(used):
-        dual.residuals[places[at]] = part.residuals[at]
+        if row < len(places) and dual.residuals[row] == UNKNOWN:
+            places[used], dual.residuals[row] = row, 1.0 if dual.bounds[row] > 0 else -1.0
+            used += 1
+    subtract_sums(sums, dual, places[:used], dual.rows, dual.coefficients)
+
+
+@kernel
+def _take_over(sums: Sums, dual: Dual, order: np.ndarray, places: np.ndarray, part: Dual) -> None:
+    """Copies an optimised part back. The other rows' residuals follow its changes or, if those
+    outnumber the support vectors, become unknown."""
+    changes, is_other = np.empty(len(places)), np.ones(len(dual.rows), np.bool_)
+    others, used, saved = np.empty(len(dual.rows), np.int64), 0, 0
+    for at, row in enumerate(places):
+        changes[at], is_other[row] = part.coefficients[at] - dual.coefficients[row], False
+        dual.coefficients[row], dual.residuals[row] = part.coefficients[at], part.residuals[at]
+        saved -= changes[at] != 0
+    for row in order:
+        if row < len(others):
+            others[used] = row
+            used += is_other[row]
+            saved += dual.coefficients[row] != 0
+    if saved > 0:
+        subtract_sums(sums, dual, others[:used], part.rows, changes)
+    else:
+        for row in others[:used]:
+            dual.residuals[row] = UNKNOWN
 
 
 @kernel
@@ -134,16 +148,17 @@ def _optimise_watched(
     supports = 0
     for coefficient in watched.coefficients:
         supports += coefficient != 0
-    # One matrix for all watched rows pays if many of them will become support vectors.
-    whole = padded(len(watched.rows)) <= min(side, max(WHOLE_PER_SUPPORT * supports, SMALLEST_SET))
     largest = LARGEST_SET * (1 + min(points.rows.width // 256, 3))  # dear kernels favour few rounds
     largest = max(largest, min(supports // 4, 2 * LARGEST_SET))
     size = min(max(3 * supports, SMALLEST_SET), largest)
-    steps = 0
+    # One matrix for all watched rows pays if many of them will become support vectors.
+    worthwhile = min(max(WHOLE_PER_SUPPORT * supports, SMALLEST_SET), 2 * largest, side)
+    whole, steps = padded(len(watched.rows)) <= worthwhile, 0
     if sums.prunes and len(watched.rows) > FEWEST_ROWS:
         steps = relax(sums, watched, settings.cache, goal, allowed)
         whole &= steps == 0
-    places = np.arange(len(watched.rows) if whole else 0)
+    every = np.arange(len(watched.rows))
+    places = every[: len(every) * whole]
     for _ in range(ROUNDS_PER_SWEEP):
         bias, gap = bias_and_gap(watched)
         if gap <= goal or steps >= allowed:
@@ -156,7 +171,7 @@ def _optimise_watched(
         for at in range(len(places)):
             part.residuals[at] -= bias  # float32 is finest near zero
         gram(work, points, part.rows, settings.cache)
-        tolerance = goal if whole else max(goal, 0.1 * gap)
+        tolerance = goal if whole else max(goal, 0.03 * gap)
         steps += optimise(
             settings.cache,
             part.coefficients,
@@ -165,15 +180,12 @@ def _optimise_watched(
             tolerance,
             allowed - steps,
         )
-        changes = np.empty(len(places))
         for at in range(len(places)):
-            changes[at] = part.coefficients[at] - watched.coefficients[places[at]]
-            watched.coefficients[places[at]] = part.coefficients[at]
-            if whole:
-                watched.residuals[at] = part.residuals[at] + bias
+            part.residuals[at] += bias
+        _take_over(sums, watched, every, places, part)
         if whole:
             break
-        subtract_sums(sums, watched, part.rows, changes)
+        _measure(sums, watched, every)
     return steps
 
 
