@@ -19,8 +19,6 @@ from m3mpi.io.dialect import BLANK, Dialect, records
 from m3mpi.io.table import Expectation, Table
 from m3mpi.io.textfile import Span
 
-_QUOTED = rb'"(?:[^"]|"")*"'
-
 
 def read(
     path: str, dialect: Dialect, options: Data, expected: Expectation, span: Span, first_row: int
@@ -30,7 +28,9 @@ def read(
     kept = expected.roles(dialect.names, len(dialect.used), False).kept
     line_of = functools.partial(_line_of_row, path, options.encoding, dialect, expected.empty_rows)
     place = Table(path, np.empty((0, 0)), names=dialect.names, first_row=first_row, line_of=line_of)
-    for block in textfile.blocks(path, options.encoding, dialect.skipped_lines, span):
+    for block in textfile.blocks(
+        path, options.encoding, dialect.skipped_lines, span, dialect.separator
+    ):
         parse = functools.partial(_parse, dialect=dialect, options=options, place=place)
         block = _without_padding(block, dialect.separator)
         try:
@@ -87,8 +87,8 @@ def _without_padding(block: bytes, separator: str) -> bytes:
     """Arrow would take a quote that follows padding for a letter."""
     if separator == BLANK or b'"' not in block or b' "' not in block:
         return block
-    mark = re.escape(separator.encode())
-    return re.sub(rb'(%b)|(?<=%b) +(?=")' % (_QUOTED, mark), rb"\1", block)
+    cell = f'(?m){textfile.quoted_cell(separator)}"?'.encode()
+    return re.sub(cell, lambda found: found[0].lstrip(), block)
 
 
 def _cleaned(block: bytes, dialect: Dialect, empty_rows: bool) -> bytes:
@@ -109,7 +109,7 @@ def _single_blanks(record: str) -> str:
 def _line_of_row(path: str, encoding: str, dialect: Dialect, empty_rows: bool, row: int) -> int:
     """Only messages need this, so the file is simply read again."""
     line = dialect.skipped_lines + 1
-    for block in textfile.blocks(path, encoding, dialect.skipped_lines):
+    for block in textfile.blocks(path, encoding, dialect.skipped_lines, None, dialect.separator):
         for record in records(block.decode().removesuffix("\n"), dialect.separator):
             row -= dialect.has_values(record) or (empty_rows and dialect.is_empty_row(record))
             if row < 0:

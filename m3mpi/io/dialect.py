@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from m3mpi.config.options import Data
 from m3mpi.errors import InputError, some
-from m3mpi.io import cells
-from m3mpi.io.header import Row, has_header, is_title, omits_row_names
+from m3mpi.io import cells, textfile
+from m3mpi.io.header import Row, further_file_has_header, has_header, is_title, omits_row_names
 from m3mpi.io.shards import in_order_of
 from m3mpi.io.table import Expectation, FirstFile
 
@@ -85,12 +85,12 @@ def sniff(lines: list[str], source: str, options: Data, expected: Expectation) -
 
     kinds = [[kind(cell) for cell in row] for row in table]
     header = options.header
-    if header is None and expected.first:  # A further file has that one's header, or none.
-        names = {name.casefold() for name in expected.first.names or ()}
-        shared = names & {cell.casefold() for cell in table[0]}
-        header = len(rows[0]) == fields and 2 * len(shared) >= len(names) > 0
-    if header is None:
-        header = len(rows[0]) == fields and has_header(table, kinds, source, expected)
+    if header is None and len(rows[0]) != fields:
+        header = False
+    elif header is None and expected.first:
+        header = further_file_has_header(table, kinds, expected)
+    elif header is None:
+        header = has_header(table, kinds, source, expected)
     if header and len(rows[0]) != fields:
         raise InputError(f"{source}: the header has {len(rows[0])} fields, but rows have {fields}")
     numeric = [all(map(is_plain, set(column))) for column in zip(*table[header:], strict=True)]
@@ -116,7 +116,7 @@ def records(text: str, separator: str) -> list[str]:
     """The lines, of which those that a quoted cell runs through count as one."""
     if '"' not in text:
         return text.split("\n")
-    quoted = rf'(?:^|(?<={re.escape(separator)})) *"(?:[^"]|"")*+"'
+    quoted = textfile.quoted_cell(separator) + '"'
     return [line.removesuffix("\n") for line in re.findall(rf"(?m)(?:{quoted}|.)++\n?|\n", text)]
 
 

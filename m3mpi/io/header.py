@@ -116,3 +116,23 @@ def has_header(rows: list[Row], kinds: list[Kinds], source: str, expected: Expec
             "set data.header to true or false"
         )
     return header
+
+
+def further_file_has_header(rows: list[Row], kinds: list[Kinds], expected: Expectation) -> bool:
+    """For a file after the first of a source, which may repeat that one's header or omit it.
+
+    A header with other names counts too, so that the file is refused and not read as data.
+    """
+    names = {name.casefold() for name in (expected.first and expected.first.names) or ()}
+    if not names:
+        return False
+    shared = names & {cell.casefold() for cell in rows[0]}
+    if 2 * len(shared) >= len(names):
+        return True
+    clues = _clues(rows, kinds, expected)
+    if clues.above_numbers > len(clues.numbers) + clues.recurring:
+        return True
+    if clues.recurring or rows[0] in rows[1:]:
+        return False
+    keeps_a_name = any(name and _is_word(name) for name in shared)
+    return keeps_a_name or (clues.above_categories and not clues.numbers)

@@ -41,6 +41,7 @@ class Layout(NamedTuple):
     fields: int = 0  # of delimited text, whose spans may end inside a quoted cell
     separator: str | None = None
     decimal: str = "."
+    skipped_lines: int = 0  # titles and the header
 
 
 class Part(NamedTuple):
@@ -51,25 +52,35 @@ class Part(NamedTuple):
 
     def tables(self, options: Data, expected: Expectation, first_row: int) -> Iterator[Table]:
         """`first_row` is the count of the file's rows before this part, for messages."""
-        keys = {k: v for k, v in self.shard.keys.items() if k not in (self.layout.names or ())}
 
         def roles(names: list[str] | None, count: int, labelled: bool) -> Roles:
+            keys = self._keys_beside(names)
             return expected.roles(names and [*names, *keys], count + len(keys), labelled)
 
         with _reading(self.shard.path, options):
             own = expected._replace(roles=roles)
             for table in self.layout.reader(own, self.span, first_row):
                 if len(table):
-                    yield _with_keys(table, keys)
+                    yield _with_keys(table, self._keys_beside(table.names))
 
-    def ends_in_a_quote(self) -> bool:
-        """If it does not begin in one."""
+    def _keys_beside(self, names: list[str] | None) -> dict[str, str]:
+        """The columns that the folders give, less any that the file has itself."""
+        return {key: value for key, value in self.shard.keys.items() if key not in (names or ())}
+
+    def ends_in_quotes(self) -> tuple[bool, bool]:
+        """Whether this span of delimited text ends inside a quoted cell: first if it starts
+        outside one, then if it starts inside one. Only the spans before it can tell which."""
+        assert self.span and self.layout.separator
         with _reading(self.shard.path, Data()):
-            return textfile.count_quotes(self.shard.path, self.span) % 2 == 1
+            lines = textfile.span_bytes(self.shard.path, self.span, self.layout.skipped_lines)
+        return (
+            textfile.ends_in_quotes(lines, self.layout.separator, starts_in_quotes=False),
+            textfile.ends_in_quotes(lines, self.layout.separator, starts_in_quotes=True),
+        )
 
 
 def _with_keys(table: Table, keys: dict[str, str]) -> Table:
-    """They become the last columns, as in Spark."""
+    """The folders' keys become the last columns, as in Spark."""
     if not keys:
         return table
     if table.open_ended:
@@ -95,7 +106,7 @@ def _reading(path: str, options: Data) -> Iterator[None]:
 
 
 def parts_of(options: Data, expected: Expectation, shard: Shard) -> list[Part]:
-    """None if the file is empty."""
+    """The parts of one file. An empty file has none."""
     widths = (
         expected.widths if expected.first else [own - len(shard.keys) for own in expected.widths]
     )
@@ -170,7 +181,15 @@ def _text_layout(path: str, options: Data, expected: Expectation) -> Layout | No
         return None
     spans = textfile.spans(path, options.encoding, found.skipped_lines, PART_BYTES)
     reader = functools.partial(delimited.read, path, found, options)
-    return Layout(reader, spans, found.names, len(found.used), found.separator, found.decimal)
+    return Layout(
+        reader,
+        spans,
+        found.names,
+        len(found.used),
+        found.separator,
+        found.decimal,
+        found.skipped_lines,
+    )
 
 
 def _is_hdf5(file: IO[bytes]) -> bool:

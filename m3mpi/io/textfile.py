@@ -7,11 +7,13 @@ import io
 import itertools
 import lzma
 import os
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
 BLOCK_CHARACTERS = 1 << 24
+_LONGEST_CELL = 1 << 16  # bytes by which a block may grow to reach a closing quote
 OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
 Span = tuple[int, int] | None  # None is the whole file.
@@ -30,7 +32,7 @@ def first_lines(path: str, encoding: str) -> list[str]:
 
 
 def spans(path: str, encoding: str, skipped_lines: int, size: int) -> list[Span]:
-    """Of about this size, if a line's start can be found from any byte on.
+    """Byte ranges of about this size, or the whole file if it is compressed or not UTF-8.
 
     A span holds the lines that start after its first byte, up to and including its last.
     """
@@ -66,13 +68,44 @@ class _SpanFile(io.RawIOBase):
         super().close()
 
 
-def count_quotes(path: str, span: Span) -> int:
-    with _SpanFile(path, span or (0, os.path.getsize(path))) as file:
-        pieces = iter(lambda: file.read(1 << 20), b"")
-        return sum(piece.count(b'"') for piece in pieces if piece and b'"' in piece)
+def span_bytes(path: str, span: tuple[int, int], skipped_lines: int) -> bytes:
+    """The span's rows, undecoded. Only the file's first span has lines to skip."""
+    with io.BufferedReader(_SpanFile(path, span)) as file:
+        for _ in range(0 if span[0] else skipped_lines):
+            file.readline()
+        return file.read().removeprefix(b"" if span[0] else codecs.BOM_UTF8)
 
 
-def blocks(path: str, encoding: str, skipped_lines: int = 0, span: Span = None) -> Iterator[bytes]:
+def quoted_cell(separator: str) -> str:
+    """A multi-line pattern for a quoted cell, up to its closing quote.
+
+    A quote opens a cell only at the cell's start, after any padding. Elsewhere it is a letter.
+    """
+    return rf'(?:^|(?<={re.escape(separator)})) *"(?:[^"]|"")*+'
+
+
+def ends_in_quotes(lines: bytes, separator: str, starts_in_quotes: bool = False) -> bool:
+    """Whether a `quoted_cell` is still open after these whole lines.
+
+    An even run of quotes changes nothing. An odd run at a cell's start opens a cell or closes the
+    open one, and after any other odd run no cell is open. So the search goes backwards, and
+    usually ends at the first quote.
+    """
+    if b'"' not in lines:
+        return starts_in_quotes
+    odd_run = rb'"(?<!"")(?:"")*+(?!")( *(?:[\r\n%b]|\Z))?' % re.escape(separator.encode())
+    is_open = False
+    for run in re.finditer(odd_run, lines[::-1]):
+        if run[1] is None:
+            return is_open
+        is_open = not is_open
+    return is_open != starts_in_quotes
+
+
+def blocks(
+    path: str, encoding: str, skipped_lines: int = 0, span: Span = None, separator: str = ""
+) -> Iterator[bytes]:
+    """With the `separator` of delimited text, a block does not end inside a quoted cell."""
     file = (
         open_text(path, encoding)
         if span is None
@@ -82,10 +115,9 @@ def blocks(path: str, encoding: str, skipped_lines: int = 0, span: Span = None) 
         for _ in range(0 if span and span[0] else skipped_lines):
             file.readline()
         while text := file.read(BLOCK_CHARACTERS):
-            text += file.readline()
-            if '"' in text and text.count('"') % 2:  # A quoted cell goes on in the next lines.
-                for line in iter(file.readline, ""):
-                    text += line
-                    if line.count('"') % 2 or len(text) > BLOCK_CHARACTERS + (1 << 16):
-                        break
-            yield text.encode()
+            block, rest = (text + file.readline()).encode(), b""
+            is_open = bool(separator) and ends_in_quotes(block, separator)
+            while is_open and len(rest) < _LONGEST_CELL and (line := file.readline().encode()):
+                rest += line
+                is_open = ends_in_quotes(line, separator, starts_in_quotes=True)
+            yield block + rest

@@ -38,18 +38,17 @@ def _whole_cells(parts: list[Part], executor: Executor) -> list[Part]:
     cut = [
         n for n, part in enumerate(parts[:-1]) if part.layout.fields and not parts[n + 1].is_first
     ]
-    is_odd = dict(
-        zip(cut, executor.run(Part.ends_in_a_quote, [parts[n] for n in cut]), strict=True)
+    endings = dict(
+        zip(cut, executor.run(Part.ends_in_quotes, [parts[n] for n in cut]), strict=True)
     )
     joined: list[Part] = []
     is_inside = False
     for number, part in enumerate(parts):
-        is_inside &= not part.is_first
         if is_inside and part.span and (last := joined[-1].span):
             joined[-1] = joined[-1]._replace(span=(last[0], part.span[1]))
         else:
             joined.append(part)
-        is_inside ^= is_odd.get(number, False)
+        is_inside = number in endings and endings[number][is_inside]
     return joined
 
 

@@ -26,7 +26,7 @@ from m3mpi.io.shards import name_of
 from m3mpi.io.sources import Part
 from m3mpi.io.table import Expectation, Table, Text
 from m3mpi.runtime.executor import Executor
-from m3mpi.workflows.parts import for_each_table, parts_of
+from m3mpi.workflows.parts import for_each_table, parts_of, tables_of
 
 _CHUNK_CELLS = 1 << 21
 _LABEL_NAMES = ("label", "labels", "y", "class", "target")
@@ -198,16 +198,21 @@ def _name(source: Input) -> str:
 
 
 def _with_label(options: Data, parts: list[Part]) -> Data:
-    """Folder names become the last columns, so there the last column need not be the label."""
-    names, keys = (parts[0].layout.names, list(parts[0].shard.keys)) if parts else (None, [])
-    if options.label is not None or not keys or not (names or parts[0].layout.fields):
+    """Finds the label by its name if `key=value` folders add columns.
+
+    Those columns come last, so the default label, the last column, would be a folder's key.
+    """
+    if options.label is not None or not parts or not (keys := list(parts[0].shard.keys)):
         return options
-    likely = (
-        [name for name in (names[-1], *keys) if name.casefold() in _LABEL_NAMES] if names else []
-    )
-    if len(set(likely)) != 1:
+    keyless = [part._replace(shard=part.shard._replace(keys={})) for part in parts]
+    table = next(tables_of(keyless, options, Expectation()), None)
+    if table is None or table.labels is not None or table.open_ended:
+        return options
+    candidates = {table.names[-1], *keys} if table.names else set()
+    likely = [name for name in candidates if name.casefold() in _LABEL_NAMES]
+    if len(likely) != 1:
         raise InputError(
-            f"the label could be the last column of {parts[0].shard.path}, or "
+            f"the label could be the last column of {table.source}, or "
             f"{keys[-1]!r}, which its folder gives; name it with --label"
         )
     return msgspec.structs.replace(options, label=likely[0])

@@ -17,6 +17,7 @@ from m3mpi import InputError, M3Classifier
 from m3mpi.config import jobfile
 from m3mpi.config.options import Data
 from m3mpi.io import cells, textfile
+from m3mpi.io.dialect import records
 from m3mpi.workflows.parts import parts_of, tables_of
 from tests.support import blobs, facts, reader, write_csv
 
@@ -82,6 +83,17 @@ def test_saved_forms_read_like_the_clean_file(form, block, monkeypatch):
     assert clean[0][8] == [1.5, 2] and clean[3] == ([["grün", "red"]], ["a", "b"])
     monkeypatch.setattr(textfile, "BLOCK_CHARACTERS", block)
     assert contents(read(SAME[form])) == clean
+
+
+@given(st.lists(st.text('"""", a', max_size=6), max_size=6), st.sampled_from(", "))
+def test_a_quoted_cell_is_open_just_where_the_next_line_would_join_its_record(lines, separator):
+    whole = "".join(f"{line}\n" for line in lines)
+    is_open = records(f'{whole}closed"', separator)[-1] != 'closed"'
+    assert textfile.ends_in_quotes(whole.encode(), separator) == is_open
+    state = False
+    for line in lines:
+        state = textfile.ends_in_quotes(f"{line}\n".encode(), separator, state)
+    assert state == is_open
 
 
 def test_compression_and_named_encodings():

@@ -12,15 +12,28 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.datasets import dump_svmlight_file
 
-from m3mpi import M3Classifier, load
+from m3mpi import InputError, M3Classifier, load
 from m3mpi.checkpoint.folder import Sink
 from m3mpi.config import jobfile
-from m3mpi.io import sources
+from m3mpi.config.options import Data
+from m3mpi.io import sources, textfile
+from m3mpi.io.table import Expectation
 from m3mpi.reporting import Reporter
 from m3mpi.runtime.executor import Executor
+from m3mpi.workflows.parts import parts_of
 from m3mpi.workflows.run import Run
 from m3mpi.workflows.train import train
-from tests.support import IN_PARTS, LEARNERS, answers, blobs, facts, refusal, succeed, written
+from tests.support import (
+    IN_PARTS,
+    LEARNERS,
+    answers,
+    blobs,
+    facts,
+    reader,
+    refusal,
+    succeed,
+    written,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -209,3 +222,67 @@ def test_a_further_file_is_read_as_the_first_was(first, second):
     rows = second.replace("Tag,Size,Kind\nu,3,x\nv,4,y", "3,u,x\n4,v,y")
     Path("whole.csv").write_text(first + rows.removeprefix("size;tag;kind\n"))
     assert facts("train", "parts")["digest"] == facts("train", "whole.csv")["digest"]
+
+
+def test_a_folder_does_not_become_the_label_of_arff_or_of_a_bare_matrix():
+    def label(source):
+        schema = reader().training(source, Data()).schema
+        return schema.name(schema.label)
+
+    arff = "@relation r\n@attribute a numeric\n@attribute {} {{x,y}}\n@data\n1,x\n2,y\n"
+    for day in (1, 2):
+        Path(f"day={day}").mkdir()
+        for name in ("class", "kind"):
+            written(arff.format(name), f"day={day}/{name}.arff")
+        np.savez(f"day={day}/bare.npz", X=np.eye(2))
+        np.savez(f"day={day}/labelled.npz", X=np.eye(2), y=["x", "y"])
+    assert label("*/class.arff") == "class"
+    assert reader().training("*/labelled.npz", Data()).classes.keys == ["x", "y"]
+    for source in ("*/kind.arff", "*/bare.npz"):
+        with pytest.raises(InputError, match="name it with --label"):
+            label(source)
+
+
+@pytest.mark.parametrize(
+    "rows, renamed",
+    [
+        ("1,u,x\n2,v,y\n", "p,q,r"),
+        ("1,u,x\n2,v,y\n", "0,1,kind"),
+        ("s,u,x\nt,v,y\n", "p,q,kind"),
+        ("s,u,x\nt,v,y\n" * 5, "p,q,r"),
+    ],
+    ids=["above numbers", "numbered", "one name kept", "above categories"],
+)
+def test_a_further_file_with_other_names_is_not_taken_to_lack_a_header(rows, renamed):
+    Path("parts").mkdir()
+    written(f"size,tag,kind\n{rows}", "parts/0.csv")
+    written(rows, "parts/1.csv")
+    assert len(reader().training("parts", Data())) == 2 * rows.count("\n")
+    written(f"{renamed}\n{rows}", "parts/1.csv")
+    with pytest.raises(InputError, match=r"1\.csv lacks the column 'size', 'tag'"):
+        reader().training("parts", Data())
+
+
+@pytest.mark.parametrize("size", [(sources, "PART_BYTES"), (textfile, "BLOCK_CHARACTERS")])
+def test_a_quote_within_a_cell_is_a_letter_wherever_the_file_is_cut(size, monkeypatch):
+    notes = ['"two,\nlines"', ' "a ""b""\n"', '""', "plain"] * 20
+    notes[0] = '5" nail'
+    written("size,note,kind\n" + "".join(f"{n % 7},{own},{n % 2}\n" for n, own in enumerate(notes)))
+    whole = reader().training("t.csv", Data())
+    assert whole.schema.categories == {1: ['5" nail', 'a "b"', "plain", "two, lines"]}
+    for count in range(40, 60, 3):
+        monkeypatch.setattr(*size, count)
+        cut = reader().training("t.csv", Data())
+        assert cut.schema.categories == whole.schema.categories
+        assert np.array_equal(cut.features.categories, whole.features.categories)
+
+
+def test_a_quote_within_a_cell_leaves_a_file_its_parts(monkeypatch):
+    monkeypatch.setattr(sources, "PART_BYTES", 100)
+    counts = [
+        len(
+            parts_of(written(f"a,b\n{cell},x\n" + "1,y\n" * 200), Data(), Expectation(), Executor())
+        )
+        for cell in ("55", '5"')
+    ]
+    assert counts == [9, 9]
