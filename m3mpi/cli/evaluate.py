@@ -53,8 +53,13 @@ def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
     ]
     if len(facts["classes"]) <= _LARGEST_PRINTED_MATRIX:
         matrix = [
-            [label, *line]
+            [label, *map(_amount, line)]
             for label, line in zip(evaluation.labels, facts["confusion"], strict=True)
         ]
         parts.append(columns([["true \\ predicted", *facts["classes"]], *matrix]))
     return Output(facts, "\n\n".join(parts))
+
+
+def _amount(value: float) -> str:
+    """A count in full, or a sum of weights to six figures."""
+    return f"{value:.0f}" if value == round(value) else f"{value:.6g}"

@@ -33,7 +33,8 @@ def overview(evaluation: Evaluation) -> Figure:
 
 
 def _confusion(axes: Any, counts: np.ndarray, labels: list[str]) -> None:
-    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+    totals = counts.sum(axis=1, keepdims=True)
+    shares = counts / np.where(totals > 0, totals, 1)
     image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
     axes.figure.colorbar(
         image, axes.inset_axes((1.03, 0, 0.035, 1)), label="share of the true class"
@@ -45,9 +46,9 @@ def _confusion(axes: Any, counts: np.ndarray, labels: list[str]) -> None:
         axes.set_yticks(range(len(labels)), labels)
         for true, predicted in zip(*counts.nonzero(), strict=True):
             colour = "white" if shares[true, predicted] > 0.5 else "black"
-            axes.text(
-                predicted, true, counts[true, predicted], ha="center", va="center", c=colour, size=8
-            )
+            count = counts[true, predicted]
+            text = f"{count:.0f}" if count >= 100 else f"{count:.3g}"
+            axes.text(predicted, true, text, ha="center", va="center", c=colour, size=8)
 
 
 def _curves(roc: Any, pr: Any, curves: dict[str, Curve]) -> None:

@@ -19,38 +19,35 @@ _ROWS_AT_ONCE = 1 << 20
 
 
 class Evaluation(NamedTuple):
-    """confusion[true, predicted]. Labels that the network never saw have lines at the end."""
-
-    labels: list[str]
-    confusion: np.ndarray
-    rejected: np.ndarray  # for each true label
+    labels: list[str]  # the network's classes, then the labels that it never saw
+    confusion: np.ndarray  # true label, predicted class: counts of rows, or sums of their weights
     judged: Judged
     majority: int  # the class with the most training rows
 
     def summary(self) -> dict[str, Any]:
-        known, rejected = self.confusion.shape[1], int(self.rejected.sum())
-        hits, support = np.diag(self.confusion), self.confusion.sum(axis=1) + self.rejected
-        rows, right = int(support.sum()), int(hits.sum())
+        """Row weights count in everything but the numbers of rows."""
+        judged, known = self.judged, self.judged.classes
+        rows, support = len(judged.truth), np.bincount(judged.truth, minlength=len(self.labels))
+        right = int(np.count_nonzero(judged.answers == judged.truth))
+        rejected = int(np.count_nonzero(judged.answers < 0))
+        actual, hits, predicted = judged.by_class()[:, :known].tolist()
 
-        def shares(totals: np.ndarray) -> list[float | None]:
-            return [
-                hit / total if total else None
-                for hit, total in zip(hits.tolist(), totals.tolist(), strict=False)
-            ]
+        def shares(totals: list[float]) -> list[float | None]:
+            return [hit / total if total else None for hit, total in zip(hits, totals, strict=True)]
 
-        measures = {metric: self.judged.measure(metric) for metric in get_args(Metric)}
+        measures = {metric: judged.measure(metric) for metric in get_args(Metric)}
         return {
             "rows": rows,
             **{metric: value for metric, value in measures.items() if not math.isnan(value)},
-            "baseline_error": self.judged.baseline_error(self.majority),
+            "baseline_error": judged.baseline_error(self.majority),
             "right": right,
             "wrong": rows - right - rejected,
             "rejected": rejected,
             "classes": self.labels[:known],
             "unseen_labels": dict(zip(self.labels[known:], support[known:].tolist(), strict=True)),
             "confusion": self.confusion.tolist(),
-            "precision": shares(self.confusion.sum(axis=0)),
-            "recall": shares(support),
+            "precision": shares(predicted),
+            "recall": shares(actual),
             "support": support[:known].tolist(),
         }
 
@@ -74,30 +71,32 @@ def true_classes(examples: Examples, classes: list[str]) -> tuple[np.ndarray, li
 def evaluate(
     executor: Executor, question: Question, examples: Examples, reporter: Reporter
 ) -> Evaluation:
-    network, (places, unseen) = (
-        question.network,
-        true_classes(examples, question.network.plan.classes),
-    )
+    network = question.network
+    places, unseen = true_classes(examples, network.plan.classes)
     if unseen:
         reporter.warn(f"the network never saw the labels {some(unseen)}")
     if examples.schema.categories:
         counts = np.sum(examples.map(_unseen_counts), axis=0)
         for warning in checks.mostly_unseen(examples.schema, counts, len(examples)):
             reporter.warn(warning)
-    labels, columns = [*network.recipe.labels, *unseen], len(network.plan.classes) + 1
+    labels, classes = [*network.recipe.labels, *unseen], network.plan.classes
     found = answer_examples(examples, question._replace(form=_compact), executor)
-    counts, truth = (
-        np.zeros((len(labels), columns), np.int64),
-        places.astype("i2")[examples.chosen_labels],
-    )
-    for first in range(0, len(truth), _ROWS_AT_ONCE):
+    truth = places.astype(np.int16)[examples.chosen_labels]
+    judged = Judged(len(classes), truth, found.classes, examples.chosen_weights, *found[1:])
+    confusion = _confusion(judged, len(labels), np.int64 if examples.weights is None else float)
+    majority = int(np.argmax(list(network.recipe.counts(classes).values())))
+    return Evaluation(labels, confusion, judged, majority)
+
+
+def _confusion(judged: Judged, labels: int, dtype: type) -> np.ndarray:
+    """Rejected rows are summed in a further column, which is then dropped."""
+    columns = judged.classes + 1
+    sums: np.ndarray = np.zeros(labels * columns, dtype)
+    for first in range(0, len(judged.truth), _ROWS_AT_ONCE):
         span = slice(first, first + _ROWS_AT_ONCE)
-        np.add.at(
-            counts.reshape(-1), truth[span].astype(int) * columns + found.classes[span] % columns, 1
-        )
-    judged = Judged(columns - 1, truth, found.classes, examples.chosen_weights, *found[1:])
-    majority = int(np.argmax(list(network.recipe.counts(network.plan.classes).values())))
-    return Evaluation(labels, counts[:, :-1], counts[:, -1], judged, majority)
+        places = judged.truth[span].astype(int) * columns + judged.answers[span] % columns
+        np.add.at(sums, places, judged.weights[span].astype(dtype))
+    return sums.reshape(labels, columns)[:, :-1]
 
 
 def no_better_than_baseline(error: float, baseline: float, rows: str) -> str | None:

@@ -39,6 +39,22 @@ def test_evaluate_agrees_with_scikit_learns_metrics(network):
     assert careful["rejected"] > 0 and careful["wrong"] < found["wrong"]
 
 
+def test_row_weights_count_in_precision_recall_and_the_confusion_matrix(network):
+    (rows, labels), weights = blobs(spread=2, seed=1), np.arange(1, 301) / 1024
+    write_csv("weighted.csv", np.column_stack([rows, weights]), labels)
+    words = "evaluate", network, "weighted.csv", "--set=data.weight=c6"
+    found, predicted = facts(*words, "--plot=c.png"), load(network).predict(rows)
+    matrix = metrics.confusion_matrix(labels, predicted, sample_weight=weights)
+    precision, recall, *_ = metrics.precision_recall_fscore_support(
+        labels, predicted, sample_weight=weights
+    )
+    assert found["confusion"] == pytest.approx(matrix)
+    assert found["precision"] == pytest.approx(precision)
+    assert found["recall"] == pytest.approx(recall)
+    assert (found["rows"], found["right"]) == (300, np.count_nonzero(predicted == labels))
+    assert f"{matrix[0, 0]:.6g}" in succeed(*words)
+
+
 def test_predict_writes_labels_scores_and_probabilities_with_or_without_the_label_column(network):
     rows, model = blobs(spread=2, seed=1)[0], load(network)
     np.savetxt("bare.txt", rows)
