@@ -86,7 +86,7 @@ def efficiency(points: list[Point]) -> Figure:
     fair = [point for point in points if not point["oversubscribed"]]
     _series(axes, fair, "load_balance", "load balance", GREEN)
     _series(axes, fair, "communication_efficiency", "communication efficiency", ORANGE)
-    _series(axes, points, "efficiency", "parallel efficiency", BLUE)
+    _series(axes, points, "efficiency", "efficiency", BLUE)
     _as_efficiency(axes)
     return figure
 

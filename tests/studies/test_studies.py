@@ -7,7 +7,7 @@ import pytest
 
 from m3mpi import InputError
 from m3mpi.learners.protocol import Needs
-from m3mpi.studies import ACTIVITIES, metrics, projection
+from m3mpi.studies import ACTIVITIES, metrics, plots, projection
 from tests.support import blobs, facts, refusal, run, write_csv
 
 SOURCE = [
@@ -61,6 +61,13 @@ def test_conclusions_leave_out_oversubscribed_points_and_refuse_differing_digest
     assert metrics.largest_efficient(points_of(runs)) == 2
     with pytest.raises(InputError, match="different digests"):
         points_of([*runs, a_run(1, [1] * 8, digest="other")])
+
+
+def test_the_efficiency_plot_names_its_lines_as_the_tables_do():
+    (point,) = points = points_of([a_run(10, [6, 2])])
+    lines = plots.efficiency(points).axes[0].get_legend_handles_labels()
+    drawn = {label: line.get_ydata()[0] for line, label in zip(*lines, strict=True)}
+    assert len(drawn) == 3 and drawn == {label: point[label.replace(" ", "_")] for label in drawn}
 
 
 def test_the_projection_obeys_arithmetic():
