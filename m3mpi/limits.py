@@ -38,8 +38,9 @@ def memory_limits() -> dict[str, int]:
 
 
 @functools.cache
-def node_memory() -> int:
-    return min(memory_limits().values())
+def node_memory() -> tuple[str, int]:
+    """Who sets the lowest of the `memory_limits`, and its bytes."""
+    return min(memory_limits().items(), key=lambda limit: limit[1])
 
 
 def process_memory() -> float:

@@ -121,7 +121,7 @@ def has_window(size: float, ranks: int = 2) -> bool:
 
 
 def memory_limit(memory_mb: int | None) -> int:
-    return memory_mb * MB if memory_mb else node_memory()
+    return memory_mb * MB if memory_mb else node_memory()[1]
 
 
 def allowance(memory_mb: int | None, ranks: int) -> float:
@@ -147,9 +147,10 @@ def check(budget: Budget, memory_mb: int | None, disk_bytes: int | None) -> None
             advice = "the command line can keep the rows on disk" if disk_bytes is None else advice
         elif budget.modules > 100_000 or budget.file_bytes > needed / 4:
             advice = fewer_modules
+        setter, size = node_memory()
+        limit = f"memory_mb is {memory_mb}" if memory_mb else f"{setter} allows {size // MB} MB"
         raise InputError(
-            f"the job needs about {needed // MB} MB of memory on a node, "
-            f"and memory_mb is {memory // MB}; {advice}"
+            f"the job needs about {needed // MB} MB of memory on a node, and {limit}; {advice}"
         )
     if budget.rank_bytes > process_memory():
         raise InputError(

@@ -20,7 +20,7 @@ from m3mpi.errors import InputError, RankError, Stopped, failed_here
 from m3mpi.runtime import launch
 from m3mpi.runtime.timeline import Timeline, ping_pong, sum_seconds
 from m3mpi.runtime.waiting import until
-from m3mpi.runtime.watchdog import Watchdog
+from m3mpi.runtime.watchdog import Watchdog, host_timeout
 
 if TYPE_CHECKING:
     from m3mpi.runtime.workers import Work
@@ -49,6 +49,7 @@ class Executor:
         self._watchdog: Any = None
         self._folders: list[str] = []  # where the other ranks look for modules
         self._interruptible = True
+        self._timeout = host_timeout(comm) if may_abort else 0
         own = launch.cores()
         self.threads, self.cores = [launch.threads_for(own, [own])], len(own)
         if comm is not None and comm.size > 1:
@@ -83,7 +84,7 @@ class Executor:
             self.latency = sum_seconds(self._leaders)
             if self.may_abort and self._multiple:
                 hosts = [everyone[home][0] for home in sorted(set(homes))]
-                self._watchdog = Watchdog(self._leaders, hosts)
+                self._watchdog = Watchdog(self._leaders, hosts, self._timeout)
 
     @property
     def can_team(self) -> bool:

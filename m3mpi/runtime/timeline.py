@@ -82,10 +82,16 @@ def ping_pong(comm: Any, size: int) -> dict[str, float]:
 
 
 def sum_seconds(comm: Any) -> float:
-    """Collective. The usual time of a short sum."""
-    laps, values = [], array.array("q", [0])
-    for _ in range(4):
+    """Collective. The usual time of a short Allreduce.
+
+    A rank that comes late finds the others' terms waiting, and then waits twice as long in the
+    next sum. So single sums can seem to take no time, and they are timed in pairs.
+    """
+    term, total, laps = array.array("q", [0]), array.array("q", [0]), []
+    comm.Allreduce(term, total)  # The first sum opens connections, and waits for the last rank.
+    for _ in range(3):
         began = time.perf_counter()
-        comm.Allreduce(array.array("q", values), values)
-        laps.append(time.perf_counter() - began)
+        comm.Allreduce(term, total)
+        comm.Allreduce(term, total)
+        laps.append((time.perf_counter() - began) / 2)
     return sorted(laps)[1]

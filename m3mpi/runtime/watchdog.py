@@ -5,26 +5,33 @@ last one's. So no rank has more to do on many nodes than on two.
 """
 
 import os
+import re
 import sys
 import threading
 from typing import Any
 
-from m3mpi.errors import STOPPED
+from m3mpi.errors import STOPPED, InputError
 
 DEFAULT_SECONDS = 120
 _BEATS = 10  # that must fail to come. Counting them lets a job be suspended for any time.
 _BEAT, _LAST = range(2)
 
 
+def host_timeout(comm: Any) -> int:
+    """Collective. The seconds that rank 0's environment allows a host to be silent."""
+    given = os.environ.get("M3MPI_HOST_TIMEOUT") or str(DEFAULT_SECONDS)
+    given = comm.bcast(given) if comm else given
+    if not re.fullmatch("[0-9]{1,9}", given) or int(given) == 0:
+        raise InputError(f"M3MPI_HOST_TIMEOUT must be whole seconds, at least 1, not {given!r}")
+    return int(given)
+
+
 class Watchdog:
     """Made and closed by the nodes' first ranks together."""
 
-    def __init__(self, leaders: Any, hosts: list[str]) -> None:
+    def __init__(self, leaders: Any, hosts: list[str], seconds: int) -> None:
         self.comm, self._is_closed = leaders.Dup(), threading.Event()
-        given = os.environ.get("M3MPI_HOST_TIMEOUT", "")
-        self.seconds = self.comm.bcast(
-            int(given) if given.isdigit() and int(given) else DEFAULT_SECONDS
-        )
+        self.seconds = seconds
         self.last, self.next = ((self.comm.rank + step) % self.comm.size for step in (-1, 1))
         self._host = hosts[self.last]
         self._thread = threading.Thread(target=self._watch, daemon=True)

@@ -5,6 +5,7 @@ import os
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,7 +16,7 @@ from m3mpi.cluster import launcher
 from m3mpi.io.files import write_text
 from m3mpi.learners.core.grid import alone
 from m3mpi.learners.protocol import Needs
-from m3mpi.runtime import launch, schedule
+from m3mpi.runtime import launch, schedule, timeline
 from m3mpi.runtime.team import Team
 from tests import support
 from tests.support import ROOT, facts, refusal, succeed
@@ -77,6 +78,17 @@ def test_a_control_groups_limit_may_sit_on_any_ancestor(membership, files, monke
     monkeypatch.setattr(launch, "cpu_quota", limits.cpu_quota.__wrapped__)
     assert limits.memory_limits()["a control group"] == 1000
     assert launch.threads_for(set(range(64)), [set(range(64))]) == 1
+
+
+def test_a_refusal_for_memory_says_who_set_the_limit():
+    message = refusal(*GZC, env={"SLURM_MEM_PER_NODE": "100"})
+    assert "Slurm allows 100 MB" in message and "memory_mb is" not in message
+
+
+@pytest.mark.parametrize("value, ranks", [("2m", None), ("0", 2)])
+def test_a_bad_host_timeout_is_refused(value, ranks):
+    message = refusal("doctor", ranks=ranks, env={"M3MPI_HOST_TIMEOUT": value})
+    assert "M3MPI_HOST_TIMEOUT" in message and repr(value) in message
 
 
 def test_ulimit_binds_each_rank_and_not_the_node():
@@ -153,6 +165,18 @@ def test_a_team_stays_within_its_node_when_sums_are_dear():
     needs = Needs(np.array([8.0]), 1, 1, np.array([8]), sums=np.array([1000]))
     assert schedule.within_nodes(needs, [8], 4, latency=1e-5) == [8]
     assert schedule.within_nodes(needs, [8], 4, latency=1e-2) == [4]
+
+
+@pytest.mark.parametrize("lag", [0, 0.004, 0.5])
+def test_the_time_of_a_sum_is_the_links_delay_whichever_node_comes_first(lag, monkeypatch):
+    delay, clocks = 0.01, [lag, 0.0]
+
+    def exchange(*_):
+        """Each of two nodes sends its term, and goes on once it has the other's."""
+        clocks[:] = max(clocks[0], clocks[1] + delay), max(clocks[1], clocks[0] + delay)
+
+    monkeypatch.setattr(timeline, "time", SimpleNamespace(perf_counter=lambda: clocks[0]))
+    assert timeline.sum_seconds(SimpleNamespace(Allreduce=exchange)) == pytest.approx(delay)
 
 
 def test_the_doctor_alone_and_under_a_launcher():
