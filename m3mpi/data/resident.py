@@ -7,7 +7,6 @@ goes with the process however that ends.
 import itertools
 import mmap
 import os
-import pickle
 import tempfile
 import threading
 import weakref
@@ -15,16 +14,16 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
+from m3mpi.io import packing
 from m3mpi.io.files import writing
 
 
 class Room(NamedTuple):
     """Where the rows of a run may lie. The defaults keep all in memory."""
 
-    allowance: float = float("inf")  # bytes that each rank may hold before they are encoded
-    marker: str = (
-        ""  # Rows lie beside this file, or in the temporary folder if a rank cannot see it.
-    )
+    allowance: float = float("inf")  # bytes of rows, not yet encoded, that each rank may hold
+    # Rows lie beside this file, or in the temporary folder if a rank cannot see it.
+    marker: str = ""
 
     def is_seen(self) -> bool:
         return os.path.exists(self.marker)
@@ -35,30 +34,24 @@ class Room(NamedTuple):
 
 
 class Spilled(NamedTuple):
+    """A value that was written to disk to save memory."""
+
     file: IO[bytes]
     start: int
-    ends: list[int]  # of its pickle and its arrays, from the start
+    places: list[slice]  # of its pieces, from the start
 
     def load(self) -> Any:
         """Its pages are mapped while the value lives, and read only if they are used."""
-        pages = mmap.mmap(
-            self.file.fileno(), self.ends[-1], access=mmap.ACCESS_COPY, offset=self.start
-        )
-        starts = (end + -end % _LINE for end in self.ends)
-        outline, *views = [
-            memoryview(pages)[start:end] for start, end in zip(starts, self.ends[1:], strict=False)
-        ]
-        return pickle.loads(outline, buffers=views)
+        size = self.places[-1].stop
+        pages = mmap.mmap(self.file.fileno(), size, access=mmap.ACCESS_COPY, offset=self.start)
+        return packing.unpacked(memoryview(pages), self.places)
 
 
 class Ticket(NamedTuple):
-    """Stands, on any rank, for a value that one of them holds."""
+    """A reference, which any rank can pass on, to a value that one of them holds."""
 
     run: str
     number: int
-
-
-_LINE = 64
 
 
 class Resident:
@@ -75,32 +68,33 @@ class Resident:
         self._held_bytes = self._file_bytes = 0
 
     def has_room(self, size: int, room: Room) -> bool:
+        """Whether so many more bytes fit the allowance. If so, they now count against it."""
         with self._lock:
             fits = self._held_bytes + size <= room.allowance
             self._held_bytes += size * fits
         return fits
 
     def spill(self, value: Any, room: Room) -> Spilled:
-        buffers: list[pickle.PickleBuffer] = []
-        outline, ends = pickle.dumps(value, 5, buffer_callback=buffers.append), [0]
+        pieces = packing.pieces_of(value)
+        places, page = packing.places_for(pieces), mmap.ALLOCATIONGRANULARITY
         with writing(room.place), self._lock:
             # NFS gives a nameless file a name, which would keep the checkpoint folder from going.
             folder = room.place.parent if room.is_seen() else room.place
             self._file = self._file or tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
             start = self._file_bytes
-            for piece in (memoryview(outline), *(buffer.raw() for buffer in buffers)):
-                self._file.seek(start + ends[-1] + -ends[-1] % _LINE)
+            for place, piece in zip(places, pieces, strict=True):
+                self._file.seek(start + place.start)
                 self._file.write(piece)
-                ends.append(self._file.tell() - start)
             self._file.write(b"\0")  # The file must reach an empty last array too.
             self._file.flush()
-            self._file_bytes += (
-                ends[-1] // mmap.ALLOCATIONGRANULARITY + 1
-            ) * mmap.ALLOCATIONGRANULARITY
-        return Spilled(self._file, start, ends)
+            self._file_bytes += (places[-1].stop // page + 1) * page
+        return Spilled(self._file, start, places)
 
     def ticket(self, value: Any) -> Any:
-        """On rank 0 that is the value itself, which then lives as long as it is used."""
+        """Keeps the value on this rank, and returns what `redeem` takes to find it.
+
+        On rank 0 that is the value itself, which then lives as long as it is used.
+        """
         if self.rank == 0:
             return value
         self.values[number := next(self._numbers)] = value
@@ -111,7 +105,7 @@ _RUNS: weakref.WeakValueDictionary[str, Resident] = weakref.WeakValueDictionary(
 
 
 def begin(run: str, rank: int) -> Resident:
-    """It lasts as long as the caller keeps it."""
+    """This process's part of a new run, which `of` finds as long as the caller keeps it."""
     _RUNS[run] = found = Resident(run, rank)
     return found
 
@@ -121,6 +115,7 @@ def of(run: str) -> Resident:
 
 
 def redeem(value: Any, for_good: bool = False) -> Any:
+    """The value behind a ticket, on the rank that holds it. `for_good` also releases it."""
     if not isinstance(value, Ticket):
         return value
     values = of(value.run).values

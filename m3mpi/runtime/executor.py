@@ -1,13 +1,16 @@
-"""The ranks of a run. Rank 0 runs the program as if alone, and the others serve it."""
+"""The ranks of a run. Rank 0 runs the program as if alone, and the others carry out its orders.
+
+An order names a method that all ranks then call together.
+"""
 
 import collections
 import contextlib
 import functools
 import itertools
 import math
+import operator
 import pickle
 import pkgutil
-import socket
 import sys
 import time
 import traceback
@@ -17,10 +20,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from m3mpi.data import resident
 from m3mpi.errors import InputError, RankError, Stopped, failed_here
+from m3mpi.io.packing import pieces_of
 from m3mpi.runtime import launch
-from m3mpi.runtime.timeline import Timeline, ping_pong, sum_seconds
+from m3mpi.runtime.nodes import Nodes
+from m3mpi.runtime.services import Services
+from m3mpi.runtime.timeline import Timeline, ping_pong
 from m3mpi.runtime.waiting import until
-from m3mpi.runtime.watchdog import Watchdog, host_timeout
+from m3mpi.runtime.watchdog import host_timeout
 
 if TYPE_CHECKING:
     from m3mpi.runtime.workers import Work
@@ -29,7 +35,11 @@ Result = TypeVar("Result")
 
 
 class Executor:
-    """Made by all ranks of a communicator together, or by one process with None."""
+    """Made by all ranks of a communicator together, or by one process with None.
+
+    `born` is when the process started. `may_abort` lets it end the whole program rather than wait
+    for a rank or a host that does not answer, which suits the command line but not a library.
+    """
 
     def __init__(
         self,
@@ -38,58 +48,50 @@ class Executor:
         may_abort: bool = False,
         threads: int | None = None,
     ) -> None:
+        comm = comm if comm is not None and comm.size > 1 else None
+        timeout = host_timeout(comm) if may_abort else None
         self.comm: Any = None
-        self.rank, self.size, self.node_ranks = 0, 1, 1
-        self.may_abort, self.stuck = may_abort, False
+        self.rank, self.size = 0, 1
+        self.may_abort = may_abort
+        self.stuck = False  # whether other ranks wait for this one, so that only an abort ends them
         self.stop_within: float | None = None  # set by a signal: the seconds left to save work
-        self._memories: dict[str, Any] = {}  # what this rank has in common with its node
-        self.far_ranks: set[int] = set()  # those on other nodes than rank 0's
-        self.latency = 0.0  # seconds for a sum among the nodes
-        self._server: Any = None
-        self._watchdog: Any = None
-        self._folders: list[str] = []  # where the other ranks look for modules
+        self._folders: list[str] = []  # rank 0's `sys.path`, as the others last heard of it
         self._interruptible = True
-        self._timeout = host_timeout(comm) if may_abort else 0
-        own = launch.cores()
-        self.threads, self.cores = [launch.threads_for(own, [own])], len(own)
-        if comm is not None and comm.size > 1:
-            self._join(comm, own)
+        if comm:
+            self._join(comm)
+        self.nodes = Nodes(comm)
+        self.threads, self.cores = self.nodes.threads, self.nodes.cores
+        self.use_threads(threads)
         name = uuid.uuid4().hex
         self.resident = resident.begin(self.comm.bcast(name) if self.comm else name, self.rank)
-        self.use_threads(threads)
         self.timeline = Timeline(born or time.time())
+        self._services = Services(self.comm, self.nodes, self.resident, self.timeline)
+        if timeout:
+            self._services.watch_hosts(timeout)
 
     def use_threads(self, threads: int | None) -> None:
         self.threads = [threads] * self.size if threads else self.threads
 
-    def _join(self, comm: Any, own: set[int]) -> None:
+    def _join(self, comm: Any) -> None:
         from mpi4py import MPI
         from mpi4py.util import pkl5
 
-        # Arrays travel beside the pickled outline of a message, as plain buffers of any size.
+        # pkl5 sends a message's arrays apart from its pickle, so they may have any size.
         self.comm, self.status = pkl5.Intracomm(comm.Dup()), MPI.Status()
         self.rank, self.size = comm.rank, comm.size
-        self._node = comm.Split_type(MPI.COMM_TYPE_SHARED)
-        self._leaders = comm.Split(0 if self._node.rank == 0 else MPI.UNDEFINED)
-        self.node_ranks = self._node.size
-        host = socket.gethostname()
-        everyone = comm.allgather((host, own))
-        threads = launch.threads_for(own, [cores for where, cores in everyone if where == host])
-        self.threads = comm.allgather(threads)
-        self.cores = len({(where, core) for where, cores in everyone for core in cores})
-        self._multiple = MPI.Query_thread() == MPI.THREAD_MULTIPLE
-        homes = comm.allgather(self._node.bcast(comm.rank))
-        self.far_ranks = {rank for rank, home in enumerate(homes) if home}
-        if self.far_ranks and self._leaders:
-            self.latency = sum_seconds(self._leaders)
-            if self.may_abort and self._multiple:
-                hosts = [everyone[home][0] for home in sorted(set(homes))]
-                self._watchdog = Watchdog(self._leaders, hosts, self._timeout)
+
+    @property
+    def node_ranks(self) -> int:
+        return int(self.nodes.local.size) if self.nodes.local else 1
+
+    @property
+    def latency(self) -> float:
+        return self.nodes.latency
 
     @property
     def can_team(self) -> bool:
-        """A team sums in its computing thread while the main thread passes messages."""
-        return self.size > 1 and self._multiple
+        """Whether ranks can share a module, for which two threads of each must call MPI at once."""
+        return self.nodes.is_thread_safe
 
     def lead(
         self, program: Callable[[], Any], for_others: Callable[[Any], Any] | None = None
@@ -99,9 +101,9 @@ class Executor:
         The other ranks return what `for_others` makes of the program's result.
         """
         if self.rank:
-            self.stuck = True  # should this rank fail outside its work, the others cannot know
+            self.stuck = True  # If this rank fails between tasks, it cannot tell the others.
             while (order := self._announce())[0] != "end":
-                getattr(self, order[0])(*order[1:])
+                operator.attrgetter(order[0])(self)(*order[1:])
             self.stuck = False
             self._leave()
             if order[1] is not None:
@@ -134,7 +136,7 @@ class Executor:
         self._interruptible = False
 
     def interrupt(self, seconds: float) -> None:
-        """For a signal handler. Rank 0 stops at once unless other ranks count on it."""
+        """For a signal handler. Rank 0 stops at once, unless it is in the middle of an order."""
         first = self.stop_within is None
         self.stop_within = seconds if first else self.stop_within
         if first and self.rank == 0 and self._interruptible:
@@ -153,18 +155,18 @@ class Executor:
     def _order(self, name: str, *arguments: Any, own: tuple[Any, ...] = ()) -> Any:
         """Has all ranks call the named method. Only rank 0 passes it `own` as well."""
         with self.uninterrupted():
-            if self.comm and sys.path != self._folders:  # A plug-in's, which all ranks will need.
+            if self.comm and sys.path != self._folders:  # All ranks need a plug-in's folder.
                 self._folders = list(sys.path)
-                self._announce(("_search", self._folders))
+                self._announce(("_extend_path", self._folders))
             if self.comm:
                 self._announce((name, *arguments))
-            # A failure in a collective step leaves the others waiting. `_map` sees to its own.
+            # A failure in a collective step leaves the others waiting. `_map` handles failures.
             self.stuck = bool(self.comm) and name != "_map"
-            result = getattr(self, name)(*arguments, *own)
+            result = operator.attrgetter(name)(self)(*arguments, *own)
             self.stuck = False
             return result
 
-    def _search(self, folders: list[str]) -> None:
+    def _extend_path(self, folders: list[str]) -> None:
         sys.path += [folder for folder in folders if folder not in sys.path]
 
     def start(self, function: str) -> None:
@@ -173,77 +175,38 @@ class Executor:
 
     def _start(self, function: str) -> None:
         if self.rank:
-            # It is only a head start: the same fault meets the real work, and is reported there.
+            # This only saves time later. Any failure recurs in the real work, which reports it.
             with contextlib.suppress(Exception), self.timeline.phase("load"):
                 pkgutil.resolve_name(function)(self.resident.shared)
 
     def share(self, value: Result) -> Result:
         """Makes the value every rank's `shared`. Its arrays last until the next `share`."""
         if self.comm:
-            from m3mpi.runtime.sharing import packed
-
             # What cannot be pickled must fail before the other ranks wait for it.
-            self._order("_share", own=(packed(value),))
+            self._order("_services.share", own=(pieces_of(value),))
         else:
             self.resident.shared = value
         return self.resident.shared
-
-    def _share(self, value: Any = None) -> None:
-        from m3mpi.runtime.sharing import spread
-
-        began = time.time()
-        self.resident.shared, memory = spread(value, self.comm, self._node, self._leaders)
-        self._keep("shared", memory)
-        if self.rank:
-            self.timeline.spans.append(("distribute", began, time.time()))
-
-    def _keep(self, role: str, memory: Any) -> None:
-        if before := self._memories.pop(role, None):
-            before.free()
-        self._memories[role] = memory
 
     def allocate(self, size: int) -> None:
         """Gives every rank so many bytes as its resident `rows`, in place of any earlier ones.
 
         Each rank writes its part, and after `combine` all have the whole.
         """
-        self._order("_allocate", size)
-
-    def _allocate(self, size: int) -> None:
-        import numpy as np
-
-        if not self.comm:
-            self.resident.rows = np.empty(size, np.uint8)
-            return
-        from m3mpi.runtime.sharing import NodeMemory
-
-        self._keep("rows", None)
-        self._keep("rows", memory := NodeMemory.allocate(size, self._node, self._leaders))
-        memory.clear()
-        self.resident.rows = memory.memory
+        self._order("_services.allocate", size)
 
     def combine(self) -> None:
         if self.comm:
-            self._order("_combine")
-
-    def _combine(self) -> None:
-        with self.timeline.phase("distribute"):
-            self._memories["rows"].combine()
+            self._order("_services.combine")
 
     def serve_files(self) -> None:
-        """From now on, each rank can read what only another can see."""
-        if not self._multiple:
+        """From now on, each rank can read files that only another can see."""
+        if not self.nodes.is_thread_safe:
             raise InputError(
                 "the ranks share no folder for their rows, and MPI lacks the threads to pass them "
                 "on; put the output on a file system that all nodes see"
             )
-        self._order("_serve_files")
-
-    def _serve_files(self) -> None:
-        from m3mpi.runtime.remote import FileServer
-
-        self._server = self._server or FileServer(self.comm)
-        self.resident.read_remote = self._server.read_into
+        self._order("_services.serve_files")
 
     def each(self, function: Callable[[], Result]) -> list[Result]:
         """What a quick function, which cannot fail, returns on each rank."""
@@ -271,7 +234,7 @@ class Executor:
                 raise result
             results.append(result)
 
-        work = functools.partial(_guarded, function)
+        work = functools.partial(_result_or_refusal, function)
         if sum(self.threads) == 1 or (len(items) < 2 and not any(owners or ())):
             for number, item in enumerate(items):
                 began, result = time.time(), work(None, item, None)
@@ -295,7 +258,8 @@ class Executor:
         """Calls work(shared, item, grid) somewhere, and receive(number, result) here.
 
         `teams` are the sizes of the teams, of which the first take the first items. `width` is
-        how many of each rank's threads share an item.
+        how many of each rank's threads share an item. `owners` are the ranks that must take the
+        first items. Running items save their progress every `save_every` seconds.
         """
         tasks = enumerate(items)
         queues: dict[int, Any] = collections.defaultdict(collections.deque)
@@ -342,7 +306,7 @@ class Executor:
         self._order("_wait")
 
     def _wait(self) -> None:
-        """Nothing, since every order opens with a barrier."""
+        """Does nothing, since every order opens with a barrier."""
 
     def records(self) -> list[dict[str, Any]]:
         """Every rank's timeline."""
@@ -359,15 +323,9 @@ class Executor:
         return ping_pong(self.comm, size)
 
     def _leave(self) -> None:
-        self.resident.shared = self.resident.rows = None
-        if self._server:
-            self._server.close()
-        for role in list(self._memories):
-            self._keep(role, None)
-        if self._watchdog:
-            self._watchdog.close()
-        for comm in filter(None, (self._leaders, self._node, self.comm)):
-            comm.Free()
+        self._services.close()
+        self.nodes.close()
+        self.comm.Free()
 
 
 def in_order(receive: Callable[[int, Any], None]) -> Callable[[int, Any], None]:
@@ -386,7 +344,7 @@ def in_order(receive: Callable[[int, Any], None]) -> Callable[[int, Any], None]:
     return reorder
 
 
-def _guarded(function: Callable[[Any], Any], _: Any, item: Any, grid: Any) -> Any:
+def _result_or_refusal(function: Callable[[Any], Any], _: Any, item: Any, grid: Any) -> Any:
     try:
         return function(item)
     except InputError as error:

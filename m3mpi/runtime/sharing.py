@@ -1,15 +1,15 @@
 """Arrays that are held once on each node, and objects made of such arrays."""
 
 import itertools
-import pickle
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from m3mpi.io.packing import ALIGNMENT, places_for, unpacked
 from m3mpi.network.budget import has_window
+from m3mpi.runtime.nodes import Nodes
 
-_PIECE = 1 << 30  # Open MPI refuses a message of 2 GiB.
-_LINE = 64
+_MESSAGE_BYTES = 1 << 30  # Open MPI refuses a message of 2 GiB.
 
 
 class NodeMemory(NamedTuple):
@@ -20,22 +20,26 @@ class NodeMemory(NamedTuple):
     comms: list[Any]  # over which the copies are brought to agree, in this order
 
     @classmethod
-    def allocate(cls, size: int, node: Any, leaders: Any) -> "NodeMemory":
+    def allocate(cls, size: int, nodes: Nodes) -> "NodeMemory":
         """Collective."""
         from mpi4py import MPI
 
-        if node.size > 1 and node.bcast(has_window(size + _LINE)):
-            window = MPI.Win.Allocate_shared((size + _LINE) * (node.rank == 0), 1, comm=node)
+        node, leaders = nodes.local, nodes.leaders
+        if node.size > 1 and node.bcast(has_window(size + ALIGNMENT)):
+            window = MPI.Win.Allocate_shared((size + ALIGNMENT) * (node.rank == 0), 1, comm=node)
             memory = np.asarray(window.Shared_query(0)[0])
             window.Fence()
-            skip = node.bcast(-memory.ctypes.data % _LINE)
+            skip = node.bcast(-memory.ctypes.data % ALIGNMENT)
             return cls(memory[skip : skip + size], window, [leaders] if leaders else [])
-        memory = np.empty(size + _LINE, np.uint8)
-        skip = -memory.ctypes.data % _LINE
+        memory = np.empty(size + ALIGNMENT, np.uint8)
+        skip = -memory.ctypes.data % ALIGNMENT
         return cls(memory[skip : skip + size], None, [own for own in (leaders, node) if own])
 
-    def _pieces(self) -> list[np.ndarray]:
-        return [self.memory[at : at + _PIECE] for at in range(0, len(self.memory), _PIECE)]
+    def _messages(self) -> list[np.ndarray]:
+        return [
+            self.memory[at : at + _MESSAGE_BYTES]
+            for at in range(0, len(self.memory), _MESSAGE_BYTES)
+        ]
 
     def fence(self) -> None:
         if self.window:
@@ -43,8 +47,8 @@ class NodeMemory(NamedTuple):
 
     def broadcast(self) -> None:
         """Collective. All get what rank 0 wrote."""
-        for comm, piece in itertools.product(self.comms, self._pieces()):
-            comm.Bcast(piece)
+        for comm, part in itertools.product(self.comms, self._messages()):
+            comm.Bcast(part)
         self.fence()
 
     def clear(self) -> None:
@@ -58,11 +62,11 @@ class NodeMemory(NamedTuple):
         from mpi4py import MPI
 
         self.fence()
-        for comm, piece in itertools.product(self.comms[::-1], self._pieces()):
+        for comm, part in itertools.product(self.comms[::-1], self._messages()):
             if comm.size > 1:
-                comm.Allreduce(MPI.IN_PLACE, piece, MPI.BOR)
-        for piece in () if self.window else self._pieces():
-            self.comms[-1].Bcast(piece)
+                comm.Allreduce(MPI.IN_PLACE, part, MPI.BOR)
+        for part in () if self.window else self._messages():
+            self.comms[-1].Bcast(part)
         self.fence()
 
     def free(self) -> None:
@@ -70,21 +74,11 @@ class NodeMemory(NamedTuple):
             self.window.Free()
 
 
-def packed(value: Any) -> tuple[bytes, list[np.ndarray]]:
-    """Its pickle, and apart from that the bytes of its arrays."""
-    buffers: list[pickle.PickleBuffer] = []
-    outline = pickle.dumps(value, 5, buffer_callback=buffers.append)
-    return outline, [np.frombuffer(buffer.raw(), np.uint8) for buffer in buffers]
-
-
-def spread(value: Any, world: Any, node: Any, leaders: Any) -> tuple[Any, NodeMemory]:
-    """Collective. Rank 0's `packed` value as each rank now has it, and its memory, to free."""
-    outline, sources = value if world.rank == 0 else (b"", [])
-    outline, sizes = world.bcast((outline, [len(source) for source in sources]))
-    starts = [0, *itertools.accumulate(-(-size // _LINE) * _LINE for size in sizes)]
-    held = NodeMemory.allocate(starts[-1], node, leaders)
-    views = [held.memory[start : start + size] for start, size in zip(starts, sizes, strict=False)]
-    for view, source in zip(views, sources, strict=False):
-        view[:] = source
+def spread(pieces: list[memoryview], world: Any, nodes: Nodes) -> tuple[Any, NodeMemory]:
+    """Collective. The value that rank 0's pieces make, and the memory that its arrays lie in."""
+    places = world.bcast(places_for(pieces))
+    held = NodeMemory.allocate(places[-1].stop, nodes)
+    for place, piece in zip(places, pieces, strict=False):
+        held.memory[place] = np.frombuffer(piece, np.uint8)
     held.broadcast()
-    return pickle.loads(outline, buffers=views), held
+    return unpacked(held.memory.data, places), held

@@ -281,7 +281,7 @@ class Dispatcher:
 
         A long item is never queued, since it might wait there while other ranks are idle.
         """
-        if rank not in self.executor.far_ranks:
+        if rank not in self.executor.nodes.far_ranks:
             return 1
         now, was_ahead = time.monotonic(), rank in self.ahead
         is_quick = now - self.heard.get(rank, self.began) < _SHORT_SECONDS
