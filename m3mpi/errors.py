@@ -17,7 +17,7 @@ MAX_JOB_DEPTH = 8
 class InputError(ValueError):
     """Bad input or usage, or a file that cannot be written. The message names the cause.
 
-    `command` and `python` are cures that only the command line, or only a Python caller, has.
+    `command` and `python` are advice for only the command line, or only a Python caller.
     """
 
     def __init__(self, cause: str, command: str = "", python: str = "") -> None:

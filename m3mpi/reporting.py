@@ -8,7 +8,7 @@ _SECONDS_BETWEEN_LINES = 2.0
 
 
 class Reporter:
-    """Silent but for warnings, as a library should be."""
+    """Gives warnings but no progress, as suits a library."""
 
     def say(self, text: str) -> None:
         pass

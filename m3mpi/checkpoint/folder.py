@@ -12,7 +12,14 @@ from typing import Self
 
 import numpy as np
 
-from m3mpi.checkpoint.journal import Entry, Journal, Spool, append_record, entries_in, sound_records
+from m3mpi.checkpoint.journal import (
+    Entry,
+    Journal,
+    Spool,
+    append_record,
+    entries_in,
+    intact_records,
+)
 from m3mpi.checkpoint.lock import Lock
 from m3mpi.config import options
 from m3mpi.errors import InputError
@@ -83,6 +90,7 @@ class Checkpoint(Sink):
             self.folder.rmdir()  # which fails while it holds any work
 
     def free_bytes(self) -> int | None:
+        """Work that is already saved counts as free, since it need not be written again."""
         held = sum(path.stat().st_size for path in self.folder.iterdir() if path.suffix != ".run")
         return shutil.disk_usage(self.folder).free + held
 
@@ -101,7 +109,7 @@ class Checkpoint(Sink):
         for path in self.folder.glob(f"{self.keys[-1]}.*.progress") if self.enabled else ():
             module = int(path.name.split(".")[1])
             content = path.read_bytes() if self.journal.starts[module] < 0 else b""
-            for _, body in sound_records(content):
+            for _, body in intact_records(content):
                 saved[module] = np.frombuffer(body, np.int64).copy()
         return saved
 
@@ -112,7 +120,7 @@ class Checkpoint(Sink):
                 append_record(file, state)
 
     def discard(self) -> None:
-        """Once the network is safely written."""
+        """Removes this job's files, once the network is safely written."""
         for key in self.keys:
             for path in self.folder.glob(f"{key}.*"):
                 path.unlink()

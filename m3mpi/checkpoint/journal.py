@@ -1,8 +1,8 @@
-"""Finished modules, in files that are both the spool and the checkpoint.
+"""Finished modules, in files from which the network is written, or a stopped run resumes.
 
 Each rank appends to a file of its own and tells rank 0 only where, so that no one rank has to
 carry the whole network while the others train. A record is a header, a count of modules, a
-table with a line for each field of `Fitted`, and the modules' words.
+table with a line for each field of `Fitted`, and the modules' parameters, as 32-bit words.
 """
 
 import functools
@@ -53,7 +53,7 @@ def append_record(file: IO[bytes], *parts: np.ndarray) -> None:
     file.flush()
 
 
-def sound_records(content: Any) -> Iterator[tuple[int, bytes]]:
+def intact_records(content: Any) -> Iterator[tuple[int, bytes]]:
     """Each record's body and where it starts. What is torn or damaged is passed over."""
     at = content.find(_MARK, 0)
     while 0 <= at <= len(content) - _HEADER.size:
@@ -67,12 +67,13 @@ def sound_records(content: Any) -> Iterator[tuple[int, bytes]]:
 
 
 def entries_in(path: Path) -> Iterator[Entry]:
-    """NFS tells a file's true size only once it is open."""
+    """The batches that a journal file holds intact."""
     with path.open("rb") as file:
+        # NFS tells a file's true size only once it is open.
         if os.fstat(file.fileno()).st_size == 0:
             return
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-            for start, body in sound_records(content):
+            for start, body in intact_records(content):
                 if start % 4:
                     continue  # it follows a torn write, so its words are not aligned
                 count = int.from_bytes(body[:8], "little")

@@ -16,7 +16,7 @@ BEAT_SECONDS, PATIENCE_SECONDS = 1.0, 8.0
 
 
 def _identity(pid: int) -> str:
-    """Where process ids mean the same, the id, and when it started. Empty if it does not run."""
+    """A process's host and namespace, its id and its start time. Empty if it does not run."""
     try:
         machine = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         state, *fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
@@ -40,7 +40,7 @@ class Lock:
         return self.folder / (f"lock.{number}" if number else "lock")
 
     def acquire(self, marker: Path) -> bool:
-        """False if a living run holds it. `marker` is a file of this run's, made here."""
+        """False if a living run holds it. It also creates `marker`, a file of this run."""
         while True:
             # A run that is ending may remove the folder, or its lock, at any moment.
             with contextlib.suppress(FileExistsError, FileNotFoundError):

@@ -3,7 +3,7 @@
 import re
 import sys
 from argparse import Namespace
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from m3mpi.workflows.run import Run
 
 _FLAGS = {"learner": "learner.name", "label": "data.label", "test": "data.test", "output": "output"}
-_FROZEN = (
+_FIXED_BY_TRAINING = (
     "learner",
     "decompose",
     "seed",
@@ -35,7 +35,6 @@ _FROZEN = (
     "data.sample",
     "data.numeric",
 )
-_ARGUMENTS = ("data.train", "data.test", "data.folder", "output")
 
 
 class Output(NamedTuple):
@@ -56,11 +55,10 @@ def _settings(arguments: Namespace, flags: Iterable[str]) -> dict[str, Any]:
 
 
 def job_tree(arguments: Namespace, names_output: bool = True) -> dict[str, Any]:
+    """The job's keys. `names_output` is false for a command whose -o is not the network."""
     flags = [flag for flag in _FLAGS if names_output or flag != "output"]
     tree = jobfile.read_tree(arguments.source, _settings(arguments, flags))
-    if ":" in jobfile.to_job(tree).learner_name and arguments.source.lower().endswith(
-        (".yaml", ".yml")
-    ):
+    if ":" in jobfile.to_job(tree).learner_name and jobfile.is_job_file(arguments.source):
         sys.path.append(str(Path(arguments.source).absolute().parent))  # A plug-in may lie there.
     return tree
 
@@ -68,20 +66,20 @@ def job_tree(arguments: Namespace, names_output: bool = True) -> dict[str, Any]:
 def job_for_network(
     arguments: Namespace, reading: Data, recipe: "Recipe", allowed: tuple[str, ...] = ()
 ) -> Job:
-    """The options for a trained network's new data. Of the fixed keys, only the `allowed`."""
+    """The options for new data. Keys that training fixed are refused, unless `allowed`."""
     settings = _settings(arguments, ["label"])
-    if fixed := [key for key in settings if key.startswith(_FROZEN) and key not in allowed]:
+    if fixed := [
+        key for key in settings if key.startswith(_FIXED_BY_TRAINING) and key not in allowed
+    ]:
         raise InputError(f"{fixed[0]} was fixed when the network was trained")
-    if files := [key for key in settings if key in _ARGUMENTS]:
+    if files := [key for key in settings if key in jobfile.PATH_KEYS]:
         raise InputError(f"{arguments.command} takes its files as arguments, not as {files[0]}")
     reject = recipe.reject if getattr(arguments, "reject", None) is None else arguments.reject
     tree = {"data": msgspec.to_builtins(reading), "reject": reject, "threshold": recipe.threshold}
     return jobfile.to_job(jobfile.overridden(tree, settings))
 
 
-def surroundings(
-    job: Job, executor: Executor, reporter: Reporter, sink: "Sink | None" = None
-) -> "Run":
+def run_of(job: Job, executor: Executor, reporter: Reporter, sink: "Sink | None" = None) -> "Run":
     from m3mpi.checkpoint.folder import Sink
     from m3mpi.workflows.run import Run
 
@@ -97,7 +95,7 @@ def columns(rows: Sequence[Sequence[object]]) -> str:
     return "\n".join("  ".join(line).rstrip() for line in lines)
 
 
-def listing(entries: dict[str, object]) -> str:
+def listing(entries: Mapping[str, object]) -> str:
     width = max(map(len, entries))
     return "\n".join(f"{key:{width}}  {value}" for key, value in entries.items())
 

@@ -3,7 +3,7 @@
 from argparse import Namespace
 from pathlib import Path
 
-from m3mpi.cli.common import Output, columns, listing, percent, surroundings
+from m3mpi.cli.common import Output, columns, listing, percent, run_of
 from m3mpi.cli.predict import open_network
 from m3mpi.io.files import check_output
 from m3mpi.reporting import Reporter
@@ -19,7 +19,7 @@ def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
     network, job = open_network(arguments, executor, reporter)
     if arguments.plot:
         check_output(Path(arguments.plot), [arguments.network, arguments.data])
-    reader = surroundings(job, executor, reporter).reader
+    reader = run_of(job, executor, reporter).reader
     examples = reader.later(arguments.data, network.encoding.schema, job.data, network.plan.classes)
     has_curves = len(network.plan.classes) == 2 or network.recipe.calibration is not None
     evaluation = evaluate(executor, Question(network, job.reject, has_curves), examples, reporter)
@@ -48,7 +48,7 @@ def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
     if len(facts["classes"]) == 2:
         measures["positive class"] = facts["classes"][1]
     parts = [
-        listing(dict(measures)),
+        listing(measures),
         columns([["class", "rows", "precision", "recall"], *by_class]),
     ]
     if len(facts["classes"]) <= _LARGEST_PRINTED_MATRIX:

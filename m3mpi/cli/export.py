@@ -31,4 +31,4 @@ def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
         "outputs": some(outputs),
         "model": f"{output}, {megabytes(size)}",
     }
-    return Output(facts | {"output": str(output)}, listing(dict(lines)))
+    return Output(facts | {"output": str(output)}, listing(lines))

@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 
 from m3mpi.checkpoint.folder import Checkpoint
-from m3mpi.cli.common import Output, job_for_network, surroundings
+from m3mpi.cli.common import Output, job_for_network, run_of
 from m3mpi.cli.loading import announce_compiling
 from m3mpi.cli.train import conclude, read_test
 from m3mpi.config import jobfile
@@ -29,13 +29,11 @@ def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
     weight = network.recipe.sources[-1].options.weight
     reading = msgspec.structs.replace(network.reading, train=source, weight=weight)
     job = job_for_network(arguments, reading, network.recipe, ("data.ignore",))
-    schema, classes, group = (
-        network.encoding.schema,
-        network.plan.classes,
-        network.recipe.decompose.group,
-    )
+    schema = network.encoding.schema
+    classes = network.plan.classes
+    group = network.recipe.decompose.group
     with Checkpoint(output, job.checkpoint, reporter.warn) as checkpoint:
-        run = surroundings(job, executor, reporter, checkpoint)
+        run = run_of(job, executor, reporter, checkpoint)
         with executor.timeline.phase("read"):
             examples, test = run.reader.further(source, schema, job.data, classes, group), None
             reporter.say(f"{examples.source}: {examples.describe()}")

@@ -4,7 +4,7 @@ import os
 from argparse import Namespace
 from pathlib import Path
 
-from m3mpi.cli.common import Output, listing, surroundings
+from m3mpi.cli.common import Output, listing, run_of
 from m3mpi.config.options import Job
 from m3mpi.network import file as network_file
 from m3mpi.reporting import Reporter
@@ -17,9 +17,7 @@ def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
     network_file.check_target(output, [arguments.network])
     network = network_file.load(Path(arguments.network), arguments.learner)
     for label in arguments.classes:
-        network = forget(
-            network, label, arguments.old_data, surroundings(Job(), executor, reporter)
-        )
+        network = forget(network, label, arguments.old_data, run_of(Job(), executor, reporter))
     network_file.save(network, output)
     facts = {
         "modules": network.module_count,

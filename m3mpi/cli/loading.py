@@ -20,6 +20,6 @@ def announce_compiling(reporter: Reporter) -> None:
 
     @functools.cache
     def say_once() -> None:
-        reporter.say("compiling kernels; this happens once, and later runs start at once")
+        reporter.say("compiling kernels; later runs will reuse them")
 
     internals.on_compiling(say_once)

@@ -38,7 +38,7 @@ def main() -> NoReturn:
         executor = Executor(launch.world(), born, may_abort=True)
         speaks = executor.rank == 0
         if executor.rank:
-            _listen(executor)
+            _handle_signals(executor)
         executor.lead(lambda: _run(arguments, executor, early))
         status = 0
     except InputError as error:
@@ -62,24 +62,24 @@ def main() -> NoReturn:
             else f"\n{traceback.format_exc()}"
         )
         status = _fail(speaks or alone, 1, f"error: {failure}{detail}")
-    _leave(executor, status, speaks)
+    _exit(executor, status, speaks)
 
 
-def _listen(executor: Executor) -> None:
+def _handle_signals(executor: Executor) -> None:
     for number, seconds in _GRACE.items():
         signal.signal(number, lambda *_, seconds=seconds: executor.interrupt(seconds))
 
 
 def _run(arguments: Namespace, executor: Executor, early_signals: list[float]) -> None:
-    _listen(executor)
+    _handle_signals(executor)
     if early_signals:
         raise Stopped
-    if executor.size > 1 and arguments.handler.endswith(":run"):
+    # The commands of cli/study.py, whose handlers have other names, give the ranks no work.
+    uses_ranks = executor.size > 1 and arguments.handler.endswith(":run")
+    if uses_ranks:
         executor.start("m3mpi.cli.loading:load_compiler")
     with executor.timeline.phase("load"):
-        if arguments.command == "train" or (
-            executor.size > 1 and arguments.handler.endswith(":run")
-        ):
+        if arguments.command == "train" or uses_ranks:
             load_compiler()
         command = pkgutil.resolve_name(arguments.handler)
     output = command(arguments, executor, Console())
@@ -94,17 +94,18 @@ def _fail(speaks: bool, status: int, message: str) -> int:
     return status
 
 
-def _leave(executor: Executor | None, status: int, speaks: bool) -> NoReturn:
+def _exit(executor: Executor | None, status: int, speaks: bool) -> NoReturn:
     with contextlib.suppress(OSError):
         sys.stdout.flush()
     mpi = sys.modules.get("mpi4py.MPI")
     if executor is None and not speaks:
-        time.sleep(1)  # a launcher ends all ranks with the first, perhaps before rank 0 has spoken
+        # A launcher ends all ranks when one exits, perhaps before rank 0 has printed the message.
+        time.sleep(1)
     if mpi and mpi.Is_initialized():
         if executor and executor.stuck:
             time.sleep(0.1)  # for the launcher to pass on the message
             mpi.COMM_WORLD.Abort(status)
         mpi.COMM_WORLD.Barrier()
         gc.freeze()  # collecting the compiler's objects would take a quarter of a second
-        sys.exit(status)  # MPICH takes leave of its launcher in an exit handler
+        sys.exit(status)  # MPICH disconnects from its launcher in an exit handler.
     os._exit(status)  # at once, even if a thread is still inside a kernel

@@ -99,22 +99,36 @@ def build() -> argparse.ArgumentParser:
 
     tune = add("tune", "choose options by cross-validation, and write the best job")
     _job(tune, "JOB.yaml")
-    tune.add_argument("--try", dest="tries", action="append", required=True, metavar="KEY=V1,V2")
-    tune.add_argument("--folds", type=_at_least(2), default=5)
+    tune.add_argument(
+        "--try",
+        dest="tries",
+        action="append",
+        required=True,
+        metavar="KEY=V1,V2",
+        help="values of a job key; repeat it to try every combination",
+    )
+    tune.add_argument(
+        "--folds", type=_at_least(2), default=5, help="of cross-validation (default 5)"
+    )
 
     predict = add("predict", "label the rows of a file")
     evaluate = add("evaluate", "compare the answers with a file's labels")
     for command in (predict, evaluate):
         _network(command)
         command.add_argument(
-            "--reject", type=float, metavar="SCORE", help="answer unknown below this"
+            "--reject",
+            type=float,
+            metavar="SCORE",
+            help="answer unknown if the best score is lower",
         )
-    predict.add_argument("-o", "--output", metavar="OUT.csv", help="or .csv.gz, or .parquet")
+    predict.add_argument(
+        "-o", "--output", metavar="OUT.csv", help="a .csv, .tsv, .csv.gz or .parquet file"
+    )
     predict.add_argument(
         "--keep", action="append", default=[], metavar="COL", help="copy a column to the output"
     )
     predict.add_argument("--explain", action="store_true", help="add the reason for each answer")
-    predict.add_argument("--scores", action="store_true", help="add each class's discriminant")
+    predict.add_argument("--scores", action="store_true", help="add each class's score")
     predict.add_argument(
         "--probabilities", action="store_true", help="add calibrated probabilities"
     )
@@ -135,7 +149,7 @@ def build() -> argparse.ArgumentParser:
 
     extend = add("extend", "add classes, or rows of known classes")
     _network(extend)
-    extend.add_argument("--test", metavar="DATA")
+    extend.add_argument("--test", metavar="DATA", help="report the error on this file")
     forget = add("forget", "remove a class, with its modules and rows")
     _network(forget, with_data=False)
     forget.add_argument("--class", dest="classes", action="append", required=True, metavar="LABEL")
@@ -153,10 +167,16 @@ def build() -> argparse.ArgumentParser:
     _job(scale, "DIR")
     scale.add_argument("--ranks", type=_rank_counts, required=True, metavar="1,2,4")
     scale.add_argument("--weak", action="store_true", help="grow the data with the ranks")
-    scale.add_argument("--repeats", type=_at_least(1), default=3, metavar="N")
-    scale.add_argument("--slurm", action="store_true", help="submit one job for each size")
+    scale.add_argument(
+        "--repeats",
+        type=_at_least(1),
+        default=3,
+        metavar="N",
+        help="runs of each rank count (default 3)",
+    )
+    scale.add_argument("--slurm", action="store_true", help="submit one job for each rank count")
     _slurm(scale)
-    measure = add("measure", "run the missing points of one size of a study", "study:measure")
+    measure = add("measure", "make the runs that a scaling study lacks", "study:measure")
     measure.add_argument("folder", metavar="DIR")
     measure.add_argument("--ranks", type=_rank_counts, required=True)
     add("report", "make tables and plots from a study's runs", "study:report").add_argument(
@@ -167,7 +187,10 @@ def build() -> argparse.ArgumentParser:
     _job(submit)
     submit.add_argument("--nodes", type=_at_least(1), default=1, metavar="N")
     submit.add_argument(
-        "--requeues", type=_at_least(0), metavar="N", help="after the time limit (default 10)"
+        "--requeues",
+        type=_at_least(0),
+        metavar="N",
+        help="restarts after the time limit (default 10)",
     )
     _slurm(submit)
     launcher = add(

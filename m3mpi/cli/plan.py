@@ -4,7 +4,7 @@ import shutil
 from argparse import Namespace
 from pathlib import Path
 
-from m3mpi.cli.common import Output, job_tree, listing, megabytes, surroundings
+from m3mpi.cli.common import Output, job_tree, listing, megabytes, run_of
 from m3mpi.cli.train import read_job
 from m3mpi.config import jobfile
 from m3mpi.config.options import Job
@@ -12,13 +12,13 @@ from m3mpi.errors import InputError
 from m3mpi.network import budget
 from m3mpi.reporting import Reporter, duration, plural
 from m3mpi.runtime.executor import Executor
-from m3mpi.workflows import trial
+from m3mpi.workflows import timing
 from m3mpi.workflows.train import Training
 
 
 def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
     job = jobfile.to_job(job_tree(arguments))
-    run = surroundings(job, executor, reporter)
+    run = run_of(job, executor, reporter)
     training = Training.of(read_job(job, run)[0], job, run)
     ranks = arguments.ranks_per_node
     node = (ranks, job.threads or 1) if ranks else (executor.node_ranks, executor.threads[0])
@@ -27,7 +27,7 @@ def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
         budget.check(needed, job.memory_mb, free_disk(job))
     except InputError as error:
         obstacle = str(error)
-    seconds = None if obstacle else trial.training_seconds(training)
+    seconds = None if obstacle else timing.training_seconds(training)
     place = "on disk" if needed.on_disk else "in memory"
     cells = f" in {needed.cells} cells" * (needed.cells > 1)
     lines = {
@@ -42,9 +42,7 @@ def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
     }
     if training.choice:
         lines["chosen"] = training.choice.described
-    return Output(
-        needed._asdict() | {"seconds": seconds, "fits": obstacle is None}, listing(dict(lines))
-    )
+    return Output(needed._asdict() | {"seconds": seconds, "fits": obstacle is None}, listing(lines))
 
 
 def free_disk(job: Job) -> int:

@@ -72,7 +72,7 @@ def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
 def _as_rows(
     form: predictions.Format, wanted: list[bool], answered: Answered
 ) -> tuple[Any, int, int]:
-    """With the counts of all rows and of the rejected ones."""
+    """The rows as they will be written, their count, and the count of the rejected ones."""
     answer, explanations, kept = answered
     blocks: list[Any] = list(itertools.compress(answer[1:], wanted))
     others = [explanations] * (explanations is not None)

@@ -4,7 +4,7 @@ import shlex
 from argparse import Namespace
 from pathlib import Path
 
-from m3mpi.cli.common import Output, columns, job_tree, surroundings
+from m3mpi.cli.common import Output, columns, job_tree, run_of
 from m3mpi.cluster import batch
 from m3mpi.cluster.launcher import command as launch_command
 from m3mpi.config import jobfile
@@ -58,11 +58,11 @@ def _check_input(job: Job, ranks_per_node: int, executor: Executor, reporter: Re
     from m3mpi.network import budget
     from m3mpi.workflows.train import Training
 
-    run = surroundings(job, executor, reporter)
+    run = run_of(job, executor, reporter)
     needed = Training.of(read_job(job, run)[0], job, run).needs(
         run, (ranks_per_node, job.threads or 1)
     )
-    # This machine's memory says nothing about that of the nodes.
+    # This machine's memory says nothing about the nodes', so only memory_mb can limit the job.
     budget.check(needed, job.memory_mb or 2**40, free_disk(job))
     reporter.say(
         f"{plural(needed.modules, 'module')}, in about {needed.memory_bytes >> 20} MB on a node"

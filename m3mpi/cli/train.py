@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from m3mpi.checkpoint.folder import Checkpoint
-from m3mpi.cli.common import Output, job_tree, listing, percent, surroundings
+from m3mpi.cli.common import Output, job_tree, listing, percent, run_of
 from m3mpi.cli.loading import announce_compiling
 from m3mpi.config import jobfile
 from m3mpi.config.options import Data, Job, Paths
@@ -42,7 +42,7 @@ def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
         if Path(arguments.record).resolve() == output.resolve():
             raise InputError("--record and -o name the same file")
     with Checkpoint(output, job.checkpoint, reporter.warn) as checkpoint:
-        run = surroundings(job, executor, reporter, checkpoint)
+        run = run_of(job, executor, reporter, checkpoint)
         decomposition, calibrated, test = _read_and_decompose(job, run)
         outcome = complete(decomposition, calibrated, run)
         result = conclude(outcome, checkpoint, test, run)
@@ -54,7 +54,7 @@ def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
 def _read_and_decompose(
     job: Job, run: Run
 ) -> tuple[Decomposition, Calibrated | None, Examples | None]:
-    """The table lives only as long as this call, unless some of its rows are held out."""
+    """The table is freed when this returns, before training, unless some rows are held out."""
     examples, test = read_job(job, run)
     return *decomposed(examples, job, run), test
 
@@ -90,7 +90,10 @@ def read_test(
 
 
 def conclude(outcome: Outcome, checkpoint: Checkpoint, test: Examples | None, run: Run) -> Output:
-    """The checkpoint goes last, so a run that is stopped while it tests has lost nothing."""
+    """Writes, tests and describes the network.
+
+    The checkpoint is removed last, so a run that is stopped while it tests has lost nothing.
+    """
     network, stored = outcome.network, outcome.network.plan.modules
     executor, reporter = run.executor, run.reporter
     with executor.timeline.phase("write"):

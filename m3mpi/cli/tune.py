@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from m3mpi.cli.common import Output, columns, job_tree, percent, surroundings
+from m3mpi.cli.common import Output, columns, job_tree, percent, run_of
 from m3mpi.cli.train import read_job
 from m3mpi.config import jobfile
 from m3mpi.errors import InputError, some
@@ -21,9 +21,9 @@ def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
     job, trials = jobfile.to_job(tree), tuning.trials_of(tree, arguments.tries)
     output = Path(arguments.output or f"{Path(tree['output']).stem}.best.yaml")
     check_output(output, [arguments.source, job.data.train, job.data.test])
-    if output.suffix.lower() not in (".yaml", ".yml"):
+    if not jobfile.is_job_file(output.name):
         raise InputError(f"tune writes a job file, so {output} must end in .yaml")
-    examples = read_job(job, surroundings(job, executor, reporter))[0]
+    examples = read_job(job, run_of(job, executor, reporter))[0]
     found = tuning.cross_validate(executor, examples, trials, arguments.folds, job.seed, reporter)
     metric, best, labels = job.metric or "error", found.best(job.metric), examples.classes.spellings
     write_text(output, jobfile.dump(jobfile.overridden(tree, trials[best].settings)))
@@ -31,7 +31,7 @@ def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
     results, table = [], [[*trials[best].settings, metric, "+/-", ""]]
     for number, (trial, measures) in enumerate(zip(trials, found.measures, strict=True)):
         mean, spread = float(measures.mean()), float(measures.std(ddof=1) / arguments.folds**0.5)
-        missed = [labels[own] for own in np.flatnonzero(found.overlooked[number])]
+        missed = [labels[own] for own in np.flatnonzero(found.missed[number])]
         results.append(
             {"settings": trial.settings, "error": float(found.errors[number].mean()), metric: mean}
             | {"standard_error": spread, "classes_not_found": missed}
@@ -41,7 +41,7 @@ def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
     winner: dict[str, Any] = results[best]
     if winner["classes_not_found"]:
         reporter.warn(
-            f"even the best trial finds next to no row of {some(winner['classes_not_found'])}; "
+            f"even the best trial finds almost no rows of {some(winner['classes_not_found'])}; "
             "add --try learner.class_weight=null,balanced"
         )
     facts = {"trials": results, "best": winner["settings"], "metric": metric, "output": str(output)}

@@ -106,7 +106,7 @@ def fill(name: str, site: Site, options: Directives, arguments: list[str]) -> st
 def submit(script: str, options: Directives) -> str:
     """Returns the job's id.
 
-    A site's SBATCH_* variables beat the script's directives, so these options are given again.
+    A site's SBATCH_* variables override the script's directives, so the options are flags too.
     """
     if not shutil.which("sbatch"):
         raise InputError("sbatch was not found; submit from a login node, or use --dry-run")

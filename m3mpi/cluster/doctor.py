@@ -1,4 +1,4 @@
-"""What a support desk asks about a run's surroundings, and what in them will cause trouble."""
+"""Facts about MPI, the nodes and the folders, and the problems that they would cause a job."""
 
 import contextlib
 import functools
@@ -30,7 +30,7 @@ class Problem(NamedTuple):
 
 @contextlib.contextmanager
 def _marker(folder: Path) -> Iterator[str]:
-    """A passing file, by which other ranks tell whether they see the same folder."""
+    """A temporary file, by which other ranks tell whether they see the same folder."""
     with contextlib.ExitStack() as stack:
         try:
             name = stack.enter_context(
@@ -41,7 +41,7 @@ def _marker(folder: Path) -> Iterator[str]:
         yield name
 
 
-def _look_around(folder: str, markers: dict[str, str]) -> dict[str, Any]:
+def _rank_facts(folder: str, markers: dict[str, str]) -> dict[str, Any]:
     places = {"output": Path(folder), "cache": cache_root()}
     return {
         "host": socket.gethostname(),
@@ -64,7 +64,7 @@ def examine(executor: Executor, folder: Path) -> tuple[dict[str, Any], list[Prob
     problems, places = [], {"output": folder.absolute(), "cache": cache_root()}
     with _marker(places["output"]) as output, _marker(places["cache"]) as cache:
         markers = {"output": output, "cache": cache}
-        ranks = executor.each(functools.partial(_look_around, str(places["output"]), markers))
+        ranks = executor.each(functools.partial(_rank_facts, str(places["output"]), markers))
     facts: dict[str, Any] = {"ranks": executor.size, "mpi": None, "launcher": None}
     try:
         facts["mpi"] = launch.library_version()
@@ -109,7 +109,9 @@ def _node_problems(node: dict[str, Any]) -> Iterator[Problem]:
             f"{host} has under 256 MB for each rank", "ask for more memory, as with --mem"
         )
     if node["process_bytes"] and node["process_bytes"] < 8 * _LITTLE_ROOM:
-        yield Problem(f"on {host}, ulimit -v allows a rank under 2 GB of addresses", "raise it")
+        yield Problem(
+            f"on {host}, ulimit -v allows a rank under 2 GB of virtual memory", "raise it"
+        )
     if ranks > 1 and (node["shared_memory_bytes"] or math.inf) < _LITTLE_ROOM:
         yield Problem(
             f"/dev/shm on {host} is small, so each rank will hold its own copy of the rows",
@@ -143,5 +145,5 @@ def _job_problems(facts: dict[str, Any], executor: Executor) -> Iterator[Problem
     if len(facts["nodes"]) > 1 and facts["latency_seconds"] > _SLOW_SECONDS:
         yield Problem(
             f"a message between nodes takes {1000 * facts['latency_seconds']:.1f} ms",
-            "if the cluster has a faster network, use the site's MPI, which knows it",
+            "if the cluster has a faster network, use the site's MPI, which supports it",
         )

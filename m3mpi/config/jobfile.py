@@ -12,6 +12,7 @@ import yaml
 from m3mpi.config.options import DEFAULT_LEARNER, GENERATED, Job, convert
 from m3mpi.errors import MAX_JOB_BYTES, MAX_JOB_DEPTH, InputError
 
+PATH_KEYS = ("data.train", "data.test", "data.folder", "output")
 _LEARNER_NAMES = ("learner", "learner.name")
 _SCALARS = {
     "null": r"~|null|",
@@ -22,7 +23,7 @@ _SCALARS = {
 
 
 class _Loader(yaml.SafeLoader):
-    """YAML as people mean it: 1e-3 is a number, `no` is a word, and keys are always text."""
+    """YAML without its surprises: 1e-3 is a number, `no` is a word, and keys are always text."""
 
     yaml_implicit_resolvers = {  # noqa: RUF012 (PyYAML's own attribute)
         None: [
@@ -77,6 +78,7 @@ def parse_settings(settings: Iterable[str]) -> dict[str, Any]:
 
 
 def overridden(tree: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
+    """A copy of a job's nested keys, with dotted keys such as `learner.C` set."""
     tree = copy.deepcopy(tree)
     # A learner is named first, since that drops the options of the one before.
     for path, value in sorted(settings.items(), key=lambda s: s[0] not in _LEARNER_NAMES):
@@ -116,15 +118,19 @@ def to_job(tree: dict[str, Any]) -> Job:
     return convert(tree, Job)
 
 
+def is_job_file(path: str) -> bool:
+    return path.lower().endswith((".yaml", ".yml"))
+
+
 def read_tree(source: str, settings: dict[str, Any]) -> dict[str, Any]:
     """The job that a job file or a data file stands for, with its paths made absolute."""
-    if source.lower().endswith((".yaml", ".yml")):
+    if is_job_file(source):
         tree, home = _read_job_file(Path(source)), Path(source).parent
     else:
         tree, home = {"data": {"train": located(source, Path())}}, Path()
     # The file's paths are relative to the file, and typed ones to where they were typed.
     typed = dict(settings)
-    for key in ("data.train", "data.test", "data.folder", "output"):
+    for key in PATH_KEYS:
         if typed.get(key) is not None:
             typed[key] = located(
                 typed[key] if isinstance(typed[key], list) else str(typed[key]), Path()
@@ -142,11 +148,11 @@ def read_tree(source: str, settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def _output(source: str) -> str:
-    """run.v2.csv.gz makes run.v2.h5, which spares the network of run.v1.csv.gz."""
+    """The default output. run.v2.csv.gz gives run.v2.h5, so as not to replace run.v1.h5."""
     if source.startswith(GENERATED):
         return f"{source.partition(':')[0]}.h5"
     path = Path(os.path.abspath(source))
-    while not path.exists() and re.search(r"[*?[]", str(path)):  # A glob goes by its folder.
+    while not path.exists() and re.search(r"[*?[]", str(path)):  # A glob's folder names it.
         path = path.parent
     return Path(re.sub(r"(?i)\.(gz|bz2|xz)$", "", path.name) or "network").stem + ".h5"
 

@@ -23,7 +23,7 @@ class Probes(NamedTuple):
 
 
 def probes_of(network: Network, count: int, anchors: slice = slice(None)) -> Probes:
-    """About so many. A probe is made only where the other row's value differs."""
+    """About `count` probes: rows in which one column has another row's different value."""
     from scipy import sparse
 
     encoding, random = network.encoding, np.random.default_rng(0)

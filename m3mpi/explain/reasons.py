@@ -33,7 +33,7 @@ class Explainer:
         return Explainer, (self.network,)
 
     def __call__(self, features: Features, rows: Any, answer: Answer) -> Any:
-        """As an Arrow array. `rows` are the encoded features, and the answer has its scores."""
+        """An Arrow array of reasons. `rows` are encoded, and the answer must have its scores."""
         network, learner, scores = self.network, self.network.learner, np.array(answer.scores)
         every, winners = np.arange(len(scores)), scores.argmax(axis=1)
         best, scores[every, winners] = scores[every, winners], -np.inf
@@ -85,7 +85,7 @@ def _groups(keys: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
 
 
 def _deciding(network: Network, cell: Cell, rows: Any, pairs: np.ndarray) -> np.ndarray:
-    """For each row, the module whose output is that of its pair of classes."""
+    """For each row, the module that decided between its pair of classes."""
     plan, found, classes = cell.plan, np.full(len(pairs), _ALONE), len(cell.classes)
     places = cell.classes.searchsorted(np.sort(pairs, axis=1))
     is_here = np.isin(pairs, cell.classes).all(axis=1)

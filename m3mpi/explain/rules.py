@@ -1,4 +1,4 @@
-"""Rules and trees in the user's own words."""
+"""Rules and trees as text, with the table's own column names and values."""
 
 from collections.abc import Iterator
 
@@ -19,7 +19,7 @@ _CELLS = "Only the modules of the row's cell count; `predict --explain` names th
 
 
 class Model:
-    """One readable module."""
+    """One module of rules or a tree, and how to put it into words."""
 
     def __init__(self, network: Network, learner: Symbolic, module: int) -> None:
         plan, self.learner, start = network.plan, learner, network.modules.starts[module]
@@ -76,7 +76,7 @@ class Model:
 
 
 def count(network: Network, learner: Symbolic) -> int:
-    """Rules, or leaves."""
+    """How many rules, or leaves, all the modules have."""
     models = (Model(network, learner, module) for module in range(network.plan.modules))
     return sum(statement.is_final for model in models for statement in model.statements)
 
@@ -104,6 +104,6 @@ def reading(network: Network, learner: Symbolic) -> list[str]:
         found += [learner.scoring, _UNITS, *[_CELLS] * (len(network.plan.cells) > 1)]
     if network.recipe.calibration:
         found.append(
-            "This network then turns the scores into probabilities, which have the last word."
+            "This network then turns the scores into probabilities, which decide the answer."
         )
     return found

@@ -21,7 +21,7 @@ class Tracer:
         learner = self.model.learner
         numbers, failures = learner.deciding(self.model.words, rows)
         keys, gaps = numbers * (failures.max() + 1) + failures, rows == 0
-        if not learner.tests_missing and gaps.any():  # A gap takes a branch that it does not fit.
+        if not learner.tests_missing and gaps.any():  # A missing value changes the wording.
             names = np.packbits(gaps, axis=1)
             patterns = np.unique(names.view(f"V{names.shape[1]}")[:, 0], return_inverse=True)[1]
             keys = keys * (patterns.max() + 1) + patterns

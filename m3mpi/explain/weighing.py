@@ -28,7 +28,7 @@ class _Profile(NamedTuple):
     encoded: np.ndarray  # the encoded columns that they make
     slopes: np.ndarray  # encoded column, column
     offsets: np.ndarray  # the slopes times the mean row
-    rests: np.ndarray
+    rests: np.ndarray  # the size of each column's effect that is not linear
 
 
 class Weigher:
@@ -38,7 +38,7 @@ class Weigher:
         self._profiles: dict[int, _Profile] = {}
 
     def heaviest(self, module: int, rows: Any, winners: np.ndarray) -> np.ndarray:
-        """For each row, so many columns of the table, or -1 where fewer have any weight."""
+        """For each row, its `count` heaviest columns, with -1 where fewer have any weight."""
         plan = self.network.plan
         subsets = plan.subsets_of(np.array([module]))
         if module not in self._profiles:
@@ -55,7 +55,7 @@ class Weigher:
 
     def _probes_for(self, cell: int) -> Probes:
         network = self.network
-        cell *= network.learner.keeps_rows  # Other modules are the same everywhere.
+        cell *= network.learner.keeps_rows  # Without stored rows, all cells get the same probes.
         if (kept := self._probes) is None or kept[0] != cell:
             places = network.plan.starts[network.plan.cell_starts[cell : cell + 2]]
             anchors = slice(*network.anchor_places.searchsorted(places))
@@ -102,11 +102,9 @@ def _phrases(schema: Schema, features: Features, columns: np.ndarray) -> Any:
     """Plain numbers are spelt by Arrow. All other values are looked up in a list of words."""
     used, is_numeric = schema.used, schema.is_numeric
     distinct, places = np.unique(columns, return_inverse=True)
-    numbers, picks, words = (
-        np.full(len(columns), np.nan),
-        np.zeros(len(columns), np.int64),
-        ["(missing)"],
-    )
+    numbers = np.full(len(columns), np.nan)
+    picks = np.zeros(len(columns), np.int64)
+    words = ["(missing)"]
     order, starts = np.argsort(places, kind="stable"), offsets_of(np.bincount(places))
     for at, column in enumerate(distinct.tolist()):
         if column < 0:

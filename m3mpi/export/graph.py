@@ -66,7 +66,7 @@ class Graph:
         return str(self.Gather(value, np.asarray(places, np.int64), axis=1))
 
     def joined(self, values: Sequence[Value]) -> Value:
-        """Side by side."""
+        """The values' columns, side by side."""
         return values[0] if len(values) == 1 else str(self.Concat(*values, axis=1))
 
     def reduced(self, operator: str, value: Value, groups: Sequence[Any]) -> Value:
@@ -92,8 +92,8 @@ class Graph:
             places = self.Where(is_below, self.Add(places, step), places)
         return str(self.Sub(places, starts))
 
-    def broken_lines(self, values: Value, knots: np.ndarray, heights: np.ndarray) -> Value:
-        """A line of knots and heights for each column. The end pieces go on beyond the knots."""
+    def piecewise_linear(self, values: Value, knots: np.ndarray, heights: np.ndarray) -> Value:
+        """Interpolates each column between its knots, and extrapolates beyond them."""
         widths, starts = np.diff(knots), np.arange(len(knots)) * (knots.shape[1] - 1)
         slopes = np.divide(np.diff(heights), widths, out=np.zeros(widths.shape), where=widths > 0)
         pieces = self.Add(self.count_below(values, list(knots[:, 1:-1])), starts)

@@ -142,7 +142,7 @@ def floats_of(graph: Graph, inputs: Inputs, block: Block, clip: bool) -> list[Va
             kernels.LARGEST,
         )
         if len(own.curved):
-            curves = graph.broken_lines(graph.columns(held, own.curved), own.knots, own.heights)
+            curves = graph.piecewise_linear(graph.columns(held, own.curved), own.knots, own.heights)
             places = np.arange(len(own.columns))
             places[own.curved] = len(places) + np.arange(len(own.curved))
             scaled = graph.columns(graph.joined([scaled, curves]), places)

@@ -61,7 +61,7 @@ def to_onnx(network: Network, labels: np.ndarray, order: np.ndarray | None = Non
 
 
 def _scores(graph: Graph, network: Network, rows: list[Value]) -> Value:
-    """Each cell takes its own rows, and row 0 too, since not every operator can take none."""
+    """Each cell scores its own rows, and row 0 too, since some operators fail on no rows."""
     cells = network.plan.cells
     if len(cells) == 1:
         return _cell_scores(graph, network, cells[0], rows)
@@ -87,10 +87,8 @@ def _homes(graph: Graph, network: Network, rows: Value) -> Value:
         products = graph.ReduceSum(graph.Mul(rows, graph.Gather(normals, gate)), [1], keepdims=0)
         side = graph.Greater(graph.cast(products, np.float64), graph.Gather(offsets, gate))
         child = graph.Gather(children, graph.Add(graph.Mul(gate, 2), graph.cast(side, np.int64)))
-        nodes, level = (
-            graph.Where(graph.Less(nodes, 0), nodes, child),
-            gates.children[level].ravel(),
-        )
+        nodes = graph.Where(graph.Less(nodes, 0), nodes, child)
+        level = gates.children[level].ravel()
     return str(nodes)
 
 
@@ -111,19 +109,15 @@ def _cell_scores(graph: Graph, network: Network, cell: Cell, rows: list[Value]) 
 
 
 def _outputs(graph: Graph, network: Network, cell: Cell, rows: list[Value]) -> Value:
-    """Of the cell's modules, each of which sees the rows of its own stage."""
+    """The outputs of the cell's modules, each of which sees the rows of its own stage."""
     numbers, found = cell.first_module + np.arange(cell.plan.modules), []
-    subsets, export = (
-        network.plan.subsets_of(numbers),
-        modules.BY_LEARNER[network.stored_learner.name],
-    )
+    subsets = network.plan.subsets_of(numbers)
+    export = modules.BY_LEARNER[network.stored_learner.name]
     stages = network.subset_stages[subsets].max(axis=1)
     for stage in np.unique(stages).tolist():
-        own, levels, trained = (
-            stages == stage,
-            network.encoding.at(stage).levels,
-            network.trained[stage],
-        )
+        own = stages == stage
+        levels = network.encoding.at(stage).levels
+        trained = network.trained[stage]
         found.append(
             export(
                 graph,
@@ -188,6 +182,6 @@ def _logits(graph: Graph, scores: Value, calibration: Calibration) -> Value:
     held = graph.Reshape(graph.Clip(scores, knots[0, 0], knots[0, -1]), [-1, 1])
     return str(
         graph.Add(
-            logits, graph.Reshape(graph.broken_lines(held, knots, heights), graph.Shape(scores))
+            logits, graph.Reshape(graph.piecewise_linear(held, knots, heights), graph.Shape(scores))
         )
     )

@@ -16,7 +16,7 @@ from m3mpi.learners.svm import modules as svm
 
 
 class Part(NamedTuple):
-    """Some modules of one cell and one stage."""
+    """Some modules of one cell, all trained on the same stage of the encoding."""
 
     learner: Any
     trained: Trained
@@ -37,11 +37,9 @@ def linear(graph: Graph, rows: Value, part: Part) -> Value:
 
 
 def mlp(graph: Graph, rows: Value, part: Part) -> Value:
-    table, hidden, width = (
-        np.array(part.modules).view(np.float32),
-        part.learner.hidden,
-        part.trained.width,
-    )
+    table = np.array(part.modules).view(np.float32)
+    hidden = part.learner.hidden
+    width = part.trained.width
     weights, biases, outputs, last = np.split(table, hidden * (width + np.arange(3)), axis=1)
     active = graph.Tanh(graph.Add(graph.MatMul(rows, weights.reshape(-1, width).T), biases.ravel()))
     terms = graph.Reshape(graph.Mul(active, outputs.ravel()), [0, -1, hidden])
@@ -54,12 +52,12 @@ def _dense(graph: Graph, anchors: Any) -> np.ndarray:
 
 
 def _squared_distances(graph: Graph, rows: Value, anchors: np.ndarray) -> tuple[Value, Value]:
-    """Less each row's own squared norm, and that norm."""
+    """Two terms whose sum is the squared distance. The second is each row's squared norm."""
     norms = np.square(anchors, dtype=np.float64).sum(axis=1).astype(np.float32)
     return graph.Gemm(rows, anchors, norms, alpha=-2.0, transB=1), graph.ReduceSumSquare(rows, [1])
 
 
-def machines(graph: Graph, rows: Value, part: Part) -> Value:
+def svms(graph: Graph, rows: Value, part: Part) -> Value:
     learner, trained, columns = part.learner, part.trained, part.trained.columns
     if learner.kernel == "linear":
         return linear(graph, rows, part)
@@ -85,7 +83,7 @@ def machines(graph: Graph, rows: Value, part: Part) -> Value:
 def _laplace_sums(
     graph: Graph, rows: Value, anchors: np.ndarray, factor: np.float32, weights: np.ndarray
 ) -> Value:
-    """Row by row, since all rows' differences from all anchors would not fit in memory."""
+    """Row by row, since all differences from the support vectors would not fit in memory."""
     outer, graph.nodes, row = graph.nodes, [], graph.name()
     sizes = graph.Abs(graph.Sub(anchors.T, graph.Unsqueeze(row, [1])))
     exponents = graph.MatMul(np.full((1, anchors.shape[1]), factor), sizes)
@@ -98,7 +96,7 @@ def _laplace_sums(
     return str(graph.Scan(rows, body=body, num_scan_inputs=1))
 
 
-def bells(graph: Graph, rows: Value, part: Part) -> Value:
+def nearest_neighbours(graph: Graph, rows: Value, part: Part) -> Value:
     trained, power = part.trained, gzc.weight_power(part.trained.width)
     subsets, sides = np.unique(part.subsets, return_inverse=True)
     starts, nearest, ties = trained.anchor_places.searchsorted(trained.starts), [], []
@@ -106,10 +104,8 @@ def bells(graph: Graph, rows: Value, part: Part) -> Value:
         distances, norms = _squared_distances(graph, rows, _dense(graph, trained.anchors[own]))
         if len(trained.anchor_weights):
             factors = (trained.anchor_weights[own] ** power).astype(np.float32)
-            distances, norms = (
-                graph.Mul(graph.Add(distances, norms), factors),
-                graph.constant(np.float32(0)),
-            )
+            distances = graph.Mul(graph.Add(distances, norms), factors)
+            norms = graph.constant(np.float32(0))
         least = graph.ReduceMin(distances, [1])
         nearest.append(graph.Add(graph.cast(least, np.float64), graph.cast(norms, np.float64)))
         ties.append(graph.ReduceSum(graph.cast(graph.Equal(distances, least), np.float32), [1]))
@@ -225,10 +221,10 @@ def _two_way_tests(nodes: np.ndarray) -> tuple[list[tuple[Any, ...]], list[tuple
 
 
 BY_LEARNER = {
-    "svm": machines,
+    "svm": svms,
     "mlp": mlp,
     "perceptron": linear,
     "aq": rules,
     "id3": trees,
-    "gzc": bells,
+    "gzc": nearest_neighbours,
 }

@@ -32,7 +32,7 @@ def read_npz(path: str, label: object, expected: Expectation, *_: object) -> Ite
 def read_hdf5(
     path: str, label: object, expected: Expectation, span: Span, _: int
 ) -> Iterator[Table]:
-    """`span` says which of how many equal shares of the rows."""
+    """The span (k, n) stands for the k-th of n equal shares of the rows."""
     import h5py
 
     with open(path, "rb") as raw:

@@ -58,10 +58,8 @@ class _Lines:
             return "@relation r" if line.lower().startswith("@relation") else line
         name, kind, rest = found.groups()
         if kind.lower() == "date":
-            self.date_formats[self.attributes], kind = (
-                rest[1:-1] if rest[:1] in "'\"" else rest,
-                "STRING",
-            )
+            self.date_formats[self.attributes] = rest[1:-1] if rest[:1] in "'\"" else rest
+            kind = "STRING"
         elif kind.startswith("{"):
             kind = f"{{{_with_commas(kind[1:].removesuffix('}'))}}}"
         self.attributes += 1

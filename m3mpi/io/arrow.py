@@ -24,7 +24,7 @@ _TESTS = [(getattr(pa.types, f"is_{name}"), kind) for kind in _TYPES for name in
 
 
 def view(array: Any, dtype: Any) -> np.ndarray:
-    """An array's values, whatever stands at its nulls. Arrow's own way would import pandas."""
+    """An array's values, whatever stands at its nulls. `to_numpy` would import pandas."""
     if len(array) == 0:
         return np.empty(0, dtype)
     return np.frombuffer(array.buffers()[1], dtype, len(array) + array.offset)[array.offset :]
@@ -130,7 +130,7 @@ def _without_extension(column: Any) -> Any:
 
 
 def original(table: Table, column: int) -> Any:
-    """A column as its source has it, or where that is not Arrow, as near to that as it is known."""
+    """A column to copy to the output: as Arrow read it, or else rebuilt from the table."""
     if column in table.originals:
         own = _without_extension(table.originals[column])
         return own.dictionary_decode() if pa.types.is_dictionary(own.type) else own

@@ -62,7 +62,7 @@ def parse(cell: str, decimal: str = ".") -> tuple[Kind, float]:
 
 
 def days_of(moment: datetime) -> float:
-    """From 1970. Whole seconds and their fraction are added as for a typed column, to the bit."""
+    """Days since 1970. It rounds exactly as a typed column of Arrow does."""
     since = moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH
     return (since.days * DAY + since.seconds + since.microseconds / 1e6) / DAY
 

@@ -1,4 +1,4 @@
-"""Delimited text, parsed by Arrow. Columns of plain numbers are typed here; others are not."""
+"""Delimited text, parsed by Arrow. Columns that are not plain numbers stay as text."""
 
 import functools
 import itertools
@@ -42,15 +42,15 @@ def read(
             block = _cleaned(block, dialect, expected.empty_rows)
             if not block:
                 continue
-            table = _parse_patiently(parse, block, numeric, dialect)
-        _refuse_false_rows(table, block, dialect)
+            table = _parse_with_fewer_numeric(parse, block, numeric, dialect)
+        _refuse_open_quotes_and_headers(table, block, dialect)
         yield replace(table, originals=_originals(block, dialect, kept)) if kept else table
         numeric -= set(table.texts)
         place = replace(place, first_row=place.first_row + len(table))
 
 
 def _originals(block: bytes, dialect: Dialect, kept: tuple[int, ...]) -> dict[int, Any]:
-    """These columns of a sound block, read again as text, since some were taken as numbers."""
+    """These columns of a valid block, read again as text, since some were taken as numbers."""
     names = [str(field) for field in range(dialect.fields)]
     fields = {own: names[dialect.used[own]] for own in kept if own < len(dialect.used)}
     found = csv.read_csv(
@@ -70,8 +70,10 @@ def _read_options(names: list[str]) -> Any:
     )
 
 
-def _parse_patiently(parse: Any, block: bytes, numeric: set[int], dialect: Dialect) -> Table:
-    """Leaves untyped each column in which Arrow meets something other than a number."""
+def _parse_with_fewer_numeric(
+    parse: Any, block: bytes, numeric: set[int], dialect: Dialect
+) -> Table:
+    """Parses again with each column as text in which Arrow meets something other than a number."""
     while True:
         try:
             return parse(block, numeric)
@@ -84,7 +86,7 @@ def _parse_patiently(parse: Any, block: bytes, numeric: set[int], dialect: Diale
 
 
 def _without_padding(block: bytes, separator: str) -> bytes:
-    """Arrow would take a quote that follows padding for a letter."""
+    """Removes blanks before an opening quote, which Arrow would otherwise read as a letter."""
     if separator == BLANK or b'"' not in block or b' "' not in block:
         return block
     cell = f'(?m){textfile.quoted_cell(separator)}"?'.encode()
@@ -125,7 +127,7 @@ def _has_empty_row(table: Table) -> bool:
     return bool(np.isnan(table.numbers[empty]).all(axis=1).any())
 
 
-def _refuse_false_rows(table: Table, block: bytes, dialect: Dialect) -> None:
+def _refuse_open_quotes_and_headers(table: Table, block: bytes, dialect: Dialect) -> None:
     repeats = np.full(len(table), bool(dialect.names) and len(table.texts) == table.width > 1)
     strays = None
     for column, text in table.texts.items():
@@ -136,7 +138,7 @@ def _refuse_false_rows(table: Table, block: bytes, dialect: Dialect) -> None:
             )
             if marked.any():
                 where = table.where(text.first_row(marked), column)
-                raise InputError(f"{where}: a quote opens here, and takes in the rows after it")
+                raise InputError(f"{where}: a quote opens here and is not closed in its row")
         if dialect.names and repeats.any():
             name = dialect.names[column]
             repeats &= np.array([cell.strip() == name for cell in text.cells])[text.codes]

@@ -40,7 +40,7 @@ class Dialect(NamedTuple):
 
 
 def sniff(lines: list[str], source: str, options: Data, expected: Expectation) -> Dialect | None:
-    """None if the file has no rows."""
+    """The file's layout, from its first lines, or None if it has no rows."""
     stated = _STATED_SEPARATOR.match(lines[0]) if lines else None
     above = int(bool(stated)) if options.skip is None else options.skip
     lines, separator = lines[above:], _NAMED.get(options.separator or "", options.separator)
@@ -100,6 +100,7 @@ def sniff(lines: list[str], source: str, options: Data, expected: Expectation) -
 
 
 def _like_first(dialect: Dialect, first: FirstFile | None, source: str) -> Dialect:
+    """With the columns in the order of the source's first file, and under its names."""
     if first is None or not first.names:
         return dialect
     if dialect.names is None and len(dialect.used) != len(first.names):

@@ -13,6 +13,7 @@ from m3mpi.io.shards import is_part_of, name_of
 
 @contextlib.contextmanager
 def writing(path: Path) -> Iterator[None]:
+    """Turns a failure to write into one message that names the path."""
     try:
         yield
     except BrokenPipeError:

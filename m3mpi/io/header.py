@@ -7,7 +7,7 @@ from m3mpi.io import cells
 from m3mpi.io.table import Expectation
 
 Row = list[str]
-Kinds = list[bool | None]  # for each cell: a number, a word, or missing
+Kinds = list[bool | None]  # for each cell: True for a number, False for a word, None if missing
 
 
 def _is_word(cell: str) -> bool:
@@ -15,6 +15,7 @@ def _is_word(cell: str) -> bool:
 
 
 def _recurs(rows: list[Row], expected: Expectation) -> bool:
+    """Whether a cell of the first row is a known value, or occurs again in its column."""
     first = rows[0]
     known = expected.values & {cell.casefold() for cell in first}
     return bool(known) or any(
@@ -23,6 +24,7 @@ def _recurs(rows: list[Row], expected: Expectation) -> bool:
 
 
 def is_title(rows: list[Row], fields: int, expected: Expectation) -> bool:
+    """Whether the first row is a caption above the table."""
     first, filled = rows[0], [cell for cell in rows[0] if cell]
     numbers = sum(not _is_word(cell) for cell in filled)
     if not _is_word(filled[0]) or 2 * numbers > len(filled) or _recurs(rows, expected):

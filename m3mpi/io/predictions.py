@@ -37,8 +37,10 @@ class Format(NamedTuple):
         return cls(separator, [_line([as_spreadsheet_text(own)], separator) for own in answers])
 
     def rows(self, kept: Sequence[Any], places: np.ndarray, others: Sequence[Any]) -> Any:
-        """From the columns before and after each row's place among the answers. They are arrays of
-        NumPy or of Arrow."""
+        """Rows to write: the `kept` columns, the answers at these `places`, then the `others`.
+
+        The columns are arrays of NumPy or of Arrow.
+        """
         if self.separator is None:
             import pyarrow as pa
 
@@ -96,7 +98,7 @@ def check_suffix(path: Path) -> None:
     compressed = suffixes[-1] in textfile.OPENERS
     if suffixes[0 if compressed else -1] in _NOT_WRITTEN + _PARQUET * compressed:
         raise InputError(
-            f"cannot write {path} in the format that its name promises; "
+            f"cannot write {path} in the format that its suffix names; "
             "end the name in .csv, .csv.gz or .parquet"
         )
 

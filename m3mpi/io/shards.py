@@ -18,7 +18,7 @@ class Shard(NamedTuple):
 
 
 def name_of(source: Paths) -> str:
-    """For messages."""
+    """A short name for the source, for messages."""
     if isinstance(source, str):
         return source
     return source[0] + (f" and {len(source) - 1} more" if len(source) > 1 else "")
@@ -86,7 +86,7 @@ def _keys(folders: tuple[str, ...]) -> dict[str, str]:
 
 
 def in_order_of(names: list[str], first: list[str], path: str) -> list[int]:
-    """Where a further file has the columns of the source's first."""
+    """For each column of the source's first file, its position in a further file."""
     spelt = {name.casefold(): name for name in first}
     names = [name if name in first else spelt.get(name.casefold(), name) for name in names]
     if names == first:

@@ -38,7 +38,7 @@ class Layout(NamedTuple):
     reader: Reader
     spans: list[Span]
     names: list[str] | None = None  # if they are known before reading
-    fields: int = 0  # of delimited text, whose spans may end inside a quoted cell
+    fields: int = 0  # the columns of delimited text, or 0 for other formats
     separator: str | None = None
     decimal: str = "."
     skipped_lines: int = 0  # titles and the header

@@ -21,7 +21,7 @@ class Text(NamedTuple):
     cells: list[str]
     kind: Kind = "text"
     decimal: str = "."  # the decimal mark of untyped cells
-    repeats: np.ndarray | None = None  # of each cell, where the rows are counted and not listed
+    repeats: np.ndarray | None = None  # each cell's count of rows, if `codes` does not list them
 
     @classmethod
     def of_numbers(cls, values: np.ndarray, kind: Kind = "number") -> Self:
@@ -47,7 +47,7 @@ class Text(NamedTuple):
 
 
 class Roles(NamedTuple):
-    """The columns of a table whose spelling matters."""
+    """The columns to read as text, since 007 and 7 may differ in them."""
 
     categories: set[int]
     label: int | None
@@ -62,14 +62,13 @@ class FirstFile(NamedTuple):
     """What the further files of a source must agree with."""
 
     names: list[str] | None
-    fields: int  # of delimited text
     separator: str | None
 
 
 class Expectation(NamedTuple):
-    """What a reader may know beforehand."""
+    """What the job, the network or an earlier file tells a reader about the file."""
 
-    # From the header, the width, and whether it is known that no column is the label.
+    # roles(names, count of columns, whether the labels come apart from the columns)
     roles: Callable[[list[str] | None, int, bool], Roles] = _no_roles
     names: frozenset[str] = frozenset()  # case-folded words that mark a header
     values: frozenset[str] = frozenset()  # case-folded words that mark a row of data
@@ -79,7 +78,7 @@ class Expectation(NamedTuple):
     decimal: str = "."
     empty_rows: bool = False  # whether a line of nothing but separators is a row
     first: FirstFile | None = None
-    spelt: frozenset[int] = frozenset()  # further columns to read as cells
+    spelt: frozenset[int] = frozenset()  # further columns to read as text
     indices: tuple[int, int] | None = None  # of a LIBSVM source: the first, and their count
 
     def text_columns(self, names: list[str] | None, count: int, labelled: bool = False) -> set[int]:
@@ -123,9 +122,8 @@ class Table:
         """The lowest and the highest index in a LIBSVM table."""
         if not self.open_ended:
             return 0, 0
-        return int(self.numbers.indices.min(initial=MAX_COLUMNS)), int(
-            self.numbers.indices.max(initial=0)
-        )
+        indices = self.numbers.indices
+        return int(indices.min(initial=MAX_COLUMNS)), int(indices.max(initial=0))
 
     def places(self, columns: Any) -> Any:
         """Where columns that are not text stand in `numbers`."""

@@ -1,4 +1,4 @@
-"""What a job will need, from its counts alone."""
+"""Estimating a job's memory and disk before it trains, and refusing one that would not fit."""
 
 import os
 import shutil
@@ -81,15 +81,12 @@ def estimate(
     anchors = data * min(1.0, needs.anchor_share.mean() * rivals**0.4)
     most_rows, at_once = int(sizes.max()), min(ranks * threads, plan.modules * ranks)
     working = at_once * (needs.work_bytes.max() + on_disk * data * most_rows / rows)
-    copies = (
-        0
-        if on_disk
-        else 3
-        if encoding.form == "sparse"
-        else 1
-        if has_window(data, ranks)
-        else ranks
-    )
+    if on_disk:
+        copies = 0  # of the encoded rows, in a node's memory
+    elif encoding.form == "sparse":
+        copies = 3
+    else:
+        copies = 1 if has_window(data, ranks) else ranks
     peak = copies * data + max(table_bytes, working, anchors + keep_rows * on_disk * data)
     memory = ranks * (_PROCESS_BYTES + _READER_BYTES) + _BYTES_PER_ROW * rows + peak
     memory += _BYTES_PER_MODULE * plan.modules
@@ -126,13 +123,8 @@ def memory_limit(memory_mb: int | None) -> int:
 
 def allowance(memory_mb: int | None, ranks: int) -> float:
     """The bytes of rows that each of a node's ranks may hold before they are encoded."""
-    return (
-        max(
-            min(memory_limit(memory_mb) / ranks, process_memory()) - _PROCESS_BYTES - _READER_BYTES,
-            0,
-        )
-        / 4
-    )
+    each = min(memory_limit(memory_mb) / ranks, process_memory())
+    return max(each - _PROCESS_BYTES - _READER_BYTES, 0) / 4
 
 
 def check(budget: Budget, memory_mb: int | None, disk_bytes: int | None) -> None:

@@ -15,10 +15,10 @@ NEED_SCORES = ("roc_auc", "pr_auc", "log_loss")
 
 
 class Curve(NamedTuple):
-    """The weights of the positive and of the negative rows that reach each score, from the top."""
+    """The weighted true and false positives at each threshold, from the highest score down."""
 
-    hits: np.ndarray
-    false_alarms: np.ndarray
+    true_positives: np.ndarray
+    false_positives: np.ndarray
 
     @classmethod
     def of(cls, is_positive: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> "Curve":
@@ -29,15 +29,15 @@ class Curve(NamedTuple):
 
     @property
     def recall(self) -> np.ndarray:
-        return np.append(0, self.hits / self.hits[-1])
+        return np.append(0, self.true_positives / self.true_positives[-1])
 
     @property
     def false_positive_rate(self) -> np.ndarray:
-        return np.append(0, self.false_alarms / self.false_alarms[-1])
+        return np.append(0, self.false_positives / self.false_positives[-1])
 
     @property
     def precision(self) -> np.ndarray:
-        return np.append(1, self.hits / (self.hits + self.false_alarms))
+        return np.append(1, self.true_positives / (self.true_positives + self.false_positives))
 
     @property
     def roc_auc(self) -> float:
@@ -64,7 +64,7 @@ class Judged(NamedTuple):
         return Judged(self.classes, *columns)
 
     def by_class(self) -> np.ndarray:
-        """The weights of each class's rows, of those among them found, and of all answers of it."""
+        """Three weighted counts for each class: its rows, its true positives, its predictions."""
         size, answered = max(self.classes, int(self.truth.max()) + 1), self.answers >= 0
         right = self.answers == self.truth
         return np.array(
@@ -76,7 +76,7 @@ class Judged(NamedTuple):
         )
 
     def curves(self) -> dict[int, Curve]:
-        """For the classes that some rows have and some lack."""
+        """A curve for each class that some rows have and some lack."""
         present, ranks = np.unique(self.truth).tolist(), self.scores
         if ranks is None or len(present) < 2:
             return {}
@@ -88,7 +88,7 @@ class Judged(NamedTuple):
         return {own: Curve.of(self.truth == own, ranks[:, own], self.weights) for own in known}
 
     def measure(self, metric: Metric) -> float:
-        """NaN where it does not apply."""
+        """The metric's value, or NaN where it does not apply."""
         if metric == "error":
             wrong = (self.answers != self.truth) & (self.answers >= 0)
             return float(self.weights.sum(where=wrong, dtype=float) / self.weights.sum(dtype=float))
@@ -117,5 +117,5 @@ class Judged(NamedTuple):
         return self.measure(metric) * (-1 if metric in LARGER_IS_BETTER else 1)
 
     def baseline_error(self, majority: int) -> float:
-        """Of always answering that class."""
+        """The error of always answering that class."""
         return self._replace(answers=np.full(len(self.truth), majority)).measure("error")

@@ -13,10 +13,8 @@ _MOST_NAMED, _MOST_CURVES, _MOST_POINTS = 40, 10, 2000
 
 
 def overview(evaluation: Evaluation) -> Figure:
-    labels, curves = (
-        [figures.shortened(own, 24) for own in evaluation.labels],
-        evaluation.judged.curves(),
-    )
+    labels = [figures.shortened(own, 24) for own in evaluation.labels]
+    curves = evaluation.judged.curves()
     side = min(3.4 + 0.25 * len(labels) + 0.06 * max(map(len, labels)), 13)
     figure = Figure(
         (side + 0.9 + 4.6 * bool(curves), max(side, 6.4 * bool(curves))), layout="constrained"
@@ -55,7 +53,7 @@ def _curves(roc: Any, pr: Any, curves: dict[str, Curve]) -> None:
     """Dotted lines show what guessing would reach."""
     roc.plot([0, 1], [0, 1], ":", color=figures.GREY)
     for label, curve in curves.items():
-        shown = np.unique(np.linspace(0, len(curve.hits), _MOST_POINTS).astype(np.int64))
+        shown = np.unique(np.linspace(0, len(curve.true_positives), _MOST_POINTS).astype(np.int64))
         recall, precision = curve.recall[shown], curve.precision[shown]
         roc.plot(curve.false_positive_rate[shown], recall, label=f" {label}: {curve.roc_auc:.3f}")
         pr.step(recall, precision, label=f" {label}: {curve.pr_auc:.3f}")

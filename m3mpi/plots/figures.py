@@ -31,22 +31,18 @@ def new(
     return figure, figure.subplots(*panels, subplot_kw=labels)
 
 
-def rendered(figure: Figure, kind: str) -> bytes:
-    content = io.BytesIO()
-    figure.savefig(content, format=kind)
-    return content.getvalue()
-
-
 def save(figure: Figure, path: Path) -> None:
     kind = path.suffix.lower().lstrip(".")
     if kind not in ("png", "pdf", "svg", "jpg", "jpeg", "eps"):
         raise InputError(f"cannot draw {path}: its name should end in .png, .pdf or .svg")
+    content = io.BytesIO()
+    figure.savefig(content, format=kind)
     with replacing(path) as draft:
-        draft.write_bytes(rendered(figure, kind))
+        draft.write_bytes(content.getvalue())
 
 
 def shortened(text: str, most: int) -> str:
-    """Cut in the middle, since long names often differ only at their end."""
+    """Shortens in the middle, since long names often differ only at their end."""
     return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most + most // 2 :]}"
 
 

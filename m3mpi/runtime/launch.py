@@ -106,7 +106,7 @@ def world() -> Any:
 
 
 def is_mpich_wheel() -> bool:
-    """A site's own MPICH may speak PMIx; the wheel does not."""
+    """Whether the library is PyPI's MPICH, which lacks the PMIx that a site's own may have."""
     from importlib import metadata
 
     chosen = os.environ.get("MPI4PY_LIBMPI", sys.prefix)
@@ -118,7 +118,7 @@ def threads_for(own: set[int], neighbours: list[set[int]]) -> int:
     share = min(
         len(own) // sum(bool(own & other) for other in neighbours), cpu_quota() / len(neighbours)
     )
-    # Slurm's count for a task binds a launched rank. A plain command has all the job's on its node.
+    # A launched rank has its task's CPUs. A plain command has all the job's CPUs on its node.
     is_launched = _first_number(_SIZES, 0) > 0 and not _is_in_a_shell()
     names = "OMP_NUM_THREADS", "SLURM_CPUS_PER_TASK" if is_launched else "SLURM_CPUS_ON_NODE"
     in_step = is_launched and "SLURM_STEP_NUM_TASKS" in os.environ

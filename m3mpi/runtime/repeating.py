@@ -10,7 +10,7 @@ _MOST_COPIES = 4  # of the average row
 
 
 def copies_for(weights: np.ndarray, seed: int) -> np.ndarray:
-    """The lightest row occurs once, unless the others would then be too many.
+    """How often each row occurs. The lightest does once, unless the rows would then be too many.
 
     What is left over in rounding passes to the next row, so any run of rows has its true weight.
     """
@@ -35,7 +35,8 @@ def _fit_module(
     if len(problem.row_weights):
         weights *= problem.row_weights[places]
     copies = copies_for(weights, seed)
-    # A learner needs a row of each side. One that weighs next to nothing gets another's, in vain.
+    # A learner needs a row on each side. A side that got no copies borrows the heaviest row,
+    # which belongs to another side and outweighs it there.
     empty = firsts[np.add.reduceat(copies, firsts) == 0]
     places[empty], copies[empty] = places[copies.argmax()], 1
     own = problem._replace(

@@ -1,4 +1,7 @@
-"""The scheduling policy: which modules go out together, and how ranks form teams."""
+"""The scheduling policy: which modules go out together, and how ranks form teams.
+
+A team is the ranks that fit one module together.
+"""
 
 import heapq
 
@@ -9,7 +12,7 @@ from m3mpi.learners.protocol import Needs
 LONGEST_BATCH = 0.25  # seconds, so that little is lost to a kill
 SHORTEST_BATCH = 0.004  # seconds, so that messages stay a small part
 MOST_WORDS = 1 << 21
-_SMALL_PARTS = 100
+_SMALL_PARTS = 100  # A module is small if a place has time for this many like it.
 _DISPATCH = 0.001  # seconds that rank 0 may need for one batch
 
 
@@ -18,9 +21,10 @@ def longest_batch(places: int) -> float:
 
 
 def batches(needs: Needs, places: int) -> list[np.ndarray]:
-    """Positions in `needs`, dearest first, in batches that shrink as the work runs out.
+    """Positions in `needs`, slowest first, in batches that shrink as the work runs out.
 
-    With many places to fill the batches grow, so that rank 0 is never the bottleneck.
+    `places` is how many batches run at once. With many, the batches grow, so that rank 0 is
+    never the bottleneck.
     """
     # Modules too small to unbalance the ranks keep their order, in which they share their rows.
     small = needs.seconds.sum() / (_SMALL_PARTS * places)
@@ -51,7 +55,7 @@ def team_width(needs: Needs, teams: list[int], threads: list[int], grid: int | s
 
 
 def team_sizes(needs: Needs, ranks: int, cores: int, grid: int | str) -> list[int]:
-    """Ranks that no module would keep busy join the dearest modules, as far as that helps."""
+    """Ranks that no module would keep busy join the slowest modules, as far as that helps."""
     if isinstance(grid, int):
         size = min(grid, ranks)
         return [size] * (ranks // size) + [ranks % size] * (ranks % size > 0)
@@ -77,8 +81,8 @@ def within_nodes(needs: Needs, teams: list[int], node_ranks: int, latency: float
     """
     if max(teams) == 1 or latency == 0:
         return teams
-    dearest = int(needs.seconds.argmax())
-    seconds, sums = needs.seconds[dearest], np.broadcast_to(needs.sums, len(needs.seconds))[dearest]
+    slowest = int(needs.seconds.argmax())
+    seconds, sums = needs.seconds[slowest], np.broadcast_to(needs.sums, len(needs.seconds))[slowest]
     most = min(max(teams), sum(teams) // len(teams))
     size = max(own for own in range(1, most + 1) if node_ranks % own == 0)
     return teams if seconds / max(teams) + sums * latency < seconds / size else [size] * len(teams)

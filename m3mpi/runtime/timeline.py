@@ -63,7 +63,7 @@ class Timeline:
 
 
 def ping_pong(comm: Any, size: int) -> dict[str, float]:
-    """Collective. Between the first and last ranks: seconds a message, and seconds a byte."""
+    """Collective. The latency between the first and last ranks, and the seconds for each byte."""
     import numpy as np
 
     last, times = comm.size - 1, []

@@ -1,7 +1,7 @@
 """Ending a job that has lost a host. MPI itself would wait for ever on a link that is cut.
 
-The first ranks of the nodes form a ring, in which each sends the next a beat and listens for the
-last one's. So no rank has more to do on many nodes than on two.
+The first ranks of the nodes form a ring, in which each sends a heartbeat to the next and listens
+for that of the one before. So no rank has more to do on many nodes than on two.
 """
 
 import os
@@ -13,7 +13,8 @@ from typing import Any
 from m3mpi.errors import STOPPED, InputError
 
 DEFAULT_SECONDS = 120
-_BEATS = 10  # that must fail to come. Counting them lets a job be suspended for any time.
+# So many missed heartbeats end the job. Counting them, not seconds, lets a job be suspended.
+_BEATS = 10
 _BEAT, _LAST = range(2)
 
 
@@ -32,8 +33,8 @@ class Watchdog:
     def __init__(self, leaders: Any, hosts: list[str], seconds: int) -> None:
         self.comm, self._is_closed = leaders.Dup(), threading.Event()
         self.seconds = seconds
-        self.last, self.next = ((self.comm.rank + step) % self.comm.size for step in (-1, 1))
-        self._host = hosts[self.last]
+        self.previous, self.next = ((self.comm.rank + step) % self.comm.size for step in (-1, 1))
+        self._host = hosts[self.previous]
         self._thread = threading.Thread(target=self._watch, daemon=True)
         self._thread.start()
 
@@ -53,13 +54,13 @@ class Watchdog:
             threading.Event().wait(0.001)
 
     def _listen(self, silent: int) -> tuple[int, bool]:
-        """The beats missed so far, and whether the other rank has taken its leave."""
+        """The beats missed so far, and whether the other rank has said that it is ending."""
         from mpi4py import MPI
 
         status = MPI.Status()
         # One probe need not find a message that has arrived, since it also drives the library.
-        while any(self.comm.Iprobe(self.last, status=status) for _ in range(3)):
-            self.comm.Recv(bytearray(), self.last, status.tag)
+        while any(self.comm.Iprobe(self.previous, status=status) for _ in range(3)):
+            self.comm.Recv(bytearray(), self.previous, status.tag)
             if status.tag == _LAST:
                 return 0, True
             silent = 0

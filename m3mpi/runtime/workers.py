@@ -1,8 +1,8 @@
 """One round of scatter, compute and gather.
 
 Rank 0's main thread hands out items as results come back, while its other threads compute.
-Each other team's leader passes items to its own threads. Main threads enter no kernel here,
-so they answer signals and messages at once.
+Each other team's first rank, its leader, passes items to its own threads. Main threads do not
+compute here, so they answer signals and messages at once.
 """
 
 import collections
@@ -248,7 +248,7 @@ class Dispatcher:
             news = self._listen()
 
     @property
-    def _patience(self) -> float:
+    def _wait_seconds(self) -> float:
         """How long to wait for this rank's own threads before looking for messages again."""
         if not self.busy:
             return POLL_SECONDS / 20
@@ -260,7 +260,7 @@ class Dispatcher:
             rank = self.executor.status.Get_source()
             post = comm.recv(source=rank)
         else:
-            post = self.worker.next_post(self._patience)
+            post = self.worker.next_post(self._wait_seconds)
         if post is None:
             return None
         tag, content = post
@@ -277,9 +277,10 @@ class Dispatcher:
         return content if tag == Tag.RESULT else None
 
     def _items_due(self, rank: int) -> int:
-        """A far rank whose items are short gets one ahead, so that it need not wait for a reply.
+        """How many items to send a rank that has finished one.
 
-        A long item is never queued, since it might wait there while other ranks are idle.
+        A rank on another node whose items are short gets one ahead, so that it need not wait for
+        a reply. A long item is never queued, since it might wait there while others are idle.
         """
         if rank not in self.executor.nodes.far_ranks:
             return 1
@@ -309,7 +310,7 @@ class Dispatcher:
         for rank in range(1, self.executor.size):
             self._tell(rank, Tag.END, None)
         self.worker.finish()
-        while self.serving:  # A rank's last word may be of a signal, which must not go unheard.
+        while self.serving:  # A rank may still report a signal before it ends.
             self._listen()
         for request in self.sending:
             request.wait()

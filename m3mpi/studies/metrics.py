@@ -23,6 +23,7 @@ def median_interval(values: list[float]) -> tuple[float, float] | tuple[None, No
 
 
 def karp_flatt(speedup: float, ranks: float) -> float | None:
+    """The serial share of the work that would explain this speed-up under Amdahl's law."""
     return (1 / speedup - 1 / ranks) / (1 - 1 / ranks) if ranks > 1 else None
 
 
@@ -91,7 +92,7 @@ def _point(ranks: int, runs: list[RunRecord]) -> Point:
 
 
 def points(sizes: dict[int, list[RunRecord]], weak: bool) -> list[Point]:
-    """Against the smallest size, which counts as perfectly efficient."""
+    """The figures of each size, relative to the smallest, which counts as perfectly efficient."""
     found = [_point(ranks, runs) for ranks, runs in sizes.items()]
     base = found[0]
     for point in found:
@@ -116,7 +117,7 @@ def largest_efficient(found: list[Point]) -> int | None:
     return largest
 
 
-def unresolved(found: list[Point], weak: bool) -> list[int]:
+def noisy_sizes(found: list[Point], weak: bool) -> list[int]:
     """The sizes whose repeats overlap those of the size before, or of a weak study's smallest."""
     found = [point for point in found if not point["oversubscribed"]]
     pairs = ((found[0] if weak else before, own) for before, own in itertools.pairwise(found))

@@ -15,6 +15,7 @@ ASSUMED_MESSAGES = {"seconds": 5e-5, "seconds_per_byte": 5e-10}
 _READING_PASSES = 5  # scan, extract, summarise, sample and encode
 _WRITING_PASSES = 2  # hash and write
 _ENTRY_BYTES = 48  # to and from a rank, for each module
+_MOST_MODULES = 5_000_000  # More would take too long to replay.
 
 
 class Phase(NamedTuple):
@@ -90,10 +91,10 @@ def model_of(run: dict[str, Any], messages: dict[str, float] | None) -> Model:
     )
 
 
-def lengthened(model: Model, seconds: float, most_modules: int = 5_000_000) -> Model | None:
-    """A job with so many more modules of the same kinds that one core needs that long."""
+def lengthened(model: Model, seconds: float) -> Model | None:
+    """The job with its modules repeated until one core needs so many seconds, if that is longer."""
     copies = math.ceil(seconds / model.seconds.sum())
-    if copies <= 1 or copies * len(model.seconds) > most_modules:
+    if copies <= 1 or copies * len(model.seconds) > _MOST_MODULES:
         return None
     rows = math.sqrt(copies)  # Modules grow with the square of the rows.
     return model._replace(

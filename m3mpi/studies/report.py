@@ -112,7 +112,7 @@ def _conclusions(study: Study, points: list[Point], largest: int | None, digest:
         )
     if min(point["repeats"] for point in points) < 2:
         lines.append("With one run of a size, nothing shows how much of a difference is noise.")
-    elif noisy := metrics.unresolved(points, study.weak):
+    elif noisy := metrics.noisy_sizes(points, study.weak):
         lines.append(
             f"At {', '.join(map(str, noisy))} ranks the noise exceeds the effect: the repeats "
             "overlap those of the smaller size. Use more repeats, or a longer job."
@@ -185,7 +185,7 @@ def write(folder: Path) -> tuple[dict[str, Any], list[list[str]]]:
         "largest_efficient_ranks": largest,
         "conclusions": _conclusions(study, points, largest, base["digest"]),
         "recommended_ranks": (best := metrics.recommended(points)) and best["ranks"],
-        "noisy_ranks": metrics.unresolved(points, study.weak),
+        "noisy_ranks": metrics.noisy_sizes(points, study.weak),
         "core_hours": sum(
             run["ranks"] * run["wall_seconds"] for own in sizes.values() for run in own
         )
@@ -195,10 +195,8 @@ def write(folder: Path) -> tuple[dict[str, Any], list[list[str]]]:
         "method": _method(study, top),
         "report": str(folder / "report.html"),
     }
-    table, job = (
-        _table(points, _MEASURED | (_GROWN if study.weak else {})),
-        jobfile.to_job(study.job),
-    )
+    table = _table(points, _MEASURED | (_GROWN if study.weak else {}))
+    job = jobfile.to_job(study.job)
     kind = "Weak" if study.weak else "Strong"
     page = jinja2.Template(Path(__file__).with_suffix(".html").read_text(), autoescape=True).render(
         title=f"{kind} scaling of {job.learner_name} on {Path(name_of(job.data.train)).name}",

@@ -14,7 +14,7 @@ import msgspec
 from m3mpi.cluster import launcher
 from m3mpi.config import jobfile
 from m3mpi.config.options import Job
-from m3mpi.errors import InputError, RankError, Stopped
+from m3mpi.errors import BAD_INPUT, InputError, RankError, Stopped
 from m3mpi.io import synthetic
 from m3mpi.io.files import write_text, writing
 from m3mpi.io.shards import name_of
@@ -26,6 +26,8 @@ _FIXED = {"threads": 1, "checkpoint": False, "probability": False, "data.test": 
 
 
 class Study(msgspec.Struct, frozen=True):
+    """One job, timed at several sizes, which are counts of ranks."""
+
     job: dict[str, Any]
     ranks: list[int]
     repeats: int
@@ -68,7 +70,7 @@ class Study(msgspec.Struct, frozen=True):
         if job.decompose.method == "cells" or job.decompose.cell_size:
             return "rows", 1
         what, power = learner_class(job.learner_name).growth
-        # A file can be sampled by rows, but its columns are what they are.
+        # Only a synthetic source can grow by columns.
         return (what if name_of(job.data.train).startswith("synthetic:") else "rows"), power
 
     def job_for(self, ranks: int) -> dict[str, Any]:
@@ -158,7 +160,7 @@ def _launch(study: Study, folder: Path, ranks: int) -> dict[str, Any]:
         raise
     wall = time.perf_counter() - began
     if process.returncode:
-        failure = InputError if process.returncode == 2 else RankError
+        failure = InputError if process.returncode == BAD_INPUT else RankError
         raise failure(
             f"the run on {plural(ranks, 'rank')} failed: {said.rpartition('m3mpi: error: ')[2]}"
         )

@@ -100,7 +100,7 @@ def _confusion(judged: Judged, labels: int, dtype: type) -> np.ndarray:
 
 
 def no_better_than_baseline(error: float, baseline: float, rows: str) -> str | None:
-    """A warning, if it is due."""
+    """A warning if the model does not beat the majority class, or else None."""
     if error < baseline or baseline == 0:
         return None
     return (

@@ -1,6 +1,7 @@
-"""Adding classes or rows to a trained network (section 3.3 of Lu's paper).
+"""Adding classes or rows to a trained network without retraining it.
 
-The new rows become new subsets, and only the modules that involve one are trained (eq. 18).
+The new rows become new subsets, and only the modules that involve one are trained, as in section
+3.3 of Lu's paper.
 """
 
 from dataclasses import replace
@@ -113,7 +114,7 @@ def _all_classes(network: Network, new: Vocabulary) -> Vocabulary:
 
 
 def _class_weight(network: Network, job: Job, classes: list[str]) -> ClassWeight:
-    """The job's may still name a class that was forgotten, and must not bring that name back."""
+    """The job's weights may name a forgotten class, whose name must not return to the file."""
     recorded, asked = network.recipe.class_weight, weighting.asked_for(job, classes, strict=False)
     if isinstance(recorded, dict):
         recorded = by_label(recorded, classes, "learner.class_weight", strict=False)
@@ -189,7 +190,7 @@ def _described(
 def _refuse_learnt(
     network: Network, old: dict[int, Examples], old_sample: np.ndarray, new: Examples
 ) -> None:
-    """Repeated rows are normal, but a table that is wholly one of the sources is a slip."""
+    """Repeated rows are normal, but a table that was already learnt as a whole is a mistake."""
     for number, learnt in old.items():
         source = network.recipe.sources[number]
         if _is_source(network, number, learnt, old_sample, new):
@@ -205,10 +206,8 @@ def _is_source(
     if set(source.counts) != set(new.classes.keys) or len(new) < sum(source.counts.values()):
         return False
     try:
-        rest, learnt = (
-            new.without_holdout(source.options, recipe.seed)[0],
-            as_learnt(new, source, recipe.seed),
-        )
+        rest = new.without_holdout(source.options, recipe.seed)[0]
+        learnt = as_learnt(new, source, recipe.seed)
     except InputError:  # It is too small for the source's holdout.
         return False
     if len(learnt) != len(old):

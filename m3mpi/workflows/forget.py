@@ -80,7 +80,7 @@ def _source_without(source: Source, key: str) -> Source:
     counts, options = _without(source.counts, key), source.options
     if counts:
         options = msgspec.structs.replace(options, sample=_without(options.sample, key) or 1.0)
-    else:  # Its very path may name the class.
+    else:  # The source is now empty, and even its path may name the class.
         kept = (
             "missing",
             "case",
@@ -122,10 +122,8 @@ def _with_categories(network: Network, source: Source, moved: list[str], run: Ru
 
 def _categories_in_kept_rows(network: Network) -> dict[str, list[list[int]]]:
     plan, first, found = network.plan, network.encoding.at(0), {}
-    rows, bounds = (
-        first.converted(network.kept_rows, network.encoding),
-        plan.starts[plan.class_starts],
-    )
+    rows = first.converted(network.kept_rows, network.encoding)
+    bounds = plan.starts[plan.class_starts]
     for key, start, end in zip(plan.classes, bounds, bounds[1:], strict=False):
         found[key] = first.stages[0].categories_in(rows[start:end])
     return found

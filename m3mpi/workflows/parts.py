@@ -27,7 +27,7 @@ def parts_of(source: Paths, options: Data, expected: Expectation, executor: Exec
         names=expected.names | {name.casefold() for name in names or () if name},
         widths=(fields, fields) if fields else expected.widths,
         decimal="," if layout.decimal == "," else expected.decimal,
-        first=FirstFile(names, fields, layout.separator),
+        first=FirstFile(names, layout.separator),
     )
     others = executor.run(functools.partial(sources.parts_of, options, like_first), list(shards))
     return _whole_cells([*firsts, *itertools.chain(*others)], executor)
@@ -91,9 +91,8 @@ def for_each_table(
         first_row *= not parts[number].is_first
         if isinstance(results, InputError):
             if first_row:
-                work(
-                    parts[number], first_row
-                )  # Now that it is known, the message can name the row.
+                # Fail again here, now that the message can give the row's true number.
+                work(parts[number], first_row)
             raise results
         for rows, result in results:
             receive(result, first_row)

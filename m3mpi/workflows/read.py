@@ -5,7 +5,6 @@ and the classes, and the ranks then turn their blocks into features.
 """
 
 import functools
-from collections.abc import Callable
 from dataclasses import fields, replace
 from typing import Any, NamedTuple
 
@@ -55,7 +54,7 @@ class Reader(NamedTuple):
     room: Room = Room()
 
     def training(self, source: Input, options: Data, group: Column | None = None) -> Examples:
-        """With the schema that their own table suggests."""
+        """Training examples, with the schema inferred from their own table."""
         name = _name(source)
         parts = self._parts(source, options, inference.expectation(name, options))
         options = _with_label(options, parts)
@@ -80,7 +79,7 @@ class Reader(NamedTuple):
     def further(
         self, source: Input, schema: Schema, options: Data, classes: list[str], group: Column | None
     ) -> Examples:
-        """To learn from, with the schema grown by the table's new categories and columns."""
+        """Examples to extend a network with. The schema gains their new categories and columns."""
         scan = self._scan_later(source, schema, options, classes, group)
         options = _stated(scan, schema, options, True)
         if scan.profile.open_ended and schema.categories:
@@ -124,7 +123,7 @@ class Reader(NamedTuple):
         else:
             for_each_table(parts, options, expected, self.executor, scan, receive)
         if merger.mixed - expected.spelt:
-            # A word came late in a column, whose other cells have lost their spelling as numbers.
+            # A column that began with numbers also holds words, so it must be read again as text.
             self._let_go(blocks)
             spelt = expected._replace(spelt=expected.spelt | merger.mixed)
             return self._scan(source, parts, options, spelt, group)
@@ -140,7 +139,7 @@ class Reader(NamedTuple):
         group: Column | None,
         width: int = 0,
     ) -> _Scan:
-        """A LIBSVM source again, to count categories now that its columns are known."""
+        """Scans a LIBSVM source again, to count categories now that its columns are known."""
         self._let_go(scan.blocks)
         first_index = options.first_index or 0
         indices = first_index, width or scan.profile.width - first_index
@@ -227,6 +226,7 @@ def _stated(scan: _Scan, schema: Schema, options: Data, learning: bool) -> Data:
 
 
 def _single(profile: Profile, schema: Schema, options: Data) -> Any:
+    """Whether the numeric features were float32: one answer for all, or one for each."""
     if not profile.single:
         return profile.numbers.dtype == np.float32 and profile.numbers.shape[1] > 0
     labelled = profile.labels is not None
@@ -288,9 +288,13 @@ def _extract(
         missing += np.count_nonzero(np.isnan(values))
     count = 1 + (values.size + features.categories.size) // (2 * _CHUNK_CELLS)
     step = max(-(-len(table) // (2 * count - 1)), min(len(table), 1024))
-    hold: Callable[[Any], Any] = lambda value: value  # noqa: E731
-    if isinstance(numbers, resident.Spilled):
-        hold = lambda value: numbers if value is table.numbers else here.spill(value, room)  # noqa: E731
+
+    def hold(value: Any) -> Any:
+        """The features of a block that lay on disk go there too, unless they are there already."""
+        if not isinstance(numbers, resident.Spilled):
+            return value
+        return numbers if value is table.numbers else here.spill(value, room)
+
     chunks = []
     for first in range(0, len(table), step):
         own = features if step == len(table) else features.take(slice(first, first + step))

@@ -24,7 +24,7 @@ from m3mpi.workflows.train import train
 
 MOST_TRIALS = 10_000
 _TRIED_DATA = ("data.scale", "data.weigh_columns")
-_NEXT_TO_NONE, _ROWS_TO_FIND = 0.05, 10
+_LEAST_RECALL, _ROWS_TO_FIND = 0.05, 10
 
 
 class Trial(NamedTuple):
@@ -65,12 +65,12 @@ def trials_of(tree: dict[str, Any], tries: list[str]) -> list[Trial]:
 class Results(NamedTuple):
     measures: np.ndarray  # trial, fold: of the metric
     errors: np.ndarray
-    overlooked: np.ndarray  # trial, class: whether next to none of its rows were found
+    missed: np.ndarray  # trial, class: whether almost none of its rows were found
 
     def best(self, metric: Metric | None) -> int:
         """Ignoring a rare class costs little error, so by default it counts against a trial."""
         losses = self.measures.mean(axis=1) * (-1 if metric in metrics.LARGER_IS_BETTER else 1)
-        return int(np.lexsort((losses, self.overlooked.sum(axis=1) * (metric is None)))[0])
+        return int(np.lexsort((losses, self.missed.sum(axis=1) * (metric is None)))[0])
 
 
 def _try(examples: Examples, item: tuple[Job, int, int, int], _: Grid) -> tuple[float, float, Any]:
@@ -109,5 +109,5 @@ def cross_validate(
         raise InputError(
             f"a class has too few rows to measure {trials[0].job.metric} in {folds} folds"
         )
-    is_missed = found.sum(axis=1) < _NEXT_TO_NONE * examples.masses
+    is_missed = found.sum(axis=1) < _LEAST_RECALL * examples.masses
     return Results(measures, errors, is_missed & (examples.counts >= _ROWS_TO_FIND))

@@ -22,7 +22,7 @@ _SHORTEST = 0.002  # Quicker modules are fitted many times over, as they will be
 
 
 def training_seconds(training: Training) -> float:
-    """On one core. Modules are drawn by their share of the work, as their learner guesses it."""
+    """The time on one core, from modules drawn in proportion to their estimated work."""
     plan, encoding = training.subsets.plan, training.encoder.encoding
     if plan.modules == 0:
         return 0.0
@@ -64,8 +64,8 @@ def _sample(training: Training, whole: Problem, subsets: np.ndarray, most: float
     return whole.part(subsets, rows, sizes)._replace(survey=training.learner.survey(rows))
 
 
-def _module_seconds(learner: Learner, problem: Problem, rows: int, rivals: int) -> float:
-    """Fits ever more of the rows, and carries the last growth on to all of them."""
+def _module_seconds(learner: Learner, problem: Problem, rows: int, timed_modules: int) -> float:
+    """Times fits of more and more rows, and extrapolates a power law to all of them."""
     steps = max(int(np.log(problem.starts[-1] / _FIRST_ROWS) / np.log(_GROWTH)), 0)
     _fit_seconds(learner, problem, 2, 1)  # The first fit loads the kernels.
     measured: list[tuple[float, float]] = []
@@ -74,7 +74,7 @@ def _module_seconds(learner: Learner, problem: Problem, rows: int, rivals: int) 
         if seconds < _SHORTEST:
             seconds = _fit_seconds(learner, problem, count, 32)
         measured.append((count, seconds))
-        if len(measured) > 2 and seconds * _GROWTH > _SECONDS / rivals:
+        if len(measured) > 2 and seconds * _GROWTH > _SECONDS / timed_modules:
             break
     (fewer, shorter), (count, seconds) = measured[max(len(measured) - 3, 0)], measured[-1]
     power = np.log(seconds / shorter) / np.log(count / fewer) if count > fewer else 1
@@ -85,10 +85,8 @@ def _fit_seconds(learner: Learner, problem: Problem, count: float, repeats: int)
     sides = np.arange(len(problem.labels))
     places, sizes = _evenly(problem.starts[:-1], np.diff(problem.starts), count)
     own = problem.part(sides, problem.rows[places], sizes)
-    own, batch = (
-        own._replace(aids=learner.prepare(own)),
-        Batch(np.tile(sides, (repeats, 1)), np.arange(repeats)),
-    )
+    own = own._replace(aids=learner.prepare(own))
+    batch = Batch(np.tile(sides, (repeats, 1)), np.arange(repeats))
     began = time.perf_counter()
     fit_with_weights(learner, own, batch, alone())
     return (time.perf_counter() - began) / repeats
