@@ -13,10 +13,8 @@ _MOST_NAMED, _MOST_CURVES, _MOST_POINTS = 40, 10, 2000
 
 
 def overview(evaluation: Evaluation) -> Figure:
-    labels, curves = (
-        [figures.shortened(own, 24) for own in evaluation.labels],
-        evaluation.judged.curves(),
-    )
+    labels = [figures.shortened(own, 24) for own in evaluation.labels]
+    curves = evaluation.judged.curves()
     side = min(3.4 + 0.25 * len(labels) + 0.06 * max(map(len, labels)), 13)
     figure = Figure(
         (side + 0.9 + 4.6 * bool(curves), max(side, 6.4 * bool(curves))), layout="constrained"
@@ -33,7 +31,8 @@ def overview(evaluation: Evaluation) -> Figure:
 
 
 def _confusion(axes: Any, counts: np.ndarray, labels: list[str]) -> None:
-    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+    totals = counts.sum(axis=1, keepdims=True)
+    shares = counts / np.where(totals > 0, totals, 1)
     image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
     axes.figure.colorbar(
         image, axes.inset_axes((1.03, 0, 0.035, 1)), label="share of the true class"
@@ -45,16 +44,16 @@ def _confusion(axes: Any, counts: np.ndarray, labels: list[str]) -> None:
         axes.set_yticks(range(len(labels)), labels)
         for true, predicted in zip(*counts.nonzero(), strict=True):
             colour = "white" if shares[true, predicted] > 0.5 else "black"
-            axes.text(
-                predicted, true, counts[true, predicted], ha="center", va="center", c=colour, size=8
-            )
+            count = counts[true, predicted]
+            text = f"{count:.0f}" if count >= 100 else f"{count:.3g}"
+            axes.text(predicted, true, text, ha="center", va="center", c=colour, size=8)
 
 
 def _curves(roc: Any, pr: Any, curves: dict[str, Curve]) -> None:
     """Dotted lines show what guessing would reach."""
     roc.plot([0, 1], [0, 1], ":", color=figures.GREY)
     for label, curve in curves.items():
-        shown = np.unique(np.linspace(0, len(curve.hits), _MOST_POINTS).astype(np.int64))
+        shown = np.unique(np.linspace(0, len(curve.true_positives), _MOST_POINTS).astype(np.int64))
         recall, precision = curve.recall[shown], curve.precision[shown]
         roc.plot(curve.false_positive_rate[shown], recall, label=f" {label}: {curve.roc_auc:.3f}")
         pr.step(recall, precision, label=f" {label}: {curve.pr_auc:.3f}")

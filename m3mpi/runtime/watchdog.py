@@ -1,32 +1,40 @@
 """Ending a job that has lost a host. MPI itself would wait for ever on a link that is cut.
 
-The first ranks of the nodes form a ring, in which each sends the next a beat and listens for the
-last one's. So no rank has more to do on many nodes than on two.
+The first ranks of the nodes form a ring, in which each sends a heartbeat to the next and listens
+for that of the one before. So no rank has more to do on many nodes than on two.
 """
 
 import os
+import re
 import sys
 import threading
 from typing import Any
 
-from m3mpi.errors import STOPPED
+from m3mpi.errors import STOPPED, InputError
 
 DEFAULT_SECONDS = 120
-_BEATS = 10  # that must fail to come. Counting them lets a job be suspended for any time.
+# So many missed heartbeats end the job. Counting them, not seconds, lets a job be suspended.
+_BEATS = 10
 _BEAT, _LAST = range(2)
+
+
+def host_timeout(comm: Any) -> int:
+    """Collective. The seconds that rank 0's environment allows a host to be silent."""
+    given = os.environ.get("M3MPI_HOST_TIMEOUT") or str(DEFAULT_SECONDS)
+    given = comm.bcast(given) if comm else given
+    if not re.fullmatch("[0-9]{1,9}", given) or int(given) == 0:
+        raise InputError(f"M3MPI_HOST_TIMEOUT must be whole seconds, at least 1, not {given!r}")
+    return int(given)
 
 
 class Watchdog:
     """Made and closed by the nodes' first ranks together."""
 
-    def __init__(self, leaders: Any, hosts: list[str]) -> None:
+    def __init__(self, leaders: Any, hosts: list[str], seconds: int) -> None:
         self.comm, self._is_closed = leaders.Dup(), threading.Event()
-        given = os.environ.get("M3MPI_HOST_TIMEOUT", "")
-        self.seconds = self.comm.bcast(
-            int(given) if given.isdigit() and int(given) else DEFAULT_SECONDS
-        )
-        self.last, self.next = ((self.comm.rank + step) % self.comm.size for step in (-1, 1))
-        self._host = hosts[self.last]
+        self.seconds = seconds
+        self.previous, self.next = ((self.comm.rank + step) % self.comm.size for step in (-1, 1))
+        self._host = hosts[self.previous]
         self._thread = threading.Thread(target=self._watch, daemon=True)
         self._thread.start()
 
@@ -46,13 +54,13 @@ class Watchdog:
             threading.Event().wait(0.001)
 
     def _listen(self, silent: int) -> tuple[int, bool]:
-        """The beats missed so far, and whether the other rank has taken its leave."""
+        """The beats missed so far, and whether the other rank has said that it is ending."""
         from mpi4py import MPI
 
         status = MPI.Status()
         # One probe need not find a message that has arrived, since it also drives the library.
-        while any(self.comm.Iprobe(self.last, status=status) for _ in range(3)):
-            self.comm.Recv(bytearray(), self.last, status.tag)
+        while any(self.comm.Iprobe(self.previous, status=status) for _ in range(3)):
+            self.comm.Recv(bytearray(), self.previous, status.tag)
             if status.tag == _LAST:
                 return 0, True
             silent = 0

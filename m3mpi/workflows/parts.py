@@ -27,7 +27,7 @@ def parts_of(source: Paths, options: Data, expected: Expectation, executor: Exec
         names=expected.names | {name.casefold() for name in names or () if name},
         widths=(fields, fields) if fields else expected.widths,
         decimal="," if layout.decimal == "," else expected.decimal,
-        first=FirstFile(names, fields, layout.separator),
+        first=FirstFile(names, layout.separator),
     )
     others = executor.run(functools.partial(sources.parts_of, options, like_first), list(shards))
     return _whole_cells([*firsts, *itertools.chain(*others)], executor)
@@ -38,18 +38,17 @@ def _whole_cells(parts: list[Part], executor: Executor) -> list[Part]:
     cut = [
         n for n, part in enumerate(parts[:-1]) if part.layout.fields and not parts[n + 1].is_first
     ]
-    is_odd = dict(
-        zip(cut, executor.run(Part.ends_in_a_quote, [parts[n] for n in cut]), strict=True)
+    endings = dict(
+        zip(cut, executor.run(Part.ends_in_quotes, [parts[n] for n in cut]), strict=True)
     )
     joined: list[Part] = []
     is_inside = False
     for number, part in enumerate(parts):
-        is_inside &= not part.is_first
         if is_inside and part.span and (last := joined[-1].span):
             joined[-1] = joined[-1]._replace(span=(last[0], part.span[1]))
         else:
             joined.append(part)
-        is_inside ^= is_odd.get(number, False)
+        is_inside = number in endings and endings[number][is_inside]
     return joined
 
 
@@ -92,9 +91,8 @@ def for_each_table(
         first_row *= not parts[number].is_first
         if isinstance(results, InputError):
             if first_row:
-                work(
-                    parts[number], first_row
-                )  # Now that it is known, the message can name the row.
+                # Fail again here, now that the message can give the row's true number.
+                work(parts[number], first_row)
             raise results
         for rows, result in results:
             receive(result, first_row)
