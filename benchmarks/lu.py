@@ -8,20 +8,32 @@ from benchmarks.datasets import DATA
 from benchmarks.harness import ROOT, SCRATCH, command, markdown
 from m3mpi.plots import figures
 
-TITLES = ("network", "training error %", "test error %", "slowest module s", "all modules s")
+TITLES = (
+    "network",
+    "modules",
+    "training error %",
+    "test error %",
+    "of each seed",
+    "slowest module s",
+    "all modules s",
+)
+SEEDS = range(5)
+
+
+def _run(job, seed):
+    words = [ROOT / "jobs" / job, f"--set=data.folder={DATA / 'usps'}", f"--set=seed={seed}"]
+    found = command("train", *words, "-o", "lu.h5", "--record=lu.json")
+    times = json.loads((SCRATCH / "lu.json").read_text())["module_times"]
+    errors = command("evaluate", "lu.h5", DATA / "usps/zip.train.gz")["error"], found["test_error"]
+    return 100 * np.array(errors), times
 
 
 def reproduce(job):
-    words = [ROOT / "jobs" / job, f"--set=data.folder={DATA / 'usps'}", "-o", "lu.h5"]
-    found = command("train", *words, "--record=lu.json")
-    times = json.loads((SCRATCH / "lu.json").read_text())["module_times"]
-    errors = command("evaluate", "lu.h5", DATA / "usps/zip.train.gz")["error"], found["test_error"]
-    return [
-        job,
-        *(f"{100 * e:.2f}" for e in errors),
-        max(times["seconds"]),
-        sum(times["seconds"]),
-    ], times
+    """The errors are means over the seeds. The times are those of the last run."""
+    errors, (*_, times) = zip(*(_run(job, seed) for seed in SEEDS), strict=True)
+    means = (f"{mean:.2f}" for mean in np.mean(errors, axis=0))
+    each, seconds = ", ".join(f"{test:.2f}" for _, test in errors), times["seconds"]
+    return [job, len(seconds), *means, each, max(seconds), sum(seconds)], times
 
 
 def figure_6(times):
@@ -38,7 +50,7 @@ def figure_6(times):
 
 if __name__ == "__main__":
     (random, times), (clustered, _) = map(reproduce, ("usps.yaml", "usps-clustered.yaml"))
-    rows = [["the paper", "0.0", "5.0", 48, 9401], random, clustered]
+    rows = [["the paper", 9514, "0.0", "5.0", "", 48, 9401], random, clustered]
     print(markdown([dict(zip(TITLES, row, strict=True)) for row in rows]))
     seconds = np.array(times["seconds"])
     print(f"\nThe slowest module caps the speed-up at {seconds.sum() / seconds.max():.0f}.")

@@ -193,7 +193,7 @@ def _add(minima: bool, one: float, line: Any, value: float, sums: Any) -> Any:
 
 @inlined
 def _start(rows: Matrix, chosen: np.ndarray, place: int) -> np.uint64:
-    """Past the end, the last row stands in. Unsigned indices save numba's test for negative ones."""
+    """Past the end, the last row stands in. Unsigned indices need no test for their sign."""
     return np.uint64(rows.starts[np.uint64(chosen[np.uint64(min(place, len(chosen) - 1))])])
 
 

@@ -281,7 +281,7 @@ def padded(count: int) -> int:
     return (count + WIDTH - 1) // WIDTH * WIDTH
 
 
-# A float32 of this size has no fraction, so a sum with it holds the nearest integer in its last bits.
+# A float32 this large has no fraction, so a sum with it has the nearest integer in its last bits.
 _ROUNDER = 1.5 * 2**23
 # A least-squares fit of (2 ** x - 1) / x on -0.5..0.5, highest power first.
 _EXP2 = (0.00132186725, 0.00967169794, 0.0555089295, 0.24022238, 0.693146856)

@@ -13,23 +13,21 @@ from m3mpi.learners.core.batches import module_rows, record
 from m3mpi.learners.core.grid import Grid, checkpoint_due, keep
 from m3mpi.learners.core.jit import inlined, kernel, leaf
 from m3mpi.learners.core.products import (
-    LANES,
     Matrix,
     add_row,
     aligned,
     dot,
-    fill_panel,
-    multiply,
-    new_panel,
     row_dot,
     row_span,
 )
 from m3mpi.learners.core.runs import copy_values
 from m3mpi.learners.core.simd import WIDTH, fma, load, padded, prefetch, splat, store, tanh, total
 from m3mpi.learners.core.system import nanoseconds, permutation, uniform
+from m3mpi.learners.mlp.ridge import fit_plane
 from m3mpi.learners.protocol import Fitted
 
 _CACHED_ROWS, _AHEAD = 4096, 8  # Of more rows, each is fetched some steps before its turn.
+_SLOPE = 0.6  # so that a net that starts from a plane scores about 1 where the plane does
 RESTING_EPOCHS = 4  # a row far beyond the margin is looked at once in so many epochs
 
 
@@ -38,6 +36,7 @@ class Settings(NamedTuple):
     rate: float
     margin: float
     decay: float
+    ridge: float
 
 
 class Net(NamedTuple):
@@ -88,9 +87,15 @@ def fit_batch(
         began, seed, positives = nanoseconds(), seeds[module], spans[module, 1]
         chosen = module_rows(spans[module])
         spread = _centre(rows, chosen, positives, copies, means)
-        _initialise(net, means[1], width, spread, seed)
-        if not rows.dense:
-            _move_origin(net, means[0])
+        if settings.ridge:
+            plane = np.zeros(inputs.width + 1, np.float32)
+            own = np.arange(len(chosen)) if rows.dense else chosen
+            fit_plane(inputs, own, positives, settings.ridge * spread, plane)
+            _start_from_plane(net, plane)
+        else:
+            _start_from_means(net, means[1], width, spread, seed)
+            if not rows.dense:
+                _move_origin(net, means[0])
         order, wake = permutation(seed, len(chosen)), np.zeros(len(chosen), np.int64)
         examples = _Examples(inputs, chosen, positives, spread, order, wake)
         epochs, converged = _train(net, state, examples, most_epochs[module], settings, seed, grid)
@@ -154,7 +159,7 @@ def _move_origin(net: Net, middle: np.ndarray) -> None:
 
 
 @leaf
-def _initialise(net: Net, way: np.ndarray, width: int, spread: float, seed: int) -> None:
+def _start_from_means(net: Net, way: np.ndarray, width: int, spread: float, seed: int) -> None:
     """Units start along the line between the means, with noise that tells them apart."""
     hidden, length = len(net.weights), dot(way, way)
     # Few columns need curved borders, and random directions cost many columns their margin.
@@ -166,6 +171,18 @@ def _initialise(net: Net, way: np.ndarray, width: int, spread: float, seed: int)
             jitter = noise * (2 * uniform(seed, counter + 2 + column) - 1)
             weights[column] = along * way[column] + jitter
         net.biases[unit] = uniform(seed, counter + 1) - 0.5
+        net.outputs[unit] = 2 / hidden
+    net.output_bias[0] = 0
+
+
+@leaf
+def _start_from_plane(net: Net, plane: np.ndarray) -> None:
+    """Units differ in their biases, which cancel, so the net's border is the plane."""
+    hidden = len(net.weights)
+    for unit in range(hidden):
+        for column in range(len(plane) - 1):
+            net.weights[unit, column] = _SLOPE * plane[column]
+        net.biases[unit] = _SLOPE * plane[-1] + (unit + 0.5) / hidden - 0.5
         net.outputs[unit] = 2 / hidden
     net.output_bias[0] = 0
 
@@ -285,49 +302,3 @@ def _write(net: Net, width: int, module: np.ndarray) -> None:
         module[hidden * width + unit] = net.biases[unit]
         module[hidden * (width + 1) + unit] = net.outputs[unit]
     module[hidden * (width + 2)] = net.output_bias[0]
-
-
-@kernel
-def net_outputs(
-    values: np.ndarray,
-    starts: np.ndarray,
-    hidden: int,
-    rows: Matrix,
-    chosen: np.ndarray,
-    out: np.ndarray,
-) -> None:
-    """out[m, r] for the modules that begin at values[starts[m]]."""
-    width, together = rows.width, max(1, 16 // hidden) * 6
-    units = Matrix(values, rows.columns, np.empty(len(starts) * hidden, np.int64), width, True, 0)
-    for unit in range(len(units.starts)):
-        units.starts[unit] = starts[unit // hidden] + unit % hidden * width
-    numbers, panel = np.arange(len(units.starts)), new_panel(rows)
-    products = aligned(together * hidden * LANES)
-    for first in range(0, len(chosen), LANES):
-        lanes = min(LANES, len(chosen) - first)
-        if rows.dense:
-            fill_panel(panel, rows, chosen[first : first + lanes])
-        for top in range(0, len(starts), together):
-            strip = numbers[top * hidden : (top + together) * hidden]
-            if rows.dense:
-                multiply(panel, lanes, units, strip, products)
-            for place, unit in enumerate(strip[: 0 if rows.dense else len(strip)]):
-                weights = values[units.starts[unit] :]
-                for lane in range(lanes):
-                    products[place * LANES + lane] = row_dot(rows, chosen[first + lane], weights)
-            for module in range(top, min(top + together, len(starts))):
-                sums = products[(module - top) * hidden * LANES :]
-                rest = values[starts[module] + hidden * width :]
-                _second_layer(sums, rest, hidden, out[module, first : first + lanes])
-
-
-@inlined
-def _second_layer(sums: np.ndarray, rest: np.ndarray, hidden: int, out: np.ndarray) -> None:
-    for lane in range(0, len(out), WIDTH):
-        score = splat(rest[2 * hidden], WIDTH)
-        for unit in range(hidden):
-            active = tanh(load(sums, unit * LANES + lane, WIDTH) + rest[unit])
-            score = fma(active, rest[hidden + unit], score)
-        store(sums, lane, score)
-    for lane in range(len(out)):
-        out[lane] = sums[lane]

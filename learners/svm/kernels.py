@@ -22,12 +22,12 @@ from m3mpi.learners.core.products import (
     overlap,
 )
 from m3mpi.learners.core.simd import (
-    WIDTH,
     WIDE,
+    WIDTH,
     exp2,
-    minimum,
     fma,
     load,
+    minimum,
     padded,
     store,
     transpose,

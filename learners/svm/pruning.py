@@ -74,7 +74,9 @@ def kernel_sums(
                 near = Near(places[level, : sizes[level]], rows[level, : sizes[level]])
                 nearer = Near(places[level + 1], rows[level + 1])
                 run = chosen[first : first + length]
-                sizes[level + 1] = _sift(points.rows, run, work.kernel, box, centres.rows, near, nearer)
+                sizes[level + 1] = _sift(
+                    points.rows, run, work.kernel, box, centres.rows, near, nearer
+                )
         lanes, sums[:] = chosen[first : first + LANES], 0
         near = Near(places[levels, : sizes[levels]], rows[levels, : sizes[levels]])
         add_terms(work, points, lanes, centres, terms, near, sums)
@@ -110,7 +112,13 @@ def _bound(rows: Matrix, chosen: np.ndarray, shape: Kernel, box: _Box) -> float:
 @on_demand
 @leaf
 def _sift(
-    points: Matrix, run: np.ndarray, shape: Kernel, box: _Box, rows: Matrix, near: Near, nearer: Near
+    points: Matrix,
+    run: np.ndarray,
+    shape: Kernel,
+    box: _Box,
+    rows: Matrix,
+    near: Near,
+    nearer: Near,
 ) -> int:
     """Copies the centres that are within reach of this run of points, and counts them."""
     reach = _bound(points, run, shape, box)

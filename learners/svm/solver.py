@@ -1,9 +1,9 @@
 """The dual SVM solver, in sweeps.
 
-A sweep watches only the rows near the margin, optimises those in working sets, and then updates
-the other rows' residuals. Early sweeps see a growing sample, so most rows are measured twice and never enter
-a kernel matrix. Where the kernel is narrow, rows are taken in space order, so that far ones can be
-pruned. The grid shares out the kernel sums; all else is done alike on every rank.
+A sweep watches only the rows near the margin, optimises those in working sets, and then updates the
+other rows' residuals. Early sweeps see a growing sample, so most rows never enter a kernel matrix.
+Where the kernel is narrow, rows are taken in space order, so that far ones can be pruned. The grid
+shares out the kernel sums; all else is done alike on every rank.
 """
 
 from typing import NamedTuple
@@ -152,8 +152,10 @@ def _optimise_watched(
     largest = max(largest, min(supports // 4, 2 * LARGEST_SET))
     size = min(max(3 * supports, SMALLEST_SET), largest)
     # One matrix for all watched rows pays if many of them will become support vectors.
-    worthwhile = min(max(WHOLE_PER_SUPPORT * supports, SMALLEST_SET), 2 * largest, side)
-    whole, steps = padded(len(watched.rows)) <= worthwhile, 0
+    # The dearer a kernel value, the larger the matrix that is worth its traffic to memory.
+    most = min(2 * LARGEST_SET * (1 + points.rows.width // 48), side)
+    whole = padded(len(watched.rows)) <= min(max(WHOLE_PER_SUPPORT * supports, SMALLEST_SET), most)
+    steps = 0
     if sums.prunes and len(watched.rows) > FEWEST_ROWS:
         steps = relax(sums, watched, settings.cache, goal, allowed)
         whole &= steps == 0

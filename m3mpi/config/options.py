@@ -35,7 +35,7 @@ class Data(Section, frozen=True, kw_only=True):
     ignore: list[Column] = []
     categorical: Literal["auto", "all"] | list[Column] = "auto"
     numeric: list[Column] = []
-    scale: Literal["auto", "standard", "range", "none"] = "auto"
+    scale: Literal["auto", "standard", "range", "length", "none"] = "auto"
     weigh_columns: bool | None = None
     keep_rows: bool = False
     header: bool | None = None

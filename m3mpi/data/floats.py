@@ -1,7 +1,7 @@
 """Rows of float32, dense or sparse: scaled numbers, then indicators of gaps and of categories."""
 
 import functools
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +14,7 @@ from m3mpi.data.schema import Features, Schema
 from m3mpi.data.summary import Summary, differ
 from m3mpi.data.vocabulary import MISSING, UNSEEN
 from m3mpi.io.table import dense
+from m3mpi.learners.core.products import matrix, squared_norms
 from m3mpi.learners.core.runs import offsets_of
 from m3mpi.learners.protocol import Learner
 
@@ -43,6 +44,7 @@ class Block:
     column_weights: np.ndarray | None = None
     # For each of its columns: the share of values that are not 0, and their mean and deviation.
     moments: np.ndarray | None = None
+    row_length: np.ndarray | None = None  # if set, the one length to which each row is scaled
 
     def arrays(self) -> dict[str, np.ndarray]:
         own = {field.name: getattr(self, field.name) for field in fields(self)[2:]}
@@ -56,7 +58,7 @@ class Block:
             own,
             arrays["weights"],
             arrays["constants"],
-            *map(arrays.get, ("column_weights", "moments")),
+            *map(arrays.get, ("column_weights", "moments", "row_length")),
         )
 
     @functools.cached_property
@@ -97,6 +99,7 @@ class Block:
     def changes_nothing(self) -> bool:
         rules = self.scaling.rules
         plain = not rules[[SHIFT, SHIFT_END]].any() and (rules[FACTOR] == 1).all()
+        plain &= self.row_length is None
         return bool(plain and np.isin(self.weights, (0, 1)).all() and not len(self.scaling.curved))
 
     def _chosen(self, numbers: Any) -> Any:
@@ -145,7 +148,14 @@ class Block:
             if len(lines):
                 places, columns, weights = self._indicators(lines)
                 rows[places, columns] = weights
+            if self.row_length is not None:
+                rows *= self._stretches(rows)[:, None]
         return out
+
+    def _stretches(self, rows: Any) -> np.ndarray:
+        """What brings each row to its length. A row of zeros stays as it is."""
+        lengths = np.sqrt(squared_norms(matrix(rows)))
+        return np.asarray(self.row_length / np.where(lengths > 0, lengths, 1), np.float32)
 
     def _are_gaps(self, values: np.ndarray) -> np.ndarray:
         floor, ceiling = self.scaling.rules[[FLOOR, CEILING]][:, self.scaling.gaps]
@@ -191,6 +201,8 @@ class Block:
             found = found + sparse.csr_array(other, shape=shape, dtype=np.float32)
         found.eliminate_zeros()
         found.sort_indices()
+        if self.row_length is not None:
+            found.data *= self._stretches(found).repeat(np.diff(found.indptr))
         return found
 
 
@@ -234,6 +246,8 @@ def fit(examples: Examples, learner: Learner, method: str, seed: int) -> tuple[B
             weights[0] = 1
     constants = np.array([flat.columns, flat.lowest, flat.highest])
     block = Block(schema, found, weights, constants[:, constants[1:].any(axis=0)])
+    if method == "length":
+        block = replace(block, row_length=np.ones(1, np.float32))
     stored = (own.nonzero.sum() / rows if is_thin else len(found.columns)) + len(sizes)
     return block, bool(learner.takes_sparse and stored < SPARSE_BELOW * block.width)
 

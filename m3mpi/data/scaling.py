@@ -75,7 +75,7 @@ def _sampled_moments(sample: Sample, columns: np.ndarray) -> np.ndarray:
 def as_asked(
     summary: Summary, sample: Sample, rows: int, method: str, form: RowForm, sparse: bool
 ) -> Scaling:
-    """`data.scale` of standard, range or none, to the letter. `sparse`: zeros stay zeros."""
+    """`data.scale` other than auto, to the letter. `sparse`: zeros stay zeros."""
     centred = np.flatnonzero(summary.nonzero >= _FULL * rows * sparse)
     mean, deviation = np.zeros((2, len(summary.columns)))
     measured = centred if method != "standard" else np.arange(len(mean))
@@ -84,10 +84,10 @@ def as_asked(
     spread = np.ones(len(mean))
     if method == "standard":
         shift[centred], spread = mean[centred], np.where(deviation > 0, deviation, span)
-    elif method == "range":
+    elif method != "none":
         shift[centred], spread = summary.lowest[centred], span
     factor = 1 / np.where(spread > 1e-300, spread, np.inf)
-    if form != "plain" and len(mean):
+    if form != "plain" and method != "length" and len(mean):
         shift = _near_zero(shift, mean, deviation, factor)
     if form != "centred" and method == "none":
         shift[summary.is_binary] = 0

@@ -84,7 +84,7 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
         The columns to leave out.
     missing : list of str, default=None
         The words that mean a missing value, in place of the usual ones.
-    scale : {"auto", "standard", "range", "none"}, default="auto"
+    scale : {"auto", "standard", "range", "length", "none"}, default="auto"
         How numeric columns are scaled.
     weigh_columns : bool, default=None
         Whether a kernel svm weighs each column by how much it tells about the class.

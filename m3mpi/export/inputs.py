@@ -157,7 +157,11 @@ def floats_of(graph: Graph, inputs: Inputs, block: Block, clip: bool) -> list[Va
                     weights[slots].astype(np.float32),
                 )
             )
-    return parts
+    if block.row_length is None:
+        return parts
+    rows = graph.joined(parts)
+    lengths = graph.Sqrt(graph.ReduceSumSquare(rows, [1]))
+    return [graph.Mul(rows, graph.Div(block.row_length, graph.Max(lengths, np.float32(1e-30))))]
 
 
 def _held(graph: Graph, values: Value, is_known: Value, rules: np.ndarray) -> Value:

@@ -98,7 +98,10 @@ def on_demand(entry: Any) -> Callable[..., Any]:
         kinds = tuple(map(_general, packed))
 
         def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-            calls, find = context.call_conv, functools.partial(_address, entry.name, kinds, returned)
+            calls, find = (
+                context.call_conv,
+                functools.partial(_address, entry.name, kinds, returned),
+            )
             pointer = ir.PointerType(calls.get_function_type(returned, kinds))
             function = builder.bitcast(_looked_up(context, builder, find), pointer)
             arguments = cgutils.unpack_tuple(builder, values[0])
