@@ -21,7 +21,7 @@ from m3mpi.runtime.executor import Executor
 from m3mpi.workflows.run import Run
 from m3mpi.workflows.train import train
 
-PERCEPTRON = {"name": "perceptron", "epochs": 100_000}
+PERCEPTRON = {"name": "perceptron", "epochs": 100_000, "margin": False}
 AQ = {"name": "aq", "maxstar": "full", "noise": 0, "internal_disjunction": False}
 
 

@@ -4,3 +4,5 @@ data:
   test: synthetic:bits,rows=5000,columns=500,part=1
 learner:
   name: perceptron
+  margin: false
+  epochs: 100

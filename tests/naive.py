@@ -18,17 +18,21 @@ def discriminants(h, subsets):
     ]
 
 
-def perceptron(rows, positive, orders, threshold=0.0, delta=1.0):
+def perceptron(rows, positive, orders, threshold=0.0, delta=1.0, margin=0, threshold_step=1):
     """The weights and threshold: the last if an epoch had no mistake, else their means."""
     weights, history = [0.0] * len(rows[0]), []
     for order in orders:
         mistakes = 0
         for example in order:
             y = sum(w * x for w, x in zip(weights, rows[example], strict=True))
-            if (y > threshold) != positive[example]:
+            if (
+                y <= threshold + delta * margin
+                if positive[example]
+                else y > threshold - delta * margin
+            ):
                 step = delta if positive[example] else -delta
                 weights = [w + step * x for w, x in zip(weights, rows[example], strict=True)]
-                threshold -= step
+                threshold -= step * threshold_step
                 mistakes += 1
             history.append([*weights, threshold])
         if mistakes == 0:

@@ -76,10 +76,17 @@ def _lanewise(build: Callable[..., Any]) -> Any:
     return _operation(typing)
 
 
-def _call(builder: Any, name: str, result: Any, *values: Any, flags: tuple[str, ...] = ()) -> Any:
+def _call(
+    builder: Any,
+    name: str,
+    result: Any,
+    *values: Any,
+    flags: tuple[str, ...] = (),
+    suffix: str = "",
+) -> Any:
     vector = values[-1].type
     signature = ir.FunctionType(result, [value.type for value in values])
-    full_name = f"llvm.{name}.v{vector.count}{vector.element.intrinsic_name}"
+    full_name = f"llvm.{name}.v{vector.count}{vector.element.intrinsic_name}{suffix}"
     function = internals.declared_function(builder.module, signature, full_name)
     return builder.call(function, values, fastmath=flags)
 
@@ -96,6 +103,26 @@ def load(array: Any, _: Any, width: Any) -> Any:
     return vector, lambda context, builder, values, at, _: builder.load(
         _address(context, builder, array, values, at, vector), align=1
     )
+
+
+@_operation
+def load_first(array: Any, _: Any, __: Any, width: Any) -> Any:
+    """load_first(array, at, count, width): as `load`, with zeros after so many lanes."""
+    vector = Vector(array.dtype, width.literal_value)
+    numbers = Vector(types.int32, vector.width)
+
+    def lower(context: Any, builder: Any, values: Any, at: Any, count: Any, _: Any) -> Any:
+        places = context.get_value_type(numbers)(list(range(vector.width)))
+        mask = builder.icmp_signed(
+            "<", places, _spread(context, builder, count, types.int64, numbers)
+        )
+        zeros = context.get_value_type(vector)(None)
+        address = _address(context, builder, array, values, at, vector)
+        return _call(
+            builder, "masked.load", zeros.type, address, _INT(1), mask, zeros, suffix=".p0"
+        )
+
+    return vector, lower
 
 
 @_operation
@@ -140,10 +167,16 @@ def transpose(array: Any, *_: Any) -> Any:
 
 
 @_operation
-def widen(narrow: Vector) -> Any:
-    """float32 lanes as float64."""
-    wide = Vector(types.float64, narrow.width)
-    return wide, lambda context, builder, lanes: builder.fpext(lanes, context.get_value_type(wide))
+def convert(given: Vector, dtype: Any) -> Any:
+    """convert(vector, np.float64): to floats, or to integers at least as wide."""
+    wanted = Vector(dtype.dtype, given.width)
+    if isinstance(given.dtype, types.Float):
+        step = "fpext" if isinstance(wanted.dtype, types.Float) else "fptosi"
+    else:
+        step = "uitofp" if isinstance(wanted.dtype, types.Float) else "sext"
+    return wanted, lambda context, builder, lanes, _: getattr(builder, step)(
+        lanes, context.get_value_type(wanted)
+    )
 
 
 @_operation
@@ -225,6 +258,7 @@ def _count_common_bits(builder: Any, a: Any, b: Any) -> Any:
 # common_bits(a, b) counts, in each lane, the bits that are set in both.
 common_bits = _lanewise(_count_common_bits)
 fma = _lanewise(lambda builder, a, b, c: _call(builder, "fmuladd", a.type, a, b, c))
+integer_fma = _lanewise(lambda builder, a, b, c: builder.add(builder.mul(a, b), c))
 # where_greater(a, b, x, y) is x in the lanes where a > b, and y in the others.
 where_greater = _lanewise(
     lambda builder, a, b, x, y: builder.select(builder.fcmp_ordered(">", a, b), x, y)

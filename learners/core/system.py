@@ -49,14 +49,25 @@ def wait_for_all(counts: np.ndarray, goal: int) -> None:
 
 
 @intrinsic
-def call_back(_: Any, function: Any, request: Any, address: Any, count: Any) -> Any:
-    """Calls a C function by its address, which as plain data leaves the caller cacheable."""
+def call_at(_: Any, function: Any, arguments: Any) -> Any:
+    """Calls a C function of integers and pointers that returns an int.
+
+    Its address is plain data, which leaves the caller cacheable.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        pointer = ir.FunctionType(_LONG, [_LONG] * 3).as_pointer()
-        return builder.call(builder.inttoptr(values[0], pointer), values[1:])
+        pointer = ir.FunctionType(ir.IntType(32), [_LONG] * len(arguments)).as_pointer()
+        given = internals.unpack_tuple(builder, values[1])
+        return builder.call(builder.inttoptr(values[0], pointer), given)
 
-    return types.int64(types.int64, types.int64, types.uintp, types.int64), generate
+    return types.int32(types.int64, types.UniTuple(types.int64, len(arguments))), generate
+
+
+@intrinsic
+def pointer_to(_: Any, address: Any) -> Any:
+    return types.voidptr(types.int64), lambda context, builder, _, values: builder.inttoptr(
+        values[0], context.get_value_type(types.voidptr)
+    )
 
 
 @intrinsic

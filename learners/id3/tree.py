@@ -42,14 +42,21 @@ def route(nodes: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return stops
 
 
-def _pessimistic_errors(nodes: np.ndarray, confidence: float, copies: float) -> np.ndarray:
+@kernel
+def _pessimistic_errors(
+    nodes: np.ndarray, confidence: float, z: float, copies: float
+) -> np.ndarray:
     """Each node's errors as a leaf, at the upper confidence limit that C4.5 uses."""
-    rows = nodes[:, ROWS] / copies
-    wrong, z = (nodes[:, ROWS] - nodes[:, RIGHT]) / copies, NormalDist().inv_cdf(1 - confidence)
-    rate = np.minimum((wrong + 0.5) / rows, 1)
-    width = z * np.sqrt(rate * (1 - rate) / rows + (z / rows) ** 2 / 4)
-    limit = (rate + z * z / (2 * rows) + width) / (1 + z * z / rows)
-    return rows * np.where(wrong == 0, 1 - confidence ** (1 / rows), limit)
+    errors = np.empty(len(nodes))
+    for node in range(len(nodes)):
+        rows, wrong = nodes[node, ROWS] / copies, (nodes[node, ROWS] - nodes[node, RIGHT]) / copies
+        if wrong == 0:
+            errors[node] = rows * (1 - confidence ** (1 / rows))
+        else:
+            rate = min((wrong + 0.5) / rows, 1)
+            width = z * np.sqrt(rate * (1 - rate) / rows + (z / rows) ** 2 / 4)
+            errors[node] = rows * ((rate + z * z / (2 * rows) + width) / (1 + z * z / rows))
+    return errors
 
 
 @kernel
@@ -67,7 +74,8 @@ def _cut(nodes: np.ndarray, errors: np.ndarray) -> np.ndarray:
     remains[0] = True
     for node in range(len(nodes)):
         first = nodes[node, FIRST_CHILD]
-        remains[first : first + nodes[node, BRANCHES]] = remains[node]
+        for child in range(first, first + nodes[node, BRANCHES]):
+            remains[child] = remains[node]
     return remains
 
 
@@ -76,11 +84,13 @@ def pruned(nodes: np.ndarray, confidence: float, copies: float) -> np.ndarray:
 
     Each row was counted `copies` times on average, which makes it no better evidence.
     """
-    errors, grown = _pessimistic_errors(nodes, confidence, copies), nodes
+    z, grown = NormalDist().inv_cdf(1 - confidence), nodes
+    errors = _pessimistic_errors(nodes, confidence, z, float(copies))
     for _ in range(2):
         remains = _cut(nodes := grown.copy(), errors.copy())
         answered = nodes[remains & (nodes[:, BRANCHES] == 0), MAJORITY]
-        lost = np.flatnonzero((grown[:, BRANCHES] == 0) & ~np.isin(grown[:, MAJORITY], answered))
+        is_lost = np.bincount(answered, minlength=grown[:, MAJORITY].max() + 1) == 0
+        lost = np.flatnonzero(is_lost[grown[:, MAJORITY]] & (grown[:, BRANCHES] == 0))
         if len(lost) == 0:
             break
         class_rows = np.bincount(grown[lost, MAJORITY], grown[lost, RIGHT])

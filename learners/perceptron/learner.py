@@ -25,7 +25,7 @@ from m3mpi.learners.protocol import (
 )
 
 PRECISION_BITS = 15
-_MOST_AUTO_EPOCHS, _USUAL_AUTO_EPOCHS = 100, 16
+_MOST_AUTO_EPOCHS, _USUAL_AUTO_EPOCHS = 32, 12
 
 
 def _unit(largest: float, has_fractions: float) -> float:
@@ -37,6 +37,7 @@ def _unit(largest: float, has_fractions: float) -> float:
 
 class Perceptron(Learner, frozen=True, kw_only=True):
     epochs: Annotated[int, msgspec.Meta(ge=1, le=1_000_000)] | Literal["auto"] = "auto"
+    margin: bool = True
     threshold: Annotated[float, msgspec.Meta(ge=-1e6, le=1e6)] = 0.0
     delta: Annotated[float, msgspec.Meta(ge=1e-6, le=1e6)] = 1.0
     unit: Positive | None = None
@@ -61,6 +62,7 @@ class Perceptron(Learner, frozen=True, kw_only=True):
         count, width = problem.rows.shape
         # It is not settled, since the rows that extend a network may need a finer one.
         unit = self.unit or _unit(*problem.survey)
+        unit = min(unit, 2**30 / max(problem.survey[0], 1))  # Nodes are converted in 32 bits.
         bits = np.empty((0, 0), np.uint32)
         if isinstance(problem.rows, np.ndarray) and unit == 1:
             packed = np.empty((count, -(-width // GROUP)), np.uint32)
@@ -80,11 +82,12 @@ class Perceptron(Learner, frozen=True, kw_only=True):
 
     def fit(self, problem: Problem, batch: Batch, grid: Grid) -> Fitted:
         (starts, bits, unit), count = problem.aids, len(batch.seeds)
-        nodes = Nodes(matrix(problem.rows, starts), bits, unit)
+        products = np.empty(0, np.int32 if len(bits) else np.int64)
+        nodes = Nodes(matrix(problem.rows, starts), bits, unit, products)
         # Weights start at zero, so delta only sets the scale on which the threshold starts.
         threshold = min(max(self.threshold / self.delta * unit**2, -(2**61)), 2**61)
         epochs = _MOST_AUTO_EPOCHS if self.epochs == "auto" else self.epochs
-        settings = rule.Settings(epochs, self.epochs == "auto", math.floor(threshold))
+        settings = rule.Settings(epochs, self.epochs == "auto", self.margin, math.floor(threshold))
         fitted = blank(count, count * (nodes.rows.width + EXTRA_WORDS))
         rule.fit_batch(nodes, spans(problem, batch), batch.seeds, settings, grid, fitted)
         return fitted

@@ -4,13 +4,26 @@ A value counts as trunc(value * unit). Rows of only 0 and 1 are also held as bit
 the same sums from a thirty-second of the memory. A virtual processor holds GROUP nodes.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from m3mpi.learners.core.jit import inlined, leaf
+from m3mpi.learners.core.jit import inlined, kernel, leaf
 from m3mpi.learners.core.products import Matrix, row_span
-from m3mpi.learners.core.simd import add_where, load, popcount, prefetch, store, total
+from m3mpi.learners.core.runs import copy_values
+from m3mpi.learners.core.simd import (
+    WIDTH,
+    add_where,
+    convert,
+    integer_fma,
+    load,
+    load_first,
+    popcount,
+    prefetch,
+    splat,
+    store,
+    total,
+)
 
 GROUP = 32
 
@@ -19,6 +32,7 @@ class Nodes(NamedTuple):
     rows: Matrix
     bits: np.ndarray  # uint32, a line for each row; or no lines
     unit: float
+    products: np.ndarray  # empty, and of a type that holds the product of any two rows
 
 
 class Weights(NamedTuple):
@@ -29,7 +43,6 @@ class Weights(NamedTuple):
     now: np.ndarray
     lagged: np.ndarray  # each change times its moment, from which the average follows
     narrow: np.ndarray  # int32: stands in for `now` where rows are bits
-    zeros: np.ndarray
 
 
 @leaf
@@ -46,6 +59,20 @@ def pack_bits(rows: np.ndarray, bits: np.ndarray) -> bool:
         if other:
             return False
     return True
+
+
+@kernel
+def own_nodes(nodes: Nodes, rows: np.ndarray, weights: Weights) -> Nodes:
+    """With a copy of this rank's bits of these rows, which an epoch then reads straight through.
+
+    The rows are renumbered to match.
+    """
+    first, count = weights.low // GROUP, len(rows) if len(nodes.bits) else 0
+    bits = np.empty((count, weights.high // GROUP - first), np.uint32)
+    for at in range(count):
+        copy_values(nodes.bits[rows[at], first : first + bits.shape[1]], bits[at])
+        rows[at] = at
+    return Nodes(nodes.rows, bits, nodes.unit, nodes.products)
 
 
 @inlined
@@ -74,33 +101,38 @@ def weighted_sum(nodes: Nodes, row: int, weights: Weights, narrow_run: int) -> i
     """This rank's part of y. `narrow_run` groups can be summed in 32 bits without overflow."""
     result, unit = 0, np.float32(nodes.unit)
     if len(nodes.bits):
-        bits, last = nodes.bits[row], weights.high // GROUP
-        for first in range(weights.low // GROUP, last, narrow_run):
-            sums = load(weights.zeros, 0, GROUP)
-            for group in range(first, min(first + narrow_run, last)):
-                active = bits[np.uint64(group)]
-                sums = add_where(sums, active, load(weights.narrow, group * GROUP, GROUP))
-            result += total(sums)
+        bits, first = nodes.bits[np.uint64(row)], 0
+        while first < len(bits):
+            sums = convert(splat(0.0, GROUP), np.int32)
+            for group in range(first, min(first + narrow_run, len(bits))):
+                own = load(weights.narrow, weights.low + group * GROUP, GROUP)
+                sums = add_where(sums, bits[np.uint64(group)], own)
+            result, first = result + total(sums), first + narrow_run
         return result
-    span = _own_span(nodes.rows, row, weights)
-    values, own = nodes.rows.values[span], weights.now[weights.low :]
     if nodes.rows.dense:
-        for at in range(len(values)):
-            result += np.int64(values[at] * unit) * own[at]
-    else:
-        for at, column in enumerate(nodes.rows.columns[span]):
-            result += np.int64(values[at] * unit) * weights.now[column]
+        sums = convert(splat(0.0, WIDTH), np.int64)
+        for at in range(weights.low, min(weights.high, nodes.rows.width), WIDTH):
+            sums = integer_fma(_inputs(nodes, row, at), load(weights.now, at, WIDTH), sums)
+        return total(sums)
+    span = _own_span(nodes.rows, row, weights)
+    values = nodes.rows.values[span]
+    for at, column in enumerate(nodes.rows.columns[span]):
+        result += np.int64(values[at] * unit) * weights.now[column]
     return result
+
+
+@inlined
+def _inputs(nodes: Nodes, row: int, at: int) -> Any:
+    """A vector of a dense row's nodes, from that one on."""
+    width = nodes.rows.width
+    values = convert(load_first(nodes.rows.values, row * width + at, width - at, WIDTH), np.float32)
+    return convert(convert(values * nodes.unit, np.int32), np.int64)
 
 
 @inlined
 def fetch_ahead(nodes: Nodes, row: int, weights: Weights) -> None:
     """A short row is over before the CPU would notice that it is being read."""
-    if len(nodes.bits):
-        first = weights.low // GROUP
-        for group in range(first, min(weights.high // GROUP, first + 1024), 16):
-            prefetch(nodes.bits, row * nodes.bits.shape[1] + group)
-    elif nodes.rows.dense:
+    if nodes.rows.dense and not len(nodes.bits):
         for column in range(weights.low, min(weights.high, weights.low + 256), 16):
             prefetch(nodes.rows.values, row * nodes.rows.width + column)
 
@@ -110,8 +142,7 @@ def overlap(nodes: Nodes, one: int, other: int, weights: Weights) -> np.int64:
     """This rank's part of two rows' product."""
     result, unit, rows = np.int64(0), np.float32(nodes.unit), nodes.rows
     if len(nodes.bits):
-        own = slice(weights.low // GROUP, weights.high // GROUP)
-        mine, yours = nodes.bits[one, own], nodes.bits[other, own]
+        mine, yours = nodes.bits[one], nodes.bits[other]
         for group in range(len(mine)):
             result += popcount(np.uint64(mine[group] & yours[group]))
         return result
@@ -128,26 +159,38 @@ def overlap(nodes: Nodes, one: int, other: int, weights: Weights) -> np.int64:
     return result
 
 
-@leaf
-def adjust(nodes: Nodes, row: int, weights: Weights, sign: int, moment: int) -> None:
+@inlined
+def adjust(nodes: Nodes, row: int, weights: Weights, sign: int) -> None:
     """Moves the weights of the row's active nodes, and of no others."""
-    now, lagged, unit = weights.now, weights.lagged, np.float32(nodes.unit)
     if len(nodes.bits):
-        for at in range(weights.low, weights.high, GROUP):
-            active = nodes.bits[row, at // GROUP]
-            store(weights.narrow, at, add_where(load(weights.narrow, at, GROUP), active, sign))
-            store(lagged, at, add_where(load(lagged, at, GROUP), active, sign * moment))
-        return
-    span = _own_span(nodes.rows, row, weights)
-    values = nodes.rows.values[span]
-    if nodes.rows.dense:
-        now, lagged = now[weights.low :], lagged[weights.low :]
-        for at in range(len(values)):
-            change = sign * np.int64(values[at] * unit)
-            now[at] += change
-            lagged[at] += moment * change
+        _add_bits(nodes, row, weights, sign, weights.narrow)
     else:
+        _add_values(nodes, row, weights, sign, weights.now)
+
+
+@inlined
+def add_lag(nodes: Nodes, row: int, weights: Weights, lag: int) -> None:
+    if len(nodes.bits):
+        _add_bits(nodes, row, weights, lag, weights.lagged)
+    else:
+        _add_values(nodes, row, weights, lag, weights.lagged)
+
+
+@inlined
+def _add_bits(nodes: Nodes, row: int, weights: Weights, times: int, sums: np.ndarray) -> None:
+    bits = nodes.bits[np.uint64(row)]
+    for group in range(len(bits)):
+        at = weights.low + group * GROUP
+        store(sums, at, add_where(load(sums, at, GROUP), bits[group], times))
+
+
+@inlined
+def _add_values(nodes: Nodes, row: int, weights: Weights, times: int, sums: np.ndarray) -> None:
+    if nodes.rows.dense:
+        for at in range(weights.low, min(weights.high, nodes.rows.width), WIDTH):
+            store(sums, at, integer_fma(_inputs(nodes, row, at), times, load(sums, at, WIDTH)))
+    else:
+        span, unit = _own_span(nodes.rows, row, weights), np.float32(nodes.unit)
+        values = nodes.rows.values[span]
         for at, column in enumerate(nodes.rows.columns[span]):
-            change = sign * np.int64(values[at] * unit)
-            now[column] += change
-            lagged[column] += moment * change
+            sums[column] += times * np.int64(values[at] * unit)

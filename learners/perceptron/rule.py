@@ -3,6 +3,8 @@
 One `*sum` serves a block of examples. A mistake changes the later sums of its block by the
 examples' products with the mistaken one. Those are the same in every epoch, and all are
 integers, so the result is exactly that of the one-by-one rule.
+
+With a margin, an example that is right but close to the threshold counts as a mistake too.
 """
 
 from typing import NamedTuple
@@ -11,73 +13,99 @@ import numpy as np
 
 from m3mpi.learners.core.batches import module_rows, record
 from m3mpi.learners.core.grid import SHORT_SUM, Grid, checkpoint_due, keep, share, star_sum
-from m3mpi.learners.core.jit import inlined, kernel, leaf
+from m3mpi.learners.core.jit import inlined, kernel, leaf, on_demand
 from m3mpi.learners.core.linear import EXTRA_WORDS
+from m3mpi.learners.core.products import aligned
+from m3mpi.learners.core.simd import WIDTH, convert, integer_fma, load, padded, prefetch, store
 from m3mpi.learners.core.system import borrowed, nanoseconds, permutation
 from m3mpi.learners.perceptron.nodes import (
     GROUP,
     Nodes,
     Weights,
+    add_lag,
     adjust,
     fetch_ahead,
     overlap,
+    own_nodes,
     weighted_sum,
 )
 from m3mpi.learners.protocol import Fitted
 
 # Places in the counters that follow the weights in a module's state.
-THRESHOLD, LAGGED_THRESHOLD, MOMENT, MISTAKES, EARLY_MISTAKES, EPOCH, COUNTERS = range(7)
+THRESHOLD, LAGGED_THRESHOLD, MOMENT, MISTAKES, EARLY_MISTAKES, EPOCH, STEP, MARGIN, COUNTERS = (
+    range(9)
+)
 SUM_COST = 30_000  # of one `*sum`, in values multiplied
 MOST_OVERLAPS = 1 << 24
 FIRST_REVIEW = 8  # epochs
-STALLED = 0.8  # mistakes in the later half of the epochs, for each one in the earlier half
+STALLED = 0.6  # mistakes in the later half of the epochs, for each one in the earlier half
+# In mean squared lengths of a row. The fewer the rows for each column, the wider the margin.
+THRESHOLD_STEP, MARGIN_PER_COLUMN, WIDEST_MARGIN = 0.3, 60.0, 16.0
+MEASURED_ROWS = 256
 
 
 class Settings(NamedTuple):
     epochs: int
     stops_early: bool
+    has_margin: bool
     threshold: int  # at the start, in the units of y
+
+
+class _Examples(NamedTuple):
+    """In the order in which they are presented."""
+
+    rows: np.ndarray
+    signs: np.ndarray
+    lags: np.ndarray  # the moments of each one's mistakes, until they go into the lagged weights
+    were_wrong: np.ndarray  # in the last epoch
 
 
 @kernel
 def fit_batch(
-    nodes: Nodes,
+    all_nodes: Nodes,
     spans: np.ndarray,
     seeds: np.ndarray,
     settings: Settings,
     grid: Grid,
     fitted: Fitted,
 ) -> None:
-    nodes, grid = borrowed((nodes, grid))
-    width = nodes.rows.width
+    all_nodes, grid = borrowed((all_nodes, grid))
+    width = all_nodes.rows.width
     groups = (width + GROUP - 1) // GROUP
     low, high = share(grid, groups)
     size, length = groups * GROUP, width + EXTRA_WORDS
-    state, sums = np.empty(2 * size + COUNTERS, np.int64), np.empty(SHORT_SUM, np.int64)
-    narrow, counters = np.zeros(size + GROUP, np.int32), state[2 * size :]
-    weights = Weights(
-        low * GROUP, high * GROUP, state[:size], state[size : 2 * size], narrow, narrow[size:]
-    )
+    state, sums = np.empty(2 * size + COUNTERS, np.int64), np.zeros(padded(SHORT_SUM), np.int64)
+    narrow, counters = aligned(size).view(np.int32), state[2 * size :]
+    weights = Weights(low * GROUP, high * GROUP, state[:size], state[size : 2 * size], narrow)
     for module in range(len(spans)):
         began, rows = nanoseconds(), module_rows(spans[module])
         order = permutation(seeds[module], len(rows))
-        signs, overlaps = np.empty(len(rows), np.int64), np.empty((len(rows), 1), np.int64)
+        signs, overlaps = np.empty(len(rows), np.int64), np.empty((0, 0), all_nodes.products.dtype)
+        examples = _Examples(
+            order, signs, np.zeros(len(rows), np.int64), np.zeros(len(rows), np.bool_)
+        )
         for at in range(len(rows)):
             order[at], signs[at] = rows[order[at]], 1 if order[at] < spans[module, 1] else -1
+        nodes = own_nodes(all_nodes, order, weights)
         _start(weights, counters, settings.threshold, grid.progress)
-        converged = False
+        _set_steps(nodes, order, settings.has_margin, weights, counters, grid)
+        converged, block = False, 1
         while not converged and _goes_on(counters, settings):
-            block = _block_size(nodes, len(rows), counters[EPOCH], settings.epochs, grid)
-            if block > overlaps.shape[1]:
-                overlaps = _overlaps(nodes, order, block, weights, grid)
-            converged = _epoch(nodes, order, signs, overlaps, weights, counters, sums, grid)
+            wanted = _block_size(nodes, len(rows), counters[EPOCH], settings.epochs, grid)
+            if wanted > block:
+                block, overlaps = (
+                    wanted,
+                    np.zeros((len(rows), padded(wanted)), nodes.products.dtype),
+                )
+                _fill_overlaps(nodes, order, block, weights, grid, overlaps)
+            converged = _epoch(nodes, examples, block, overlaps, weights, counters, sums, grid)
             grid.done[0] = counters[EPOCH] / settings.epochs
             if not converged and checkpoint_due(grid):
-                keep(grid, _gathered(state, weights, len(nodes.bits) > 0, grid))
-        whole = _gathered(state, weights, len(nodes.bits) > 0, grid)
+                keep(grid, _gathered(nodes, examples, state, weights, grid))
+        whole = _gathered(nodes, examples, state, weights, grid)
         words = fitted.words[module * length : (module + 1) * length]
         _write(whole, converged, nodes.unit, words.view(np.float32))
-        record(fitted, module, length, counters[EPOCH], converged, began)
+        record(fitted, module, length, counters[EPOCH], converged or settings.stops_early, began)
 
 
 @inlined
@@ -105,9 +133,38 @@ def _start(weights: Weights, counters: np.ndarray, threshold: int, saved: np.nda
 
 
 @kernel
-def _gathered(state: np.ndarray, weights: Weights, narrow: bool, grid: Grid) -> np.ndarray:
+def _set_steps(
+    nodes: Nodes,
+    rows: np.ndarray,
+    has_margin: bool,
+    weights: Weights,
+    counters: np.ndarray,
+    grid: Grid,
+) -> None:
+    """The threshold's step after a mistake, and the margin, in the units of y."""
+    counters[STEP], counters[MARGIN] = nodes.unit * nodes.unit, 0
+    if has_margin:
+        squares, sample = np.zeros(1, np.int64), rows[:MEASURED_ROWS]
+        for row in sample:
+            squares[0] += overlap(nodes, row, row, weights)
+        star_sum(grid, squares)
+        square = squares[0] / len(sample)
+        counters[STEP] = max(THRESHOLD_STEP * square, 1)
+        counters[MARGIN] = square * min(
+            MARGIN_PER_COLUMN * nodes.rows.width / len(rows), WIDEST_MARGIN
+        )
+
+
+@kernel
+def _gathered(
+    nodes: Nodes, examples: _Examples, state: np.ndarray, weights: Weights, grid: Grid
+) -> np.ndarray:
+    for at, lag in enumerate(examples.lags):
+        if lag:
+            add_lag(nodes, examples.rows[at], weights, lag)
+            examples.lags[at] = 0
     whole = state.copy()
-    for node in range(weights.low, weights.high if narrow else 0):
+    for node in range(weights.low, weights.high if len(nodes.bits) else 0):
         whole[node] = weights.narrow[node]
     star_sum(grid, whole[:-COUNTERS])
     return whole
@@ -125,59 +182,93 @@ def _block_size(nodes: Nodes, count: int, epoch: int, epochs: int, grid: Grid) -
     product = 20 + values / (64 if len(nodes.bits) else 1)
     expected = min(8 * (epoch + 1), epochs - epoch)
     best, block = np.sqrt(2 * SUM_COST * expected / product), SHORT_SUM
-    while block > 1 and (block > 2 * best or count * block > MOST_OVERLAPS):
+    while block > 1 and (block > 2 * best or count * padded(block) > MOST_OVERLAPS):
         block //= 4
     return max(block, 1)
 
 
+@on_demand
 @kernel
-def _overlaps(
-    nodes: Nodes, rows: np.ndarray, block: int, weights: Weights, grid: Grid
-) -> np.ndarray:
+def _fill_overlaps(
+    nodes: Nodes, rows: np.ndarray, block: int, weights: Weights, grid: Grid, overlaps: np.ndarray
+) -> None:
     """overlaps[a, b]: the product of example a with the one at the later place b of its block."""
-    overlaps = np.zeros((len(rows), block), np.int64)
     for at in range(len(rows)):
         first = at - at % block
         for later in range(at + 1, min(first + block, len(rows))):
             overlaps[at, later - first] = overlap(nodes, rows[at], rows[later], weights)
     star_sum(grid, overlaps)
-    return overlaps
 
 
 @kernel
 def _epoch(
     nodes: Nodes,
-    rows: np.ndarray,
-    signs: np.ndarray,
+    examples: _Examples,
+    length: int,
     overlaps: np.ndarray,
     weights: Weights,
     counters: np.ndarray,
     sums: np.ndarray,
     grid: Grid,
 ) -> bool:
-    """Presents every example once, and tells whether all were right."""
-    before, step = counters[MISTAKES], np.int64(nodes.unit * nodes.unit)
-    weights, sums = borrowed((weights, sums))
-    narrow_run = max(1, 2**31 // GROUP // (before + len(rows)))  # no weight exceeds the mistakes
-    for first in range(0, len(rows), overlaps.shape[1]):
-        block = min(overlaps.shape[1], len(rows) - first)
-        for at in range(block):
-            fetch_ahead(nodes, rows[min(first + at + 4, len(rows) - 1)], weights)
-            sums[at] = weighted_sum(nodes, rows[first + at], weights, narrow_run)
-        if grid.size > 1:
-            star_sum(grid, sums[:block])
-        for at in range(block):
-            sign, moment = signs[first + at], counters[MOMENT] + at
-            if (sums[at] > counters[THRESHOLD]) != (sign > 0):
-                adjust(nodes, rows[first + at], weights, sign, moment)
-                for later in range(at + 1, block):
-                    sums[np.uint64(later)] += sign * overlaps[first + at, np.uint64(later)]
-                counters[THRESHOLD] -= sign * step
-                counters[LAGGED_THRESHOLD] -= sign * moment
-                counters[MISTAKES] += 1
-        counters[MOMENT] += block
+    """Presents every example once, in blocks of that length, and tells whether all were right."""
+    nodes, examples, overlaps, grid = borrowed((nodes, examples, overlaps, grid))
+    rows, signs, lags, were_wrong = examples
+    threshold, margin, mistakes = counters[THRESHOLD], counters[MARGIN], 0
+    (weights, sums), stride = borrowed((weights, sums)), overlaps.shape[1]
+    narrow_run = max(
+        1, 2**31 // GROUP // (counters[MISTAKES] + len(rows))
+    )  # no weight exceeds them
+    place = length - 1
+    for at in range(len(rows)):
+        if grid.size == 1:
+            fetch_ahead(nodes, rows[np.uint64(min(at + 4, len(rows) - 1))], weights)
+            y = weighted_sum(nodes, rows[at], weights, narrow_run)
+        else:
+            place = place + 1 if place + 1 < length else 0
+            if place == 0:
+                own = sums[: min(length, len(rows) - at)]
+                _block_sums(nodes, examples, at, overlaps, weights, narrow_run, own)
+                star_sum(grid, own)
+            y = sums[np.uint64(place)]
+        sign = signs[at]
+        # Only y above the threshold is positive.
+        were_wrong[at] = sign * (y - threshold) < margin + (sign > 0)
+        if were_wrong[at]:
+            moment = counters[MOMENT] + at
+            adjust(nodes, rows[at], weights, sign)
+            lags[at] += sign * moment
+            for later in range(place // WIDTH * WIDTH, stride, WIDTH):
+                products = convert(load(overlaps, at * stride + later, WIDTH), np.int64)
+                store(sums, later, integer_fma(products, sign, load(sums, later, WIDTH)))
+            threshold, mistakes = threshold - sign * counters[STEP], mistakes + 1
+            counters[LAGGED_THRESHOLD] -= sign * moment
+    counters[THRESHOLD] = threshold
+    counters[MISTAKES] += mistakes
+    counters[MOMENT] += len(rows)
     counters[EPOCH] += 1
-    return counters[MISTAKES] == before
+    return mistakes == 0
+
+
+@on_demand
+@leaf
+def _block_sums(
+    nodes: Nodes,
+    examples: _Examples,
+    first: int,
+    overlaps: np.ndarray,
+    weights: Weights,
+    narrow_run: int,
+    sums: np.ndarray,
+) -> None:
+    """This rank's part of y for a block's examples, before any of them has changed the weights."""
+    rows, stride = examples.rows[first:], overlaps.shape[1]
+    for at in range(len(sums)):
+        fetch_ahead(nodes, rows[np.uint64(min(at + 4, len(rows) - 1))], weights)
+        # A mistake is likely to be made again, and its products will then be needed.
+        for later in range(at // WIDTH * WIDTH, stride * examples.were_wrong[first + at], WIDTH):
+            prefetch(overlaps, (first + at) * stride + later)
+        sums[at] = weighted_sum(nodes, rows[at], weights, narrow_run)
 
 
 @leaf
@@ -190,5 +281,5 @@ def _write(state: np.ndarray, converged: bool, unit: float, module: np.ndarray) 
         module[node], squares = weight, squares + weight * weight
     # y = t is negative, so the border lies above t, by half of an input's smallest step.
     threshold = counters[THRESHOLD] + (0.5 * unit if converged else 0.0)
-    module[-2] = lag * counters[LAGGED_THRESHOLD] - threshold / (unit * unit)
+    module[-2] = (lag * counters[LAGGED_THRESHOLD] * counters[STEP] - threshold) / (unit * unit)
     module[-1] = 1 / np.sqrt(squares) if squares else 1.0  # distances compare across modules

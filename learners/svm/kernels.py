@@ -24,6 +24,7 @@ from m3mpi.learners.core.products import (
 from m3mpi.learners.core.simd import (
     WIDE,
     WIDTH,
+    convert,
     exp2,
     fma,
     load,
@@ -32,7 +33,6 @@ from m3mpi.learners.core.simd import (
     store,
     transpose,
     where_greater,
-    widen,
 )
 
 _AT_ONCE = max(WIDE, 32)  # lanes: enough that no step of the exponential waits for the one before
@@ -167,7 +167,7 @@ def _add_to_one(block: np.ndarray, places: np.ndarray, terms: Terms, sums: np.nd
     for lane in range(0, LANES, _AT_ONCE):
         found = load(sums, lane, _AT_ONCE)
         for place in range(len(places)):
-            values = widen(load(block, place * LANES + lane, _AT_ONCE))
+            values = convert(load(block, place * LANES + lane, _AT_ONCE), np.float64)
             found = fma(values, terms.weights[np.uint64(places[place])], found)
         store(sums, lane, found)
 
@@ -178,7 +178,7 @@ def _add_to_each(block: np.ndarray, places: np.ndarray, terms: Terms, sums: np.n
         centre = np.uint64(places[place])
         first, end = np.uint64(terms.starts[centre]), np.uint64(terms.starts[centre + np.uint64(1)])
         for lane in range(0, LANES, _AT_ONCE):
-            values = widen(load(block, place * LANES + lane, _AT_ONCE))
+            values = convert(load(block, place * LANES + lane, _AT_ONCE), np.float64)
             for term in range(first, end):
                 at = np.int64(terms.targets[term]) * LANES + lane
                 store(sums, at, fma(values, terms.weights[term], load(sums, at, _AT_ONCE)))

@@ -15,7 +15,15 @@ from m3mpi.learners.core.products import LANES, Matrix, clear_panel, row_span
 from m3mpi.learners.core.system import borrowed, draw, nanoseconds, permutation
 from m3mpi.learners.protocol import Fitted
 from m3mpi.learners.svm.dual import Dual
-from m3mpi.learners.svm.kernels import Kernel, Points, Terms, Workspace, kernel_block, take_lanes
+from m3mpi.learners.svm.kernels import (
+    Kernel,
+    Points,
+    Terms,
+    Workspace,
+    kernel_block,
+    new_workspace,
+    take_lanes,
+)
 from m3mpi.learners.svm.solver import FIRST_SAMPLE, Settings, solve
 
 HEADER_WORDS = 2
@@ -196,7 +204,7 @@ def list_terms(wanted: Wanted, anchor_at: np.ndarray, low: int, high: int) -> Te
 
 @kernel
 def sums_at_few_points(
-    work: Workspace,
+    shape: Kernel,
     anchors: Points,
     low: int,
     high: int,
@@ -206,6 +214,7 @@ def sums_at_few_points(
     out: np.ndarray,
 ) -> None:
     """As `kernel_sums`, bit for bit, but with the anchors in the lanes and no terms to sort."""
+    work = new_workspace(anchors, shape)
     numbers, every = np.arange(low, high), np.arange(out.shape[1])
     values = np.empty((len(every), high - low), np.float32)
     for first in range(0, high - low, LANES):

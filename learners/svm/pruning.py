@@ -32,10 +32,14 @@ class _Box(NamedTuple):
     bits: np.ndarray  # of each word of indicators: those set in all rows, and those set in any
 
 
+@on_demand
 @kernel
 def is_worthwhile(work: Workspace, points: Points, chosen: np.ndarray) -> bool:
-    """Whether most pairs of these rows, judged by a sample, have a kernel value of zero."""
-    if len(chosen) < FEWEST_ROWS or not points.rows.dense:
+    """Whether most pairs of these rows, judged by a sample, have a kernel value of zero.
+
+    There must be FEWEST_ROWS.
+    """
+    if not points.rows.dense:
         return False
     sample, zeros = chosen[:: len(chosen) // LANES][:LANES].copy(), 0
     take_lanes(work, points, sample)

@@ -15,10 +15,10 @@ from m3mpi.learners.core.jit import inlined, kernel
 from m3mpi.learners.core.runs import copy_values
 from m3mpi.learners.core.simd import padded
 from m3mpi.learners.core.space import sort_in_space
+from m3mpi.learners.svm import pruning
 from m3mpi.learners.svm.dual import Dual, Sums, bias_and_gap, freedom, subset, subtract_sums
 from m3mpi.learners.svm.islands import FEWEST_ROWS, relax
 from m3mpi.learners.svm.kernels import Points, Workspace, gram
-from m3mpi.learners.svm.pruning import is_worthwhile
 from m3mpi.learners.svm.smo import optimise
 
 FIRST_SAMPLE = 100  # at least
@@ -52,7 +52,8 @@ def solve(
         seen, steps, sweep = grid.progress[0], grid.progress[1], grid.progress[2]
         copy_values(grid.progress[3 : 3 + count].view(np.float64), dual.coefficients)
         copy_values(grid.progress[3 + count :].view(np.float64), dual.residuals)
-    sums = Sums(work, points, is_worthwhile(work, points, dual.rows), grid)
+    prunes = count >= pruning.FEWEST_ROWS and pruning.is_worthwhile(work, points, dual.rows)
+    sums = Sums(work, points, prunes, grid)
     order = np.arange(count)
     if sums.prunes:
         sort_in_space(points.unpacked, dual.rows, order)

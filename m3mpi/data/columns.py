@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 
 from m3mpi.config.options import Column, Data
+from m3mpi.data import kernels
 from m3mpi.errors import InputError, nearest
 from m3mpi.io import cells
 from m3mpi.io.cells import Kind
 from m3mpi.io.table import Table, Text, dense
 
 _NOUNS: dict[Kind, str] = {"date": "date", "duration": "duration"}  # All others are numbers.
+_LARGEST = float(np.finfo(np.float32).max)
 _FORMS = {"date": "; write YYYY-MM-DD", "duration": "; write HH:MM:SS"}
 
 
@@ -85,8 +87,7 @@ def numbers_of(
     for place in np.flatnonzero(apart & (columns >= 0)):
         wanted = kinds.get(columns[place], "number")
         numbers[:, place] = _parsed(table, columns[place], wanted, options, any_dates)
-    _refuse_infinity(numbers, table, columns)
-    return np.ascontiguousarray(numbers) if isinstance(numbers, np.ndarray) else numbers
+    return finite(numbers, table, columns)
 
 
 def _fits(given: Any, wanted: Kind, any_dates: bool) -> bool:
@@ -116,13 +117,14 @@ def _parsed(table: Table, column: int, wanted: Kind, options: Data, any_dates: b
     return np.asarray(values[text.codes])
 
 
-def _refuse_infinity(numbers: Any, table: Table, columns: np.ndarray) -> None:
-    values = numbers if isinstance(numbers, np.ndarray) else numbers.data
-    if values.dtype.kind != "f" or values.size == 0:
-        return
-    limit = np.finfo(np.float32).max
-    if np.fmax.reduce(values, axis=None) > limit or np.fmin.reduce(values, axis=None) < -limit:
-        row, place = (int(at[0]) for at in (abs(numbers) > limit).nonzero())
+def finite(numbers: Any, table: Table, columns: np.ndarray) -> Any:
+    """The numbers of these columns, row after row in memory, unless float32 cannot hold one."""
+    if isinstance(numbers, np.ndarray):
+        numbers = np.ascontiguousarray(numbers)
+    values = numbers.reshape(-1) if isinstance(numbers, np.ndarray) else numbers.data
+    if values.dtype.kind == "f" and kernels.any_beyond(values, _LARGEST):
+        row, place = (int(at[0]) for at in (abs(numbers) > _LARGEST).nonzero())
         raise InputError(
             f"{table.where(row, columns[place])}: {numbers[row, place]} is infinity, or too large"
         )
+    return numbers

@@ -38,7 +38,7 @@ class Encoding:
     def schema(self) -> Schema:
         return self.stages[-1].schema
 
-    @property
+    @functools.cached_property
     def width(self) -> int:
         return int(sum(stage.width for stage in self.stages[-1 if self.form == "codes" else 0 :]))
 

@@ -19,7 +19,7 @@ from m3mpi.learners.core.runs import offsets_of
 from m3mpi.learners.protocol import Learner
 
 SPARSE_BELOW = 0.08  # the share of non-zero values under which sparse products are faster
-_SAMPLE_CELLS, _SAMPLE_ROWS = 1 << 17, (1024, 8192)
+_SAMPLE_CELLS, _FEWEST_SAMPLED, _MOST_SAMPLED = 1 << 17, 1024, 8192
 _STANDARD_SAMPLE = 200_000  # `data.scale: standard` is exact up to so many rows.
 _CELLS_AT_ONCE = 1 << 20
 _TELLING_WEIGHT = 0.5
@@ -102,18 +102,22 @@ class Block:
         plain &= self.row_length is None
         return bool(plain and np.isin(self.weights, (0, 1)).all() and not len(self.scaling.curved))
 
+    @functools.cached_property
+    def _keeps_order(self) -> bool:
+        return bool((np.diff(self.scaling.columns) == 1).all())
+
     def _chosen(self, numbers: Any) -> Any:
         columns = self.scaling.columns
-        if len(columns) == numbers.shape[1] and (np.diff(columns) == 1).all():
+        if len(columns) == numbers.shape[1] and self._keeps_order:
             return numbers
         return numbers.take(columns, 1) if isinstance(numbers, np.ndarray) else numbers[:, columns]
 
-    def rules(self, clip: bool) -> np.ndarray:
+    def scaling_for(self, clip: bool) -> Scaling:
         if clip:
-            return self.scaling.rules
+            return self.scaling
         rules = self.scaling.rules.copy()
         rules[LOW], rules[HIGH] = -np.inf, np.inf
-        return rules
+        return self.scaling._replace(rules=rules)
 
     def _indicators(self, lines: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Their rows, columns and values. Categories that came after this block have none."""
@@ -133,7 +137,7 @@ class Block:
         return [np.flatnonzero(own[1:]).tolist() for own in np.split(is_used, starts[1:])[:-1]]
 
     def dense_rows(self, features: Features, dtype: Any, clip: bool) -> np.ndarray:
-        own, count = self.scaling._replace(rules=self.rules(clip)), len(self.scaling.columns)
+        own, count = self.scaling_for(clip), len(self.scaling.columns)
         if features.numbers.dtype == dtype == np.uint8 and count == self.width:
             return dense(self._chosen(features.numbers))  # Bytes are asked for only if unchanged.
         shape = features.numbers.shape[0], self.width
@@ -172,7 +176,7 @@ class Block:
     def sparse_rows(self, features: Features, clip: bool) -> Any:
         from scipy import sparse
 
-        own, filled = self.scaling._replace(rules=self.rules(clip)), self._filled
+        own, filled = self.scaling_for(clip), self._filled
         numbers = sparse.csr_array(self._chosen(features.numbers))
         count = numbers.shape[0]
         values = np.empty(len(numbers.data), np.float32)
@@ -213,7 +217,7 @@ def _write_numbers(values: np.ndarray, own: Scaling, out: np.ndarray) -> None:
 
 
 def _sample_size(width: int) -> int:
-    return int(np.clip(_SAMPLE_CELLS // max(width, 1), *_SAMPLE_ROWS))
+    return min(max(_SAMPLE_CELLS // max(width, 1), _FEWEST_SAMPLED), _MOST_SAMPLED)
 
 
 def fit(examples: Examples, learner: Learner, method: str, seed: int) -> tuple[Block, bool]:

@@ -57,6 +57,14 @@ def summarise_sparse(values: np.ndarray, columns: np.ndarray, out: np.ndarray) -
         _count(np.float64(values[at]), out[MISSING], out[NONZERO], out[NOT_BINARY], column)
 
 
+@leaf
+def any_beyond(values: np.ndarray, limit: float) -> bool:
+    found = False
+    for at in range(len(values)):
+        found |= abs(values[at]) > limit
+    return found
+
+
 @inlined
 def _held(value: float, rules: np.ndarray, column: int) -> float:
     """The value within its limits. Beyond them, nines or an absurd size are codes for none."""

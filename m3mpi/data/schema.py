@@ -9,7 +9,7 @@ import numpy as np
 
 from m3mpi.config.options import Data
 from m3mpi.data import vocabulary
-from m3mpi.data.columns import Names, among, find_column, folded_name, numbers_of
+from m3mpi.data.columns import Names, among, find_column, finite, folded_name, numbers_of
 from m3mpi.data.vocabulary import MISSING, Known, Origin
 from m3mpi.errors import InputError, some
 from m3mpi.io.cells import Kind
@@ -26,7 +26,7 @@ class Features(NamedTuple):
         return Features(self.numbers[rows], self.categories[:, rows])
 
 
-class Schema(msgspec.Struct, frozen=True, kw_only=True):
+class Schema(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     """`extend` only appends to it, so each feature and category keeps its number."""
 
     columns: int
@@ -47,7 +47,7 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True):
     def _labels(self) -> list[int]:
         return [] if self.label is None else [self.label]
 
-    @property
+    @functools.cached_property
     def used(self) -> np.ndarray:
         """The columns that are features."""
         others = [*self.ignored, *self.empty, *self.added, *self._labels]
@@ -56,10 +56,17 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True):
             return own
         return np.append(own[~np.isin(own, others)], np.array(self.added, np.int64))
 
-    @property
+    @functools.cached_property
     def is_numeric(self) -> np.ndarray:
         """For each feature."""
         return ~among(self.used, self.categories)
+
+    @functools.cached_property
+    def _has_only_numbers(self) -> bool:
+        """Whether each column but the label is a feature, and a plain number."""
+        return len(self.used) == self.unlabelled_width and not (
+            self.categories or self.kinds or self.added
+        )
 
     @property
     def unlabelled_width(self) -> int:
@@ -132,6 +139,10 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True):
         labelled = labelled or table.labels is not None or table.open_ended
         if table.open_ended:
             table = with_width(table, self.first_index_of(table, options), self.unlabelled_width)
+        is_matrix = not (table.names or table.texts or table.kinds)
+        if labelled and is_matrix and self._has_only_numbers and table.width == len(self.used):
+            numbers = finite(table.numbers, table, np.arange(table.width))
+            return Features(numbers, np.empty((0, len(table)), np.int32)), None
         found, label = self.locate(table.source, table.names, table.width, labelled, options)
         used, is_numeric = self.used, self.is_numeric
         typed = among(used, self.kinds)

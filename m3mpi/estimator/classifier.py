@@ -218,6 +218,10 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
         }
         return jobfile.to_job(as_plain(tree))
 
+    @property
+    def _reporter(self) -> Reporter:
+        return Printer() if self.verbose else Reporter()
+
     def _together(self, program: Callable[[Run], Any], for_others: Any = None) -> Any:
         """`for_others` makes, of the result, what the other ranks get."""
         executor = Executor(self.comm, threads=self.threads)
@@ -227,9 +231,7 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
             executor.use_threads(
                 max(1, self.n_jobs + (self.n_jobs < 0) * (executor.threads[0] + 1))
             )
-        run = Run(
-            executor, Sink(), Printer() if self.verbose else Reporter(), self.grid, self.memory_mb
-        )
+        run = Run(executor, Sink(), self._reporter, self.grid, self.memory_mb)
         with in_python():
             return executor.lead(lambda: program(run), for_others or (lambda result: result))
 
@@ -319,7 +321,8 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
 
     def _current(self) -> Network:
         """With `reject` and `threshold` as they are now, since they may be set after the fit."""
-        check_is_fitted(self)
+        if not hasattr(self, "network_"):  # scikit-learn's check takes as long as a prediction.
+            check_is_fitted(self)
         if self.reject != self.network_.recipe.reject:
             with in_python():
                 reject = jobfile.to_job({"reject": as_plain(self.reject)}).reject
@@ -369,12 +372,16 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
         return table
 
     def _pieces(self, X: Any, question: predict.Question) -> list[Any]:
-        def program(run: Run) -> list[Any]:
-            return predict.answer_table(
-                self._as_later_table(X), question, run.executor, run.reporter
-            )
+        def query() -> predict.Query:
+            return predict.query_of(self._as_later_table(X), self.network_, self._reporter)
 
-        return list(self._together(program))
+        # Setting up an executor would take longer than answering a few rows.
+        if self.comm is None and getattr(X, "ndim", 0) == 2 and X.shape[0] <= predict.FEW_ROWS:
+            with in_python():
+                return list(map(question.answer, question.pieces(query())))
+        return list(
+            self._together(lambda run: predict.answer_query(query(), question, run.executor))
+        )
 
     def _ask(self, X: Any, with_scores: bool) -> Any:
         network = self._current()

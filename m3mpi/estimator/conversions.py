@@ -19,7 +19,8 @@ def as_labels(given: Any) -> np.ndarray:
         raise InputError("M3Classifier requires y to be passed, but the target y is None")
     if hasattr(getattr(given, "dtype", None), "numpy_dtype") and not given.isna().any():
         given = given.to_numpy(given.dtype.numpy_dtype if given.dtype.kind in "biuf" else object)
-    labels: np.ndarray = column_or_1d(given, warn=True)
+    is_plain = type(given) is np.ndarray and given.ndim == 1
+    labels: np.ndarray = given if is_plain else column_or_1d(given, warn=True)
     if labels.dtype.kind == "O":  # Categorical columns arrive as objects.
         types = set(map(type, labels))
         if type(None) in types or (len(types) > 1 and str in types):

@@ -127,7 +127,7 @@ def codes_of(graph: Graph, inputs: Inputs, coding: Coding) -> Value:
 
 def floats_of(graph: Graph, inputs: Inputs, block: Block, clip: bool) -> list[Value]:
     """As `Block.dense_rows`, in parts that stand side by side."""
-    own, parts = block.scaling._replace(rules=block.rules(clip)), []
+    own, parts = block.scaling_for(clip), []
     if len(own.columns):
         values = graph.columns(inputs.numbers, own.columns)
         is_known = graph.And(

@@ -18,17 +18,15 @@ from m3mpi.network.plan import Cell, Plan
 REJECTED = -1
 CERTAIN = 2.0  # the score of a class that is alone in its cell
 _BYTES_AT_ONCE = 1 << 25
-_MODULES_AT_ONCE = 1 << 16
 _WORTH_SEARCHING = 1 << 15  # words of modules: below this, evaluating all of them is quicker
 
 
 def outputs(
-    network: Network, cell: Cell, rows: Any, chosen: np.ndarray, modules: np.ndarray
+    network: Network, cell: Cell, rows: Any, chosen: np.ndarray, modules: np.ndarray | None = None
 ) -> np.ndarray:
-    """Of these of the cell's modules, for the chosen rows."""
-    modules = modules + cell.first_module
-    parts = [modules[at : at + _MODULES_AT_ONCE] for at in range(0, len(modules), _MODULES_AT_ONCE)]
-    found = [network.scorer(rows, chosen, part, network.plan.subsets_of(part)) for part in parts]
+    """Of these of the cell's modules, or of all, for the chosen rows."""
+    batches = cell.all_batches if modules is None else cell.batches(modules)
+    found = [network.scorer(rows, chosen, *batch) for batch in batches]
     return np.ascontiguousarray(found[0]) if len(found) == 1 else np.concatenate(found)
 
 
@@ -70,7 +68,7 @@ def _score_chunks(network: Network, cell: Cell, rows: Any) -> Iterator[np.ndarra
         elif plan.modules == 0:
             yield np.full((part.shape[0], 1), CERTAIN, np.float32)
         else:
-            found = outputs(network, cell, part, np.arange(part.shape[0]), np.arange(plan.modules))
+            found = outputs(network, cell, part, np.arange(part.shape[0]))
             yield units.discriminants(found, plan.class_starts).T
 
 
@@ -137,7 +135,7 @@ def _classify(network: Network, reject: float | None, cell: Cell, rows: Any) -> 
     if not _is_worth_searching(network, cell.plan, rows.shape[0]):
         for found in _score_chunks(network, cell, rows):
             answers.append(in_full(network, _for_all_classes(network, cell, found), reject).classes)
-        return np.concatenate(answers)
+        return answers[0] if len(answers) == 1 else np.concatenate(answers)
     for part in chunks(rows, search.bytes_per_row(cell.plan)):
         best, accepted = search.winners(
             cell.plan,

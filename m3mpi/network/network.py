@@ -54,7 +54,7 @@ class Network:
     def learner(self) -> Learner:
         return self.stored_learner.make()
 
-    @property
+    @functools.cached_property
     def reading(self) -> Data:
         """The options that later tables inherit: those of meaning, not those of file layout."""
         options = [source.options for source in self.recipe.sources]

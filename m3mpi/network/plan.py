@@ -4,11 +4,13 @@ import functools
 import hashlib
 import itertools
 import operator
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
 from m3mpi.learners.core.runs import offsets_of, places_of
+
+_MODULES_AT_ONCE = 1 << 16
 
 
 class Plan:
@@ -48,7 +50,7 @@ class Plan:
         plan = Plan(
             [self.classes[own] for own in present], owners, self.sizes[first:end], self.whole
         )
-        return Cell(plan, present, int(self._first_module[first]))
+        return Cell(plan, present, int(self._first_module[first]), first)
 
     def pairs(self, units: np.ndarray) -> int:
         """How many modules there would be if each subset stood for so many."""
@@ -85,12 +87,29 @@ class Plan:
         return np.array([seed_for(seed, self.classes[own], number) for own, number in pairs])
 
 
-class Cell(NamedTuple):
+@dataclass(frozen=True)
+class Cell:
     """A cell as a network of its own."""
 
     plan: Plan
     classes: np.ndarray  # the numbers that its classes have in the whole network
     first_module: int
+    first_subset: int
+
+    def batches(self, modules: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+        """These of its modules and their subsets, as the whole network numbers them."""
+        parts = (
+            modules[at : at + _MODULES_AT_ONCE] for at in range(0, len(modules), _MODULES_AT_ONCE)
+        )
+        return [
+            (own + self.first_module, self.plan.subsets_of(own) + self.first_subset)
+            for own in parts
+        ]
+
+    @functools.cached_property
+    def all_batches(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """The same arrays in every call, by which a scorer knows what it has prepared for."""
+        return self.batches(np.arange(self.plan.modules))
 
 
 def seed_for(seed: int, label: str, number: int) -> int:

@@ -1,7 +1,7 @@
 """A team of ranks, each with some threads, as a learner's grid.
 
 This is the hook through which compiled code reaches the others. Threads add up in memory, and
-then the first of them calls Allreduce.
+then the first of them calls Allreduce. A rank of one thread makes its short sums without the hook.
 """
 
 import ctypes
@@ -13,11 +13,21 @@ from typing import Any
 
 import numpy as np
 
-from m3mpi.learners.core.grid import KEEP_BYTES, SHORT_SUM, SUM_INT64, Grid, TeamFailedError
+from m3mpi.learners.core.grid import (
+    CALLS,
+    KEEP_BYTES,
+    MESSAGE,
+    SHORT_SUM,
+    SUM_INT64,
+    Grid,
+    TeamFailedError,
+    count_sum,
+    short_sum,
+)
 from m3mpi.learners.core.system import wait_for_all
 
 OnProgress = Callable[[np.ndarray], None]
-_HOOK = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 4)
+_HOOK = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_int64] * 3)
 _TYPES = np.dtype(np.int32), np.dtype(np.int64), np.dtype(np.float32), np.dtype(np.float64)
 _FAILED = 1 << 62
 _PIECE = 1 << 18  # values of one Allreduce; longer ones outgrow the cache and take thrice the time
@@ -35,24 +45,31 @@ class Team:
         self.comm, self.threads = comm, threads
         self.saving, self.cancelled = np.zeros(1, np.int64), False
         self.done = np.zeros(1)
-        self.seconds, self.count, self.bytes = 0.0, 0, 0
-        self._opening = np.zeros(SHORT_SUM + 1, np.int64)
-        self._alarmed = False
+        self._link = np.zeros(MESSAGE + SHORT_SUM + 1, np.int64)
         self._arrivals = np.zeros(threads, np.int64)  # how many barriers each thread has reached
         self._terms: list[Any] = [None] * threads
         if comm:
             from mpi4py import MPI
 
             self._in_place = MPI.IN_PLACE
+            function = ctypes.c_int64.from_buffer(ctypes.CDLL(MPI.__file__).MPI_Allreduce).value
+            handles = int(MPI.IN_PLACE), MPI.INT64_T.handle, MPI.SUM.handle, comm.handle
+            self._link[:CALLS] = function, *(ctypes.c_int64(own).value for own in handles)
+
+    @property
+    def costs(self) -> dict[str, float]:
+        """Of all its sums so far."""
+        calls, size, spent = self._link[CALLS:MESSAGE].tolist()
+        return {"count": calls, "bytes": size, "seconds": spent / 1e9}
 
     def run(self, work: Callable[[Grid], Any], on_progress: OnProgress) -> Any:
         """What the work returns on the first thread, or TeamFailedError on the ranks that were
         not at fault."""
-        self._alarmed, self.done[0] = False, 0
+        self._link[-1], self.done[0] = 0, 0
         try:
             result = self._run_threads(work, on_progress)
         except BaseException:
-            if self.comm and not self._alarmed:
+            if self.comm and not self._link[-1]:
                 self._open(alarm=True)
             raise
         if self.comm and self._open(alarm=False):
@@ -77,7 +94,8 @@ class Team:
             hook = _HOOK(functools.partial(serve, thread))
             place, address = rank * self.threads + thread, ctypes.c_size_t.from_buffer(hook).value
             none = np.empty(0, np.int64)
-            grid = Grid(place, size * self.threads, address, self.saving, none, self.done)
+            link = self._link if self.comm and self.threads == 1 else none
+            grid = Grid(place, size * self.threads, address, self.saving, none, self.done, link)
             try:
                 results[thread] = work(grid)
             except BaseException as error:
@@ -108,11 +126,10 @@ class Team:
             if not self.comm or self.comm.rank == 0:
                 on_progress(_at(address, count // 8, _TYPES[SUM_INT64]).copy())
             return self.cancelled
-        began, values = time.perf_counter(), _at(address, count, _TYPES[request])
+        began, values = time.perf_counter_ns(), _at(address, count, _TYPES[request])
         failed = self._sum_threads(thread, values) if self.threads > 1 else self._sum_ranks(values)
-        self.seconds += (time.perf_counter() - began) * (thread == 0)
-        self.count += thread == 0
-        self.bytes += values.nbytes * (thread == 0)
+        if thread == 0:
+            count_sum(self._link, values.nbytes, time.perf_counter_ns() - began)
         return failed
 
     def _sum_threads(self, thread: int, values: np.ndarray) -> bool:
@@ -143,22 +160,17 @@ class Team:
 
     def _sum_ranks(self, values: np.ndarray) -> bool:
         """Whether another rank has failed."""
-        is_short = values.dtype == np.int64 and len(values) <= SHORT_SUM
-        if is_short:
-            self._opening[: len(values)] = values
+        if values.dtype == np.int64 and len(values) <= SHORT_SUM:
+            return bool(short_sum(self._link, values))
         if self._open(alarm=False):
             return True
-        if is_short:
-            values[:] = self._opening[: len(values)]
-        for first in range(0, 0 if is_short else len(values), _PIECE):
+        for first in range(0, len(values), _PIECE):
             self.comm.Allreduce(self._in_place, values[first : first + _PIECE])
         return False
 
     def _open(self, alarm: bool) -> bool:
-        self._opening[-1] = alarm
-        self.comm.Allreduce(self._in_place, self._opening)
-        self._alarmed = bool(self._opening[-1])
-        return self._alarmed
+        self._link[-1] = alarm
+        return bool(short_sum(self._link, self._link[:0]))
 
 
 def _at(address: int, count: int, dtype: np.dtype[Any]) -> np.ndarray:

@@ -118,8 +118,8 @@ class Worker:
         for thread in self.threads:
             thread.join()
         for team in self.teams:
-            for key in self.executor.timeline.collectives:
-                self.executor.timeline.collectives[key] += getattr(team, key)
+            for key, cost in team.costs.items():
+                self.executor.timeline.collectives[key] += cost
 
     def start_thread(self) -> None:
         self.teams.append(Team(self.comm, self.width))

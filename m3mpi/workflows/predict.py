@@ -26,7 +26,7 @@ from m3mpi.runtime.executor import Executor, in_order
 from m3mpi.workflows.parts import for_each_table, parts_of, tables_of
 
 _SCORES_AT_ONCE = 1 << 21
-_FEW_ROWS = 256
+FEW_ROWS = 256  # So many are not worth sharing between ranks or threads.
 
 
 class Answered(NamedTuple):
@@ -77,7 +77,7 @@ class Question(NamedTuple):
         encoding, count = self.network.encoding, whole.piece.features.numbers.shape[0]
         scores = len(self.network.plan.classes) * bool(self.with_scores or self.explainer)
         widest = max(scores, 0 if encoding.form == "sparse" else encoding.width // 4, 32)
-        step = min(max(-(-count // places), _FEW_ROWS), max(_SCORES_AT_ONCE // widest, 64))
+        step = min(max(-(-count // places), FEW_ROWS), max(_SCORES_AT_ONCE // widest, 64))
         for first in range(0, count, step):
             yield whole if step >= count else whole.take(slice(first, first + step))
 
@@ -124,20 +124,26 @@ def _deal(
 
 
 def joined(parts: list[Answer]) -> Answer:
+    if len(parts) == 1:
+        return parts[0]
     fields: Any = (
         None if own[0] is None else np.concatenate(own) for own in zip(*parts, strict=True)
     )
-    return parts[0] if len(parts) == 1 else Answer(*fields)
+    return Answer(*fields)
 
 
-def answer_table(
-    table: Table, question: Question, executor: Executor, reporter: Reporter
-) -> list[Any]:
-    """For a table in memory that has no label column, piece after piece."""
-    network, parts = question.network, list[Any]()
+def query_of(table: Table, network: Network, reporter: Reporter) -> Query:
+    """For a table in memory that has no label column."""
     features = features_of(table, network, network.reading, labelled=True)
-    _warn(network, checks.unseen_counts(features), len(table), reporter)
-    _deal(executor, question, [Query.of(features)], parts.append)
+    if len(features.categories):
+        _warn(network, checks.unseen_counts(features), len(table), reporter)
+    return Query.of(features)
+
+
+def answer_query(query: Query, question: Question, executor: Executor) -> list[Any]:
+    """Piece after piece."""
+    parts: list[Any] = []
+    _deal(executor, question, [query], parts.append)
     return parts
 
 

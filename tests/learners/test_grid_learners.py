@@ -31,16 +31,21 @@ def seed_of_first_module(model):
     return module_seeds(plan.subset_seeds(0), plan.subsets_of(np.array([0])))[0]
 
 
+@pytest.mark.parametrize("margin", [False, True])
 @given(seeds, st.integers(2, 40), st.integers(1, 80), st.sampled_from([2, 5]), st.integers(-3, 3))
-def test_the_perceptron_follows_the_one_by_one_rule(seed, count, width, values, threshold):
+def test_the_perceptron_follows_the_one_by_one_rule(margin, seed, count, width, values, threshold):
     rows, labels = table(seed, count, width, values, 2)
-    options = {"epochs": 6, "threshold": threshold, "delta": 0.5}
+    options = {"epochs": 6, "threshold": threshold, "delta": 0.5, "margin": margin}
     model = M3Classifier("perceptron", options=options, scale="none").fit(rows, labels)
     orders = [permutation(seed_of_first_module(model), count)] * 6
-    weights, limit, converged = naive.perceptron(rows.tolist(), labels == 0, orders, threshold, 0.5)
+    square = (rows**2).sum() / count
+    steps = int(square * min(60 * width / count, 16)), max(int(0.3 * square), 1)
+    weights, limit, converged = naive.perceptron(
+        rows.tolist(), labels == 0, orders, threshold, 0.5, *steps[: 2 * margin]
+    )
     found = model.network_.modules.words.view("f4")
     np.testing.assert_allclose(found[:-2] * 0.5, weights, atol=1e-4)
-    assert (-found[-2] - 0.5 * converged) * 0.5 == pytest.approx(limit, abs=1e-4)
+    assert (-found[-2] - 0.5 * converged) * 0.5 == pytest.approx(limit, rel=1e-6, abs=1e-4)
     assert not converged or model.score(rows, labels) == 1
 
 
@@ -51,7 +56,19 @@ def test_the_perceptron_stops_by_itself_only_when_its_mistakes_stop_falling():
     rows, noise = table(0, 2000, 30, 5, 2)
     assert (weights(rows, noise) == weights(rows, noise, epochs=8)).all()
     labels = rows[:, :5].sum(axis=1) > 10
-    assert (weights(rows, labels) == weights(rows, labels, epochs=100)).all()
+    assert (weights(rows, labels) != weights(rows, labels, epochs=8)).any()
+
+
+def test_a_margin_helps_the_perceptron_where_columns_are_many():
+    rows, _ = table(0, 2400, 200, 2, 2)
+    labels = rows[:, :9].sum(axis=1) + np.random.default_rng(1).normal(0, 0.5, 2400) > 4.5
+    plain, wide = (
+        M3Classifier("perceptron", options={"margin": margin})
+        .fit(rows[:400], labels[:400])
+        .score(rows[400:], labels[400:])
+        for margin in (False, True)
+    )
+    assert wide > plain
 
 
 def nested(nodes, node=0):

@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
+from scipy import sparse
 from sklearn.datasets import make_circles
+from sklearn.linear_model import Ridge
 from sklearn.neighbors import KNeighborsClassifier
 
 from m3mpi import M3Classifier
@@ -51,3 +53,15 @@ def test_equally_near_examples_vote():
     for minority, majority in ("AB", "BA"):
         model = M3Classifier("gzc").fit(rows, [minority, minority, majority, majority, majority])
         assert model.predict(np.array([["x", "x"]])) == majority
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_an_mlp_can_start_from_the_plane_of_ridge_regression(form):
+    random = np.random.default_rng(0)
+    rows = random.normal(size=(240, 120)) * (random.random((240, 120)) < 0.06)
+    (rows, later), labels = np.split(rows, [40]), np.arange(40) % 2
+    options = {"ridge": 1e-4, "margin": 0.01}  # No row then moves the net from its start.
+    model = M3Classifier("mlp", scale="none", options=options).fit(form(rows), labels)
+    plane = Ridge(alpha=1e-4 * (rows**2).sum(axis=1).mean()).fit(rows, 2 * labels - 1)
+    clear = abs(plane.predict(later)) > 0.02
+    assert ((plane.predict(later) > 0) == model.predict(form(later)))[clear].all()
