@@ -1,15 +1,18 @@
 """Whole commands, with start-up and reading included."""
 
+import itertools
 import os
+import sys
 import tempfile
+from unittest import mock
 
 import numpy as np
 
 from benchmarks.datasets import DATA, as_csv
 from benchmarks.harness import (
-    ROOT,
     SCRATCH,
     command,
+    in_turn,
     isolated,
     m3mpi_cost,
     process_cost,
@@ -22,6 +25,11 @@ from m3mpi.runtime.timeline import peak_bytes
 
 TRAINING, TEST = (DATA / f"usps/zip.{part}.gz" for part in ("train", "test"))
 PENALTIES, GAMMAS = "1,10,100", "0.005,0.01"
+_SCRIPT = """
+import sys, pandas, sklearn.svm
+table = pandas.read_csv(sys.argv[1])
+sklearn.svm.SVC().fit(table.iloc[:, :-1], table.iloc[:, -1])
+"""
 
 
 def _pairs():
@@ -79,23 +87,30 @@ def commands():
     yield {"command": "--help", "m3mpi": process_cost(*M3MPI, "--help")}
 
 
-def starting():
-    """Seconds for each learner's first run, which compiles it, and for the paper's whole job."""
+def first_run():
+    """`train` on 398 rows with no kernel compiled, beside a script of pandas and `SVC`: seconds."""
+    table = as_csv("breast_cancer")[0]
     for learner in ("svm", "mlp", "perceptron", "aq", "id3", "gzc"):
-        with tempfile.TemporaryDirectory() as os.environ["NUMBA_CACHE_DIR"]:
-            seconds = command(
-                "train", "sklearn:digits", "--set=data.holdout=0.3", f"--learner={learner}"
-            )["seconds"]
-        del os.environ["NUMBA_CACHE_DIR"]
-        yield {"command": f"first run of {learner}, compiling", "m3mpi": seconds["total"]}
-    paper = [ROOT / "jobs/usps.yaml", f"--set=data.folder={DATA / 'usps'}"]
-    command("train", *paper)  # which may compile
-    for ranks in (1, 2):
-        seconds, found = timed(lambda ranks=ranks: command("train", *paper, ranks=ranks))
-        peak = max(rank["peak_bytes"] for rank in found["by_rank"]) >> 20
+
+        def train(cache, learner=learner):
+            with mock.patch.dict(os.environ, NUMBA_CACHE_DIR=cache):
+                return command("train", table, f"--learner={learner}", "-o", "first.h5")
+
+        with tempfile.TemporaryDirectory() as folder:
+            caches = (f"{folder}/{number}" for number in itertools.count())
+            (first, later, script), _ = in_turn(
+                lambda caches=caches: train(next(caches)),
+                lambda: train(f"{folder}/0"),
+                lambda: process_cost(sys.executable, "-c", _SCRIPT, table, most=1),
+                rounds=3,
+                budget=60,
+            )
         yield {
-            "command": f"jobs/usps.yaml under mpiexec -n {ranks} ({peak} MB a rank at most)",
-            "m3mpi": seconds,
+            "learner": learner,
+            "first run": first,
+            "later runs": later,
+            "script": script,
+            "first run over script": ratio(first, script),
         }
 
 
@@ -143,4 +158,4 @@ def reading():
         }
 
 
-CASES = [commands, starting, reading]
+CASES = [commands, first_run, reading]

@@ -13,7 +13,6 @@ from m3mpi.io.synthetic import generate, spec_of
 
 DATA = Path(os.environ.get("M3MPI_DATA", ROOT.parent / "shared" / "data"))
 FASHION = Path("/usr/share/datasets/fashion-mnist")  # Debian's dataset-fashion-mnist
-WITH_WORDS = ("adult", "mushroom", "nursery")
 LIBSVM = {
     "dna": ("dna.scale", "dna.scale.t"),
     "ijcnn1": ("ijcnn1.trn.bz2", "ijcnn1.tst.bz2"),
@@ -41,18 +40,6 @@ def _text(path, label, **options):
     return np.delete(cells, label, axis=1), cells[:, label]
 
 
-def _of_scikit_learn(name):
-    from sklearn import datasets
-
-    if name == "hastie":
-        return datasets.make_hastie_10_2(60_000, random_state=0)
-    if name == "madelon":  # Guyon's generator, with most columns noise
-        return datasets.make_classification(
-            20_000, 100, n_informative=12, n_classes=4, random_state=0
-        )
-    return getattr(datasets, f"load_{name}")(return_X_y=True)
-
-
 def _read(name):
     if name.startswith("synthetic:"):
         spec = spec_of(name)
@@ -64,6 +51,13 @@ def _read(name):
         for rows in parts[::2]:
             rows.indices, rows.indptr = rows.indices.astype(np.int32), rows.indptr.astype(np.int32)
         return [p.toarray() if p.ndim == 2 and name != "reuters" else p for p in parts]
+    if name == "splice":  # The same DNA, with a letter in place of each three indicators.
+        rows, labels, later, truth = _read("dna")
+        spelt = [
+            np.array(list("TACG"))[own.astype(int).reshape(-1, 60, 3) @ [1, 2, 3]]
+            for own in (rows, later)
+        ]
+        return spelt[0], labels, spelt[1], truth
     if name == "usps":
         train, test = (np.loadtxt(DATA / f"usps/zip.{part}.gz") for part in ("train", "test"))
         return train[:, 1:], train[:, 0], test[:, 1:], test[:, 0]
@@ -84,8 +78,10 @@ def _read(name):
         return _shuffled(*_text("categorical/agaricus-lepiota.data", 0, delimiter=","))
     if name == "nursery":
         return _shuffled(*_text("categorical/nursery.data", -1, delimiter=","))
-    if name in ("digits", "breast_cancer", "hastie", "madelon"):
-        return _shuffled(*_of_scikit_learn(name))
+    if name in ("digits", "breast_cancer"):
+        from sklearn import datasets
+
+        return _shuffled(*getattr(datasets, f"load_{name}")(return_X_y=True))
     if name == "adult":
         parts = [
             _text(f"categorical/adult.{part}", -1, delimiter=",", comments="|")
@@ -159,14 +155,21 @@ def load_frames(name):
     return rows, labels, later, truth
 
 
-def load_numbers(name):
-    """With words as indicators, and any numbers beside them standardised."""
-    if name not in WITH_WORDS:
-        return load(name)
+def shuffled_frame(path, most=None):
+    """The columns and the labels of a Parquet table."""
     import pandas as pd
 
-    rows, labels, later, truth = load_frames(name)
+    frame = pd.read_parquet(path).sample(frac=1, random_state=0)[:most]
+    labels = pd.factorize(frame.pop("label"))[0]
+    words = dict.fromkeys(frame.select_dtypes(exclude=["number", "bool"]), "category")
+    return frame.astype(words).set_axis([f"c{n}" for n in range(frame.shape[1])], axis=1), labels
+
+
+def as_numbers(rows, labels, later, truth):
+    """Frames with their words as indicators, and their numbers standardised."""
+    import pandas as pd
+
     both, numeric = pd.concat([rows, later]), rows.select_dtypes("number").columns
-    both[numeric] = (both[numeric] - rows[numeric].mean()) / rows[numeric].std()
+    both[numeric] = (both[numeric] - rows[numeric].mean()) / rows[numeric].std().replace(0, 1)
     values = np.ascontiguousarray(pd.get_dummies(both).to_numpy(float))
     return values[: len(labels)], labels, values[len(labels) :], truth

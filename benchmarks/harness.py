@@ -60,6 +60,17 @@ def timed(action, most=5, budget=6.0):
     return min(laps), result
 
 
+def in_turn(*actions, rounds=7, budget=5.0):
+    """The best time of each action, and its result. Taking turns spreads any noise evenly."""
+    laps, results = [[] for _ in actions], [None] * len(actions)
+    for number in range(rounds):
+        for place, action in enumerate(actions):
+            if number < 2 or sum(laps[place][1:]) < budget:  # The first run may compile.
+                seconds, results[place] = timed(action, most=1)
+                laps[place].append(seconds)
+    return list(map(min, laps)), results
+
+
 class Result(NamedTuple):
     fit: float
     predict: float
@@ -70,7 +81,7 @@ class Result(NamedTuple):
         return f"{self.fit:.3g} / {self.predict:.3g} / {self.error:.2f} / {self.megabytes:.0f}"
 
 
-def _fitted(make, rows, labels):
+def fitted(make, rows, labels):
     model = make()
     model.fit(rows, labels)
     return model
@@ -78,7 +89,7 @@ def _fitted(make, rows, labels):
 
 def _fit_and_predict(make, load, name):
     rows, labels, later, truth = load(name)
-    fit, model = timed(lambda: _fitted(make, rows, labels))
+    fit, model = timed(lambda: fitted(make, rows, labels))
     predict, found = timed(lambda: model.predict(later))
     return Result(fit, predict, 100 * np.mean(found != truth), peak_bytes() / 2**20)
 
@@ -86,7 +97,7 @@ def _fit_and_predict(make, load, name):
 def _warm(make, load, name):
     rows, labels, later, _ = load(name)
     step = 1 + len(labels) // 3000
-    _fitted(make, rows[::step], labels[::step]).predict(later[:300])
+    fitted(make, rows[::step], labels[::step]).predict(later[:300])
 
 
 def contest(make, load, name, warm=True):

@@ -1,22 +1,27 @@
-"""Every learner beside its peers, with default settings, through Python and the command line."""
+"""The other learners beside their peers, by default, through Python and the command line."""
 
 from functools import partial
 
+import numpy as np
+
 from benchmarks import peers
 from benchmarks.datasets import as_csv, load_frames
-from benchmarks.harness import Cost, contest, isolated, m3mpi_cost, ours, ratio, script_cost
+from benchmarks.harness import fitted, in_turn, isolated, m3mpi_cost, ours, ratio, script_cost
 from m3mpi.explain import rules
 
 PEERS = {
-    "svm": ["libsvm", "onedal"],
-    "mlp": ["mlp"],
-    "perceptron": ["perceptron"],
-    "aq": ["ripper"],
-    "id3": ["lightgbm", "entropy_tree"],
-    "gzc": ["nearest_neighbour"],
+    "mlp": "mlp",
+    "perceptron": "perceptron",
+    "aq": "ripper",
+    "id3": "lightgbm",
+    "gzc": "nearest_neighbour",
 }
 TWO_CLASSES = ("breast_cancer", "adult")  # RIPPER takes no more
-MANY_CLASSES = ("letter", "synthetic:blobs,rows=100000,columns=30,classes=5,spread=0.8,seed=7")
+MANY_CLASSES = (
+    "letter",
+    "splice",
+    "synthetic:blobs,rows=100000,columns=30,classes=5,spread=0.8,seed=7",
+)
 
 
 def leaves_of(load, name):
@@ -24,48 +29,44 @@ def leaves_of(load, name):
     return rules.count(network, network.learner)
 
 
-def _peers(learner, name):
-    """Each with its arguments. LightGBM gets as many leaves as ID3 kept."""
-    for peer in PEERS[learner]:
-        yield (peer, isolated(leaves_of, load_frames, name)) if peer == "lightgbm" else (peer,)
+def _peer(learner, name):
+    """With its arguments. LightGBM gets as many leaves as ID3 kept."""
+    leaves = [isolated(leaves_of, load_frames, name)] if learner == "id3" else []
+    return PEERS[learner], *leaves
 
 
-def _in_python(make, name):
-    found = contest(make, load_frames, name)
-    return Cost(found.fit + found.predict, found.error, found.megabytes)
-
-
-def _compare(own_cost, peer_cost):
+def _tables():
     for learner in PEERS:
         for name in TWO_CLASSES + (MANY_CLASSES if learner != "aq" else ()):
-            own = own_cost(learner, name)
-            best, peer = min((peer_cost(peer, name), peer[0]) for peer in _peers(learner, name))
-            yield {
-                "learner": learner,
-                "data": name.partition(":")[0],
-                "m3mpi": own,
-                "faster peer": peer,
-                "its cost": best,
-                "gain": ratio(best.seconds, own.seconds),
-            }
+            yield learner, name, {"learner": learner, "data": name.partition(":")[0]}
+
+
+def _in_python(learner, name, peer):
+    rows, labels, later, truth = load_frames(name)
+    makers = partial(ours, learner=learner), partial(peers.for_frames, *peer)
+    seconds, found = in_turn(
+        *(lambda own=own: fitted(own, rows, labels).predict(later) for own in makers),
+        rounds=25,
+        budget=1.5,
+    )
+    errors = [100 * np.mean(own != truth) for own in found]
+    cells = (f"{lap:.3g} / {error:.2f}" for lap, error in zip(seconds, errors, strict=True))
+    return dict(zip(("m3mpi", "peer"), cells, strict=True)) | {"gain": ratio(*seconds[::-1])}
 
 
 def in_python():
-    """Fit and predict on DataFrames: s / test error % / peak MB."""
-    return _compare(
-        lambda learner, name: _in_python(partial(ours, learner=learner), name),
-        lambda peer, name: _in_python(partial(peers.for_frames, *peer), name),
-    )
+    """Fit and predict on DataFrames: s / test error %."""
+    for learner, name, titles in _tables():
+        yield titles | isolated(_in_python, learner, name, _peer(learner, name))
 
 
 def on_the_command_line():
     """Read CSV files, train, save and test, beside a script: s / test error % / peak MB."""
-
-    def own(learner, name):
+    for learner, name, titles in _tables():
         training, test = as_csv(name)
-        return m3mpi_cost("train", training, "--test", test, "--learner", learner, "-o", "own.h5")
-
-    return _compare(own, lambda peer, name: script_cost("train_on_table", *as_csv(name), *peer))
+        own = m3mpi_cost("train", training, "--test", test, "--learner", learner, "-o", "own.h5")
+        peer = script_cost("train_on_table", training, test, *_peer(learner, name))
+        yield titles | {"m3mpi": own, "peer": peer, "gain": ratio(peer.seconds, own.seconds)}
 
 
 CASES = [in_python, on_the_command_line]

@@ -2,15 +2,35 @@
 
 import statistics
 from functools import partial
+from pathlib import Path
+
+import numpy as np
 
 import m3mpi
-from benchmarks.datasets import load, load_numbers
-from benchmarks.harness import EXACT, SCRATCH, command, contest, isolated, ours, ratio, timed
+from benchmarks.datasets import DATA, as_numbers, load, load_frames, shuffled_frame
+from benchmarks.harness import (
+    EXACT,
+    SCRATCH,
+    command,
+    contest,
+    fitted,
+    in_turn,
+    isolated,
+    ours,
+    ratio,
+    timed,
+)
 from benchmarks.peers import libsvm, onedal
+from benchmarks.widths import each_width
 
 CLASSIC = ("usps", "dna", "letter", "shuttle", "ijcnn1", "fashion")
-AWKWARD = ("connect-4", "leaves", "reuters", "synthetic:blobs,rows=500,classes=3")
-UNSEEN = ("adult", "nursery", "mushroom", "digits", "hastie", "madelon")
+AWKWARD = ("connect-4", "leaves", "reuters")
+UNSEEN = (
+    *(f"tables/{own}" for own in ("bank", "coil2000", "credit_default", "magic")),
+    *(f"tables/{own}" for own in ("mammography", "musk2", "wilt")),
+    *(f"large/{own}" for own in ("fars", "skin", "sleep")),
+    *("mushroom", "nursery"),
+)
 MILLION = "synthetic:blobs,rows=1000000,columns=50,classes=10"
 
 
@@ -18,7 +38,7 @@ def _compare(names):
     gains = []
     for name in names:
         own, *peers = (
-            contest(make, load_numbers, name) for make in (partial(ours, **EXACT), libsvm, onedal)
+            contest(make, load, name) for make in (partial(ours, **EXACT), libsvm, onedal)
         )
         gains.append(
             [min(p.fit for p in peers) / own.fit, min(p.predict for p in peers) / own.predict]
@@ -40,13 +60,70 @@ def svm():
 
 
 def svm_awkward():
-    """The same, with very many support vectors or classes, sparse rows, or few rows."""
+    """The same, with very many support vectors or classes, or sparse rows."""
     return _compare(AWKWARD)
 
 
+def _unseen(name, most):
+    if "/" not in name:
+        rows, labels, later, truth = as_numbers(*load_frames(name))
+    else:
+        frame, answers = shuffled_frame(DATA / f"{name}.parquet", 20_000)
+        count = len(answers) * 3 // 4
+        rows, labels, later, truth = as_numbers(
+            frame[:count], answers[:count], frame[count:], answers[count:]
+        )
+    return rows[:most], labels[:most], later[:most], truth[:most]
+
+
+def _gains(name, most):
+    """The table's shape, our seconds, our gains in fit, predict and one row, and both errors."""
+    rows, labels, later, truth = _unseen(name, most)
+    makers, rounds = (partial(ours, **EXACT), libsvm, onedal), 25 if most else 5
+    fits, models = in_turn(
+        *(partial(fitted, make, rows, labels) for make in makers), rounds=rounds, budget=2
+    )
+    predicts, found = in_turn(*(partial(own.predict, later) for own in models), rounds=25, budget=1)
+    singles = in_turn(*(partial(own.predict, later[:1]) for own in models[:2]), rounds=300)[0]
+    gains = [min(peers) / own for own, *peers in (fits, predicts, singles)]
+    return (
+        rows.shape,
+        [fits[0], predicts[0]],
+        gains,
+        [100 * np.mean(own != truth) for own in found[:2]],
+    )
+
+
+def _on_unseen_tables(most):
+    lines, summaries = {}, {"geometric mean": {}, "least": {}}
+    for width in each_width():
+        found = {name: isolated(_gains, name, most) for name in UNSEEN}
+        for name, ((count, columns), seconds, gains, errors) in found.items():
+            line = lines.setdefault(name, {"table": f"{Path(name).name}, {count} x {columns}"})
+            line.setdefault("error %, and LIBSVM's", "{:.2f} / {:.2f}".format(*errors))
+            line.setdefault("ms", " / ".join(f"{1000 * own:.3g}" for own in seconds))
+            line[width] = _ratios(gains)
+        gains, errors = (np.array([own[field] for own in found.values()]) for field in (2, 3))
+        summaries["geometric mean"].setdefault(
+            "error %, and LIBSVM's", "{:.2f} / {:.2f}".format(*errors.mean(axis=0))
+        )
+        summaries["geometric mean"][width] = _ratios(np.exp(np.log(gains).mean(axis=0)))
+        summaries["least"][width] = _ratios(gains.min(axis=0))
+    return [*lines.values(), *({"table": title} | own for title, own in summaries.items())]
+
+
+def _ratios(gains):
+    return " / ".join(ratio(own, 1) for own in gains)
+
+
 def svm_unseen():
-    """The same, on data on which the solver was not tuned."""
-    return _compare(UNSEEN)
+    """At each vector width: gains in fit / predict over the faster peer / one row over `SVC`."""
+    return _on_unseen_tables(None)
+
+
+def svm_small():
+    """The same, with 500 rows to fit and 500 to predict."""
+    return _on_unseen_tables(500)
 
 
 def splitting():
@@ -93,4 +170,4 @@ def million_rows():
         growth = min(2, (allowed / peer["seconds"]) ** (1 / 3))  # its time grows about as the cube
 
 
-CASES = [svm, svm_awkward, svm_unseen, splitting, million_rows]
+CASES = [svm, svm_awkward, svm_unseen, svm_small, splitting, million_rows]

@@ -5,21 +5,12 @@ import statistics
 import numpy as np
 
 from benchmarks import peers
-from benchmarks.datasets import DATA, load
+from benchmarks.datasets import DATA, load, shuffled_frame
 from benchmarks.harness import SCRATCH, command, contest, isolated, ours, ratio, timed
 
 # The recipe of release 0.2.0, which was its default.
 FORMER = {"kernel": "rbf", "C": 10, "gamma": "scale", "method": "random"}
 _MOST_ROWS, _HELD_OUT = 20_000, 4000
-
-
-def _frame(path, most=None):
-    import pandas as pd
-
-    frame = pd.read_parquet(path).sample(frac=1, random_state=0)[:most]
-    labels = pd.factorize(frame.pop("label"))[0]
-    words = dict.fromkeys(frame.select_dtypes(exclude=["number", "bool"]), "category")
-    return frame.astype(words).set_axis([f"c{n}" for n in range(frame.shape[1])], axis=1), labels
 
 
 def _filled(name):
@@ -44,7 +35,7 @@ def _one_table(path):
     """Error % and seconds of each side, on folds of a fifth until enough rows were held out."""
     from sklearn.model_selection import KFold
 
-    rows, labels = _frame(path, _MOST_ROWS)
+    rows, labels = shuffled_frame(path, _MOST_ROWS)
     sides = {
         "m3mpi": ours,
         "LightGBM": peers.boosted_trees,
@@ -96,7 +87,7 @@ def unseen_tables():
 
 
 def _whole(name):
-    rows, labels = _frame(DATA / f"large/{name}.parquet")
+    rows, labels = shuffled_frame(DATA / f"large/{name}.parquet")
     count = len(labels) * 4 // 5
     return rows[:count], labels[:count], rows[count:], labels[count:]
 

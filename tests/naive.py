@@ -21,15 +21,11 @@ def discriminants(h, subsets):
 def perceptron(rows, positive, orders, threshold=0.0, delta=1.0, margin=0, threshold_step=1):
     """The weights and threshold: the last if an epoch had no mistake, else their means."""
     weights, history = [0.0] * len(rows[0]), []
-    for order in orders:
-        mistakes = 0
+    for epoch, order in enumerate(orders, 1):
+        mistakes, width = 0, epoch * delta * margin
         for example in order:
             y = sum(w * x for w, x in zip(weights, rows[example], strict=True))
-            if (
-                y <= threshold + delta * margin
-                if positive[example]
-                else y > threshold - delta * margin
-            ):
+            if y <= threshold + width if positive[example] else y > threshold - width:
                 step = delta if positive[example] else -delta
                 weights = [w + step * x for w, x in zip(weights, rows[example], strict=True)]
                 threshold -= step * threshold_step

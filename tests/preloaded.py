@@ -5,6 +5,6 @@ import pyarrow.parquet  # noqa: F401
 
 import m3mpi.cli.train  # noqa: F401
 import tests.support  # noqa: F401
-from m3mpi.cli.loading import load_compiler
+from m3mpi.cli.loading import load_numba
 
-load_compiler()
+load_numba()

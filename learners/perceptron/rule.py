@@ -4,7 +4,8 @@ One `*sum` serves a block of examples. A mistake changes the later sums of its b
 examples' products with the mistaken one. Those are the same in every epoch, and all are
 integers, so the result is exactly that of the one-by-one rule.
 
-With a margin, an example that is right but close to the threshold counts as a mistake too.
+With a margin, an example that is right but close to the threshold moves the weights too. The margin
+grows with the epochs as the weights do, so their direction nears that of a soft-margin svm.
 """
 
 from typing import NamedTuple
@@ -38,9 +39,9 @@ THRESHOLD, LAGGED_THRESHOLD, MOMENT, MISTAKES, EARLY_MISTAKES, EPOCH, STEP, MARG
 SUM_COST = 30_000  # of one `*sum`, in values multiplied
 MOST_OVERLAPS = 1 << 24
 FIRST_REVIEW = 8  # epochs
-STALLED = 0.6  # mistakes in the later half of the epochs, for each one in the earlier half
-# In mean squared lengths of a row. The fewer the rows for each column, the wider the margin.
-THRESHOLD_STEP, MARGIN_PER_COLUMN, WIDEST_MARGIN = 0.3, 60.0, 16.0
+STALLED = 0.8  # mistakes in the later half of the epochs, for each one in the earlier half
+THRESHOLD_STEP = 0.3  # mean squared lengths of a row
+MARGIN_PER_COLUMN = 3.0  # An epoch adds this times columns / rows, at most 1, times the variance.
 MEASURED_ROWS = 256
 
 
@@ -141,18 +142,18 @@ def _set_steps(
     counters: np.ndarray,
     grid: Grid,
 ) -> None:
-    """The threshold's step after a mistake, and the margin, in the units of y."""
+    """The threshold's step after a mistake, and the margin's after an epoch, in the units of y."""
     counters[STEP], counters[MARGIN] = nodes.unit * nodes.unit, 0
     if has_margin:
-        squares, sample = np.zeros(1, np.int64), rows[:MEASURED_ROWS]
-        for row in sample:
-            squares[0] += overlap(nodes, row, row, weights)
-        star_sum(grid, squares)
-        square = squares[0] / len(sample)
+        sums, sample = np.zeros(2, np.int64), rows[:MEASURED_ROWS]
+        for at, row in enumerate(sample):
+            sums[0] += overlap(nodes, row, row, weights)
+            sums[1] += overlap(nodes, row, sample[at - 1], weights)
+        star_sum(grid, sums)
+        # The rows are shuffled, so the mean product of neighbours is the square of the mean row.
+        square, variance = sums[0] / len(sample), (sums[0] - sums[1]) / len(sample)
         counters[STEP] = max(THRESHOLD_STEP * square, 1)
-        counters[MARGIN] = square * min(
-            MARGIN_PER_COLUMN * nodes.rows.width / len(rows), WIDEST_MARGIN
-        )
+        counters[MARGIN] = variance * min(MARGIN_PER_COLUMN * nodes.rows.width / len(rows), 1)
 
 
 @kernel
@@ -211,14 +212,16 @@ def _epoch(
     sums: np.ndarray,
     grid: Grid,
 ) -> bool:
-    """Presents every example once, in blocks of that length, and tells whether all were right."""
+    """Presents every example once, in blocks of that length. Tells whether no weight moved."""
     nodes, examples, overlaps, grid = borrowed((nodes, examples, overlaps, grid))
     rows, signs, lags, were_wrong = examples
-    threshold, margin, mistakes = counters[THRESHOLD], counters[MARGIN], 0
+    threshold, margin = counters[THRESHOLD], counters[MARGIN] * (counters[EPOCH] + 1)
+    moves = mistakes = 0
     (weights, sums), stride = borrowed((weights, sums)), overlaps.shape[1]
-    narrow_run = max(
-        1, 2**31 // GROUP // (counters[MISTAKES] + len(rows))
-    )  # no weight exceeds them
+    heaviest = len(rows)  # which bounds what an epoch can add to a weight
+    for node in range(weights.low, weights.high if len(nodes.bits) else 0):
+        heaviest = max(heaviest, len(rows) + abs(weights.narrow[node]))
+    narrow_run = max(1, 2**31 // GROUP // heaviest)
     place = length - 1
     for at in range(len(rows)):
         if grid.size == 1:
@@ -241,13 +244,14 @@ def _epoch(
             for later in range(place // WIDTH * WIDTH, stride, WIDTH):
                 products = convert(load(overlaps, at * stride + later, WIDTH), np.int64)
                 store(sums, later, integer_fma(products, sign, load(sums, later, WIDTH)))
-            threshold, mistakes = threshold - sign * counters[STEP], mistakes + 1
+            moves, mistakes = moves + 1, mistakes + ((y > threshold) != (sign > 0))
+            threshold -= sign * counters[STEP]
             counters[LAGGED_THRESHOLD] -= sign * moment
     counters[THRESHOLD] = threshold
     counters[MISTAKES] += mistakes
     counters[MOMENT] += len(rows)
     counters[EPOCH] += 1
-    return mistakes == 0
+    return moves == 0
 
 
 @on_demand

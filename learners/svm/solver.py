@@ -30,6 +30,7 @@ WHOLE_PER_SUPPORT = 10
 SMALLEST_SET, LARGEST_SET = 256, 1024  # rows in a working set
 ROUNDS_PER_SWEEP = 200
 MOST_SWEEPS = 200
+ROUNDING = 3e-6  # far more than a step in float32 adds to the error of a residual, for C = 1
 UNKNOWN = np.inf
 
 
@@ -72,7 +73,7 @@ def solve(
         watched = _near_margin(sample, bias, order, WATCHED_MARGIN * (1 + sums.prunes))
         part = subset(sample, watched)
         steps += _optimise_watched(sums, part, settings, goal, steps, (seen / count) ** 2)
-        _take_over(sums, sample, order, watched, part)
+        _take_over(sums, sample, order, watched, part, True)
         seen, sweep = _next_sample(seen, count), sweep + 1
         if checkpoint_due(grid):
             progress = np.empty(3 + 2 * count, np.int64)
@@ -92,7 +93,7 @@ def _next_sample(seen: int, count: int) -> int:
 
 @kernel
 def _measure(sums: Sums, dual: Dual, order: np.ndarray) -> None:
-    """Works out the residuals that are unknown."""
+    """Works out the residuals of the rows that are new to the sample."""
     places, used = np.empty(len(dual.rows), np.int64), 0
     for row in order:
         if row < len(places) and dual.residuals[row] == UNKNOWN:
@@ -102,25 +103,21 @@ def _measure(sums: Sums, dual: Dual, order: np.ndarray) -> None:
 
 
 @kernel
-def _take_over(sums: Sums, dual: Dual, order: np.ndarray, places: np.ndarray, part: Dual) -> None:
-    """Copies an optimised part back. The other rows' residuals follow its changes or, if those
-    outnumber the support vectors, become unknown."""
-    changes, is_other = np.empty(len(places)), np.ones(len(dual.rows), np.bool_)
-    others, used, saved = np.empty(len(dual.rows), np.int64), 0, 0
+def _take_over(
+    sums: Sums, dual: Dual, order: np.ndarray, places: np.ndarray, part: Dual, is_exact: bool
+) -> None:
+    """Copies an optimised part back, with its residuals if exact. All others follow its changes."""
+    changes, is_behind = np.empty(len(places)), np.ones(len(dual.rows), np.bool_)
     for at, row in enumerate(places):
-        changes[at], is_other[row] = part.coefficients[at] - dual.coefficients[row], False
-        dual.coefficients[row], dual.residuals[row] = part.coefficients[at], part.residuals[at]
-        saved -= changes[at] != 0
+        changes[at] = part.coefficients[at] - dual.coefficients[row]
+        dual.coefficients[row] = part.coefficients[at]
+        if is_exact:
+            dual.residuals[row], is_behind[row] = part.residuals[at], False
+    behind, used = np.empty(len(dual.rows) + 1, np.int64), 0
     for row in order:
-        if row < len(others):
-            others[used] = row
-            used += is_other[row]
-            saved += dual.coefficients[row] != 0
-    if saved > 0:
-        subtract_sums(sums, dual, others[:used], part.rows, changes)
-    else:
-        for row in others[:used]:
-            dual.residuals[row] = UNKNOWN
+        behind[used] = row
+        used += row < len(is_behind) and is_behind[row]
+    subtract_sums(sums, dual, behind[:used], part.rows, changes)
 
 
 @kernel
@@ -175,7 +172,7 @@ def _optimise_watched(
             part.residuals[at] -= bias  # float32 is finest near zero
         gram(work, points, part.rows, settings.cache)
         tolerance = goal if whole else max(goal, 0.03 * gap)
-        steps += optimise(
+        taken = optimise(
             settings.cache,
             part.coefficients,
             part.bounds,
@@ -183,12 +180,15 @@ def _optimise_watched(
             tolerance,
             allowed - steps,
         )
+        steps, largest_bound = steps + taken, 1.0
+        for bound in part.bounds:
+            largest_bound = max(largest_bound, abs(bound))
+        is_exact = ROUNDING * largest_bound * np.sqrt(taken) < settings.tolerance
         for at in range(len(places)):
             part.residuals[at] += bias
-        _take_over(sums, watched, every, places, part)
+        _take_over(sums, watched, every, places, part, is_exact)
         if whole:
             break
-        _measure(sums, watched, every)
     return steps
 
 

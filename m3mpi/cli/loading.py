@@ -6,13 +6,13 @@ from typing import Any
 from m3mpi.reporting import Reporter
 
 
-def load_compiler(_: Any = None) -> None:
+def load_numba(_: Any = None) -> None:
     """All ranks start numba at once, so that none waits later while another does."""
     import m3mpi.workflows.predict
     import m3mpi.workflows.train  # noqa: F401
     from m3mpi.learners.core import internals
 
-    internals.load_compiler()
+    internals.load_runtime()
 
 
 def announce_compiling(reporter: Reporter) -> None:

@@ -13,7 +13,7 @@ from argparse import Namespace
 from typing import NoReturn
 
 from m3mpi.cli import parser
-from m3mpi.cli.loading import load_compiler
+from m3mpi.cli.loading import load_numba
 from m3mpi.errors import BAD_INPUT, STOPPED, InputError, RankError, Stopped, failed_here
 from m3mpi.reporting import Console
 from m3mpi.runtime import launch
@@ -77,10 +77,10 @@ def _run(arguments: Namespace, executor: Executor, early_signals: list[float]) -
     # The commands of cli/study.py, whose handlers have other names, give the ranks no work.
     uses_ranks = executor.size > 1 and arguments.handler.endswith(":run")
     if uses_ranks:
-        executor.start("m3mpi.cli.loading:load_compiler")
+        executor.start("m3mpi.cli.loading:load_numba")
     with executor.timeline.phase("load"):
         if arguments.command == "train" or uses_ranks:
-            load_compiler()
+            load_numba()
         command = pkgutil.resolve_name(arguments.handler)
     output = command(arguments, executor, Console())
     executor.finish()

@@ -8,6 +8,7 @@ from typing import Any
 
 from numba.core import cgutils, event
 from numba.core.registry import cpu_target
+from numba.core.runtime import rtsys
 
 NO_COUNTING = {"_nrt": False}  # Array views then cost no reference counting.
 unpack_tuple = cgutils.unpack_tuple
@@ -19,8 +20,9 @@ def cpu_features() -> str:
     return str(cpu_target.target_context.codegen().magic_tuple()[2])
 
 
-def load_compiler() -> None:
-    cpu_target.target_context.refresh()
+def load_runtime() -> None:
+    """All that cached code needs. numba would load its whole compiler, in ten times as long."""
+    rtsys.initialize(cpu_target.target_context)
 
 
 def without_owner(context: Any, builder: Any, kind: Any, value: Any) -> Any:

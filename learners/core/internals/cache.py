@@ -11,6 +11,8 @@ from typing import Any
 import xxhash
 from numba.core import compiler, serialize
 
+from m3mpi.learners.core.internals import load_runtime
+
 
 class Cache:
     """Stands in for numba's, whose index needs locks, and which fails on a damaged or full disk.
@@ -26,7 +28,7 @@ class Cache:
         return Path(self.cache_path, f"{hashlib.sha256(key.encode()).hexdigest()[:24]}.nbc")
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        context.refresh()
+        load_runtime()
         try:
             content = self._path(signature, context.codegen()).read_bytes()
         except OSError:
@@ -38,7 +40,10 @@ class Cache:
     def save_overload(self, signature: Any, result: Any) -> None:
         if result.lifted or result.library.has_dynamic_globals:
             return
-        path, content = self._path(signature, result.codegen), serialize.dumps(result._reduce())
+        # The last part lists the helpers' environments, which only code that makes Python objects
+        # uses. To load them would import their modules, and with those SciPy.
+        content = serialize.dumps((*result._reduce()[:-1], ()))
+        path = self._path(signature, result.codegen)
         draft = path.with_suffix(f".{uuid.uuid4().hex}.part")
         with contextlib.suppress(OSError):  # The kernel then serves this run alone.
             try:

@@ -11,6 +11,8 @@ from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any
 
+from llvmlite import ir
+from llvmlite.binding import parse_assembly
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
@@ -40,6 +42,20 @@ class _Library(JITCodeLibrary):
         if self._is_entry:
             super()._finalize_final_module()
         self._finalized = True
+
+    def serialize_using_object_code(self) -> tuple[Any, ...]:
+        """Nothing is linked to an entry, so in place of its LLVM code the names in it will do."""
+        names = self._codegen._create_empty_module(self.name)
+        for function in self.get_defined_functions():
+            if function.linkage.name == "external":
+                ir.GlobalVariable(names, ir.IntType(8), function.name).initializer = ir.IntType(8)(
+                    0
+                )
+        return (
+            self.name,
+            "object",
+            (self._get_compiled_object(), parse_assembly(str(names)).as_bitcode()),
+        )
 
     @property
     def codegen(self) -> Any:
