@@ -3,7 +3,7 @@
 import importlib
 from typing import Any
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Imported on first use: the command line, on every rank, must not pay for scikit-learn.
 _HOMES = {

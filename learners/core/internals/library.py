@@ -13,7 +13,7 @@ from typing import Any
 
 from llvmlite import ir
 from llvmlite.binding import parse_assembly
-from numba.core.codegen import JITCodeLibrary
+from numba.core.codegen import CPUCodeLibrary, JITCodeLibrary
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
@@ -31,17 +31,35 @@ class _Library(JITCodeLibrary):
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._codegen._data_layout
 
-    def _optimize_final_module(self) -> None:
-        if self._is_entry:
-            for function in self.get_defined_functions():
-                if function.linkage.name == "linkonce_odr":
-                    function.linkage = "internal"  # No other entry needs this copy of a helper.
-            super()._optimize_final_module()
+    def finalize(self) -> None:
+        if not self._is_entry:
+            self._finalized = True
+            return
+        own = {function.name for function in self.get_defined_functions()}
+        self._link_helpers(self._final_module)
+        for function in self.get_defined_functions():
+            if function.name not in own:
+                function.linkage = "internal"  # No other entry needs this copy of a helper.
+        passes, builder = self._codegen._module_pass_manager()
+        passes.run(self._final_module, builder)
+        self._finalize_final_module()
 
-    def _finalize_final_module(self) -> None:
-        if self._is_entry:
-            super()._finalize_final_module()
-        self._finalized = True
+    def _helpers(self) -> dict[Any, None]:
+        """All that it calls, however indirectly, in a fixed order."""
+        found = dict.fromkeys(self._linking_libraries)
+        for library in list(found):
+            found |= library._helpers() if isinstance(library, _Library) else {}
+        return found
+
+    def _link_helpers(self, module: Any) -> None:
+        for library in self._helpers():
+            module.link_in(CPUCodeLibrary._get_module_for_linking(library), preserve=True)
+
+    def _get_module_for_linking(self) -> Any:
+        """For a caller that numba compiles in its own way, and which expects the helpers too."""
+        whole = super()._get_module_for_linking().clone()
+        self._link_helpers(whole)
+        return whole
 
     def serialize_using_object_code(self) -> tuple[Any, ...]:
         """Nothing is linked to an entry, so in place of its LLVM code the names in it will do."""
