@@ -2,13 +2,18 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint faults benchmark papers
+.PHONY: demo test test-avx2 lint faults benchmark papers
 
 demo: $(VENV)/.installed
 	$(BIN)/mpiexec -n 2 $(BIN)/m3mpi train jobs/digits.yaml -o digits.h5
 
 test: $(VENV)/.installed-test
 	$(BIN)/pytest -n 2 --dist loadfile
+
+# The kernels as most laptops run them, on a processor with AVX2 or more.
+test-avx2: $(VENV)/.installed-test
+	NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx,+avx2,+fma,+bmi,+bmi2,+popcnt \
+		$(BIN)/pytest -n 2 --dist loadfile tests/learners
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .

@@ -26,9 +26,9 @@ from m3mpi.learners.protocol import (
     Trained,
 )
 from m3mpi.learners.svm import linear, modules
-from m3mpi.learners.svm.indicators import mark_graded, with_packed_indicators
+from m3mpi.learners.svm.indicators import Packing, graded_columns
 from m3mpi.learners.svm.kernels import Kernel, Points, new_workspace
-from m3mpi.learners.svm.scoring import kernel_scorer, points_of
+from m3mpi.learners.svm.scoring import KernelScorer, points_of
 from m3mpi.learners.svm.solver import Settings
 
 _NEGLIGIBLE_BITS = 20  # A term is dropped if it is so many halvings below the tolerance.
@@ -81,10 +81,7 @@ class Svm(Learner, frozen=True, kw_only=True):
         return self.kernel != "linear"
 
     def survey(self, rows: Any) -> np.ndarray | None:
-        if self.kernel == "linear" or not isinstance(rows, np.ndarray):
-            return None
-        mark_graded(rows, is_graded := np.zeros(rows.shape[1], bool))
-        return is_graded
+        return None if self.kernel == "linear" else graded_columns(rows)
 
     def settle(self, problem: Problem) -> Self:
         settled: dict[str, float] = {}
@@ -120,8 +117,8 @@ class Svm(Learner, frozen=True, kw_only=True):
         points, weighted, packed = points_of(rows, self.kernel == "laplace"), None, None
         if rows is not problem.rows:
             weighted = points.rows
-        elif problem.survey is not None:
-            packed = with_packed_indicators(rows, problem.survey)
+        elif packing := Packing.of(problem.survey):
+            packed = packing.applied_to(rows)[0]
         penalties = self.C * weights * problem.weights
         return _Aids(points.rows.starts, points.norms, weighted, packed, penalties)
 
@@ -171,4 +168,4 @@ class Svm(Learner, frozen=True, kw_only=True):
     def scorer(self, trained: Trained) -> Scorer:
         if self.kernel == "linear":
             return linear_scorer(trained)
-        return kernel_scorer(trained, self._kernel, self.sharpnesses(trained.spreads))
+        return KernelScorer(trained, self._kernel, self.sharpnesses(trained.spreads))

@@ -6,9 +6,10 @@ import numpy as np
 
 from m3mpi.learners.core.products import matrix, own_overlaps, squared_norms
 from m3mpi.learners.core.space import sort_in_space
-from m3mpi.learners.protocol import Scorer, Trained
+from m3mpi.learners.protocol import Trained
 from m3mpi.learners.svm import modules, pruning
-from m3mpi.learners.svm.kernels import Kernel, Points, Terms, new_workspace
+from m3mpi.learners.svm.indicators import Packing, graded_columns
+from m3mpi.learners.svm.kernels import Kernel, Points, new_workspace
 
 _FEW_POINTS = 12
 
@@ -29,57 +30,62 @@ class _Prepared(NamedTuple):
     biases: np.ndarray
 
 
-def kernel_scorer(trained: Trained, shape: Kernel, sharpnesses: np.ndarray) -> Scorer:
+class KernelScorer:
     """`sharpnesses` has one for each subset. The modules of one call all have the same."""
-    words, columns = trained.words, trained.columns
-    anchors = points_of(columns.applied_to(trained.anchors), shape.is_laplace)
-    anchor_at = trained.anchor_at()
-    first_anchors = trained.anchor_places.searchsorted(trained.starts)
-    last: _Prepared | None = None
 
-    def prepare(numbers: np.ndarray, subsets: np.ndarray) -> _Prepared:
-        wanted = modules.wanted_of(words, trained.offsets, numbers, trained.starts[subsets])
-        low, high = first_anchors[[subsets.min(), subsets.max() + 1]].tolist()
-        own = shape._replace(sharpness=float(sharpnesses[subsets[0, 0]]))
-        return _Prepared(
-            numbers, wanted, low, high, own, words[wanted.starts, None].view(np.float32)
-        )
+    def __init__(self, trained: Trained, shape: Kernel, sharpnesses: np.ndarray) -> None:
+        self.trained, self.shape, self.sharpnesses = trained, shape, sharpnesses
+        rows = trained.columns.applied_to(trained.anchors)
+        self.anchors, self.anchor_at = points_of(rows, shape.is_laplace), trained.anchor_at()
+        self.first_anchors = trained.anchor_places.searchsorted(trained.starts)
+        self.packing = Packing.of(graded_columns(rows))
+        if self.packing:
+            self.packed_anchors = self.anchors._replace(rows=self.packing.applied_to(rows)[0])
+        self.last: _Prepared | None = None
 
-    def outputs(rows: Any, chosen: np.ndarray, numbers: np.ndarray, subsets: Any) -> np.ndarray:
-        nonlocal last
-        own = last  # Another thread may replace it.
+    def __call__(
+        self, rows: Any, chosen: np.ndarray, numbers: np.ndarray, subsets: Any
+    ) -> np.ndarray:
+        own = self.last  # Another thread may replace it.
         if own is None or own.numbers is not numbers:
-            last = own = prepare(numbers, subsets)
-        is_few = len(chosen) <= _FEW_POINTS and isinstance(rows, np.ndarray)
-        is_all = not is_few and np.array_equal(chosen, np.arange(rows.shape[0]))
-        rows = columns.applied_to(
-            rows if is_all else rows.take(chosen, 0) if is_few else rows[chosen]
+            self.last = own = self._prepared(numbers, subsets)
+        rows = rows.take(chosen, 0) if isinstance(rows, np.ndarray) else rows[chosen]
+        rows = self.trained.columns.applied_to(rows)
+        points = points_of(rows, self.shape.is_laplace)
+        if self.packing is None:
+            return self._outputs(own, self.anchors, points)
+        packed, is_unfit = self.packing.applied_to(rows)
+        out = self._outputs(own, self.packed_anchors, points._replace(rows=packed))
+        if is_unfit.any():  # Each row decides for itself, or its bits would depend on the others.
+            points = points_of(rows[is_unfit], self.shape.is_laplace)
+            out[:, is_unfit] = self._outputs(own, self.anchors, points)
+        return out
+
+    def _prepared(self, numbers: np.ndarray, subsets: np.ndarray) -> _Prepared:
+        words, offsets, starts = self.trained.words, self.trained.offsets, self.trained.starts
+        wanted = modules.wanted_of(words, offsets, numbers, starts[subsets])
+        low, high = self.first_anchors[[subsets.min(), subsets.max() + 1]].tolist()
+        shape = self.shape._replace(sharpness=float(self.sharpnesses[subsets[0, 0]]))
+        return _Prepared(
+            numbers, wanted, low, high, shape, words[wanted.starts, None].view(np.float32)
         )
-        points, out = points_of(rows, shape.is_laplace), np.empty((len(numbers), len(chosen)))
-        if is_few:
+
+    def _outputs(self, own: _Prepared, anchors: Points, points: Points) -> np.ndarray:
+        numbers, wanted, low, high, shape, biases = own
+        out = np.empty((len(numbers), len(points.norms)))
+        if len(points.norms) <= _FEW_POINTS and points.rows.dense:
             modules.sums_at_few_points(
-                own.shape, anchors, own.low, own.high, points, own.wanted, anchor_at, out
+                shape, anchors, low, high, points, wanted, self.anchor_at, out
             )
         else:
-            _sums_at_many_points(
-                own.shape,
-                anchors,
-                modules.list_terms(own.wanted, anchor_at, own.low, own.high),
-                points,
-                out,
+            work, order = new_workspace(points, shape), np.arange(out.shape[1])
+            terms = modules.list_terms(wanted, self.anchor_at, low, high)
+            prunes = len(order) >= pruning.FEWEST_ROWS and pruning.is_worthwhile(
+                work, points, order
             )
-        return out.astype(np.float32) + own.biases
-
-    return outputs
-
-
-def _sums_at_many_points(
-    shape: Kernel, anchors: Points, terms: Terms, points: Points, out: np.ndarray
-) -> None:
-    work, order = new_workspace(points, shape), np.arange(out.shape[1])
-    prunes = len(order) >= pruning.FEWEST_ROWS and pruning.is_worthwhile(work, points, order)
-    if prunes:
-        sort_in_space(points.rows, order, order)
-    pruning.kernel_sums(work, points, order, anchors, terms, prunes, out)
-    if prunes:
-        out[:, order] = out.copy()
+            if prunes:
+                sort_in_space(points.unpacked, order, order)
+            pruning.kernel_sums(work, points, order, anchors, terms, prunes, out)
+            if prunes:
+                out[:, order] = out.copy()
+        return out.astype(np.float32) + biases

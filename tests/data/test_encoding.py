@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 from sklearn.datasets import load_digits
+from sklearn.preprocessing import minmax_scale, normalize
 
-from m3mpi import InputError, M3Classifier
+from m3mpi import InputError, M3Classifier, load
 from m3mpi.data import categories
 from m3mpi.data.summary import Tally, sample_rows
 from m3mpi.explain import rules
@@ -167,3 +168,19 @@ def test_a_column_that_was_empty_in_training_still_holds_its_place():
         "predict", "t.h5", written("5,0\n6,0\n", "p.csv")
     )
     assert answers("t.h5", written("1,5,0\n2,6,0\n", "p.csv")) == ["a", "a"]
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_scale_length_is_a_range_scaler_and_a_normalizer(form):
+    random = np.random.default_rng(0)
+    rows = random.random((300, 200)) * (random.random((300, 200)) < 0.05) * np.arange(1, 201)
+    rows[0], labels = 0, random.integers(0, 2, 300)
+    scaled = normalize(minmax_scale(rows))
+    found = M3Classifier("gzc", scale="length").fit(form(rows), labels)
+    found.save("n.h5")
+    expected = M3Classifier("gzc", scale="none").fit(form(scaled), labels)
+    np.testing.assert_allclose(
+        load("n.h5").decision_function(form(3 * rows)),
+        expected.decision_function(form(scaled)),
+        atol=1e-4,
+    )

@@ -59,6 +59,7 @@ def test_a_mixed_table_with_gaps_and_unseen_values(learner, split):
         {"learner": "gzc", "class_weight": {0: 3}},
         {"learner": "id3", "categorical": [3]},
         {"learner": "mlp", "ignore": [0]},
+        {"learner": "mlp", "scale": "length", "categorical": [3]},
     ],
     ids=str,
 )

@@ -7,7 +7,7 @@ from scipy.spatial.distance import cdist
 from m3mpi.learners.core import products
 from m3mpi.learners.core.simd import padded
 from m3mpi.learners.svm import kernels
-from m3mpi.learners.svm.indicators import with_packed_indicators
+from m3mpi.learners.svm.indicators import Packing, graded_columns
 
 
 def multiplied(rows, lanes, streamed):
@@ -34,10 +34,9 @@ def test_packed_indicators_keep_their_products(lanes, width, numeric, density):
     random = np.random.default_rng(width)
     rows = (random.random((90, width)) < density).astype("f4")
     rows[-1, random.permutation(width)[:numeric]] = -2.5  # only the last row gives them away
-    packed, everyone = (
-        with_packed_indicators(rows, ~np.isin(rows, (0, 1)).all(axis=0)),
-        np.arange(90)[::-1].copy(),
-    )
+    packed, is_unfit = Packing.of(graded_columns(rows)).applied_to(rows)
+    everyone = np.arange(90)[::-1].copy()
+    assert not is_unfit.any()
     assert packed.width == numeric + -(-width // 32)
     expected = rows[everyone] @ rows[everyone[:lanes]].T
     assert (multiplied(packed, everyone[:lanes], everyone) == expected).all()

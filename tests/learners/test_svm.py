@@ -1,8 +1,10 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.metrics.pairwise import laplacian_kernel, rbf_kernel
+from sklearn.metrics.pairwise import laplacian_kernel, pairwise_kernels, rbf_kernel
 from sklearn.svm import SVC
 
 from m3mpi import M3Classifier
@@ -158,3 +160,20 @@ def test_columns_that_hold_nothing_cost_nothing(learner):
         .predict(third)[0]
         == 5
     )
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "laplace"])
+def test_a_later_row_may_hold_anything_where_training_had_only_0_and_1(kernel):
+    random, shared = np.random.default_rng(0), {"C": 1.0, "gamma": 0.05}
+    numbers, labels = blobs(400, 2, 2, spread=3)
+    rows = np.hstack([random.random((400, 50)) < 0.3 + 0.1 * labels[:, None], numbers])
+    later = rows[:40].copy()
+    later[::3, random.integers(0, 50, 9)] = random.normal(size=(14, 9))
+    model = M3Classifier(kernel=kernel, scale="none", options={"tolerance": 1e-4}, **shared)
+    found = model.fit(rows, labels).decision_function(later)
+    measure = partial(
+        pairwise_kernels, metric={"laplace": "laplacian"}.get(kernel, kernel), gamma=0.05
+    )
+    expected = SVC(C=1.0, kernel=measure, tol=1e-5).fit(rows, labels).decision_function(later)
+    np.testing.assert_allclose(found, expected, atol=5e-3)
+    assert found.tolist() == [model.decision_function(row[None])[0] for row in later]
