@@ -61,12 +61,15 @@ def timed(action, most=5, budget=6.0):
 
 
 def in_turn(*actions, rounds=7, budget=5.0):
-    """The best time of each action, and its result. Taking turns spreads any noise evenly."""
+    """The best time of each action, and its result. Taking turns spreads any noise evenly.
+
+    A turn repeats a brief action, which would otherwise always find the caches filled by another.
+    """
     laps, results = [[] for _ in actions], [None] * len(actions)
     for number in range(rounds):
         for place, action in enumerate(actions):
             if number < 2 or sum(laps[place][1:]) < budget:  # The first run may compile.
-                seconds, results[place] = timed(action, most=1)
+                seconds, results[place] = timed(action, budget=0.02)
                 laps[place].append(seconds)
     return list(map(min, laps)), results
 

@@ -79,12 +79,14 @@ def _unseen(name, most):
 def _gains(name, most):
     """The table's shape, our seconds, our gains in fit, predict and one row, and both errors."""
     rows, labels, later, truth = _unseen(name, most)
-    makers, rounds = (partial(ours, **EXACT), libsvm, onedal), 25 if most else 5
+    makers, rounds = (partial(ours, **EXACT), libsvm, onedal), 15 if most else 4
     fits, models = in_turn(
-        *(partial(fitted, make, rows, labels) for make in makers), rounds=rounds, budget=2
+        *(partial(fitted, make, rows, labels) for make in makers), rounds=rounds, budget=1
     )
-    predicts, found = in_turn(*(partial(own.predict, later) for own in models), rounds=25, budget=1)
-    singles = in_turn(*(partial(own.predict, later[:1]) for own in models[:2]), rounds=300)[0]
+    predicts, found = in_turn(
+        *(partial(own.predict, later) for own in models), rounds=15, budget=0.3
+    )
+    singles = in_turn(*(partial(own.predict, later[:1]) for own in models[:2]), rounds=60)[0]
     gains = [min(peers) / own for own, *peers in (fits, predicts, singles)]
     return (
         rows.shape,

@@ -187,8 +187,12 @@ def clear_panel(panel: Panel, rows: Matrix, chosen: np.ndarray) -> None:
 
 @inlined
 def _add(minima: bool, one: float, line: Any, value: float, sums: Any) -> Any:
-    """Multiplying by a 1 that the compiler cannot see moves the sum off the units that compare."""
-    return fma(minimum(line, value), one, sums) if minima else fma(line, value, sums)
+    if not minima:
+        return fma(line, value, sums)
+    if WIDE == WIDTH:  # No register is left for the 1.
+        return sums + minimum(line, value)
+    # Multiplying by a 1 that the compiler cannot see moves the sum off the units that compare.
+    return fma(minimum(line, value), one, sums)
 
 
 @inlined

@@ -54,7 +54,7 @@ VOTE = 2.0**-40
 class Gzc(Learner, frozen=True, kw_only=True):
     width: Positive | Literal["scale"] = "scale"
 
-    takes_sparse = weighs_rows = True
+    is_compiled = takes_sparse = weighs_rows = True
 
     @property
     def features(self) -> RowForm:

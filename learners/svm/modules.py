@@ -11,7 +11,8 @@ import numpy as np
 from m3mpi.learners.core.batches import module_rows, record
 from m3mpi.learners.core.grid import Grid
 from m3mpi.learners.core.jit import inlined, kernel, leaf, on_demand
-from m3mpi.learners.core.products import LANES, Matrix, clear_panel, row_span
+from m3mpi.learners.core.products import LANES, STRIP, Matrix, Panel, aligned, row_span
+from m3mpi.learners.core.simd import load, store
 from m3mpi.learners.core.system import borrowed, draw, nanoseconds, permutation
 from m3mpi.learners.protocol import Fitted
 from m3mpi.learners.svm.dual import Dual
@@ -21,7 +22,6 @@ from m3mpi.learners.svm.kernels import (
     Terms,
     Workspace,
     kernel_block,
-    new_workspace,
     take_lanes,
 )
 from m3mpi.learners.svm.solver import FIRST_SAMPLE, Settings, solve
@@ -203,29 +203,39 @@ def list_terms(wanted: Wanted, anchor_at: np.ndarray, low: int, high: int) -> Te
 
 
 @kernel
+def anchor_panels(anchors: Points, low: int, high: int) -> np.ndarray:
+    """A line for each LANES of these dense anchors: their panel's values, and then their norms."""
+    numbers, size = np.arange(low, high), (anchors.rows.width + 1) * LANES
+    panels = aligned(-(-len(numbers) // LANES) * size).reshape(-1, size)
+    panels[len(panels) - 1 :] = 0  # Stray denormals in unused lanes would be slow.
+    for place in range(len(panels)):
+        work = _workspace_of(Kernel(False, 0.0, 0.0), panels[place], panels[place], anchors.rows)
+        take_lanes(work, anchors, numbers[place * LANES : (place + 1) * LANES])
+    return panels
+
+
+@kernel
+def _workspace_of(shape: Kernel, line: np.ndarray, block: np.ndarray, rows: Matrix) -> Workspace:
+    return Workspace(shape, Panel(line, rows.columns), line[len(line) - LANES :], block)
+
+
+@kernel
 def sums_at_few_points(
     shape: Kernel,
-    anchors: Points,
+    panels: np.ndarray,
     low: int,
-    high: int,
     points: Points,
     wanted: Wanted,
     anchor_at: np.ndarray,
     out: np.ndarray,
 ) -> None:
     """As `kernel_sums`, bit for bit, but with the anchors in the lanes and no terms to sort."""
-    work = new_workspace(anchors, shape)
-    numbers, every = np.arange(low, high), np.arange(out.shape[1])
-    values = np.empty((len(every), high - low), np.float32)
-    for first in range(0, high - low, LANES):
-        lanes = numbers[first : first + LANES]
-        take_lanes(work, anchors, lanes)
-        kernel_block(work, len(lanes), points, every)
-        clear_panel(work.panel, anchors.rows, lanes)
+    (panels, points), every = borrowed((panels, points)), np.arange(out.shape[1])
+    values, block = np.empty((len(every), len(panels) * LANES), np.float32), aligned(STRIP * LANES)
+    for place in range(len(panels)):
+        kernel_block(_workspace_of(shape, panels[place], block, points.rows), LANES, points, every)
         for point in every:
-            line, found = values[point, first:], work.block[point * LANES :]
-            for lane in range(len(lanes)):
-                line[lane] = found[lane]
+            store(values[point], place * LANES, load(block, point * LANES, LANES))
     for module in range(len(out)):
         for point in every:
             line, result = values[point], 0.0

@@ -28,6 +28,7 @@ class _Prepared(NamedTuple):
     high: int
     shape: Kernel
     biases: np.ndarray
+    panels: dict[int, np.ndarray]  # of the packed or the plain anchors, once few points needed them
 
 
 class KernelScorer:
@@ -66,16 +67,17 @@ class KernelScorer:
         wanted = modules.wanted_of(words, offsets, numbers, starts[subsets])
         low, high = self.first_anchors[[subsets.min(), subsets.max() + 1]].tolist()
         shape = self.shape._replace(sharpness=float(self.sharpnesses[subsets[0, 0]]))
-        return _Prepared(
-            numbers, wanted, low, high, shape, words[wanted.starts, None].view(np.float32)
-        )
+        biases = words[wanted.starts, None].view(np.float32)
+        return _Prepared(numbers, wanted, low, high, shape, biases, {})
 
     def _outputs(self, own: _Prepared, anchors: Points, points: Points) -> np.ndarray:
-        numbers, wanted, low, high, shape, biases = own
+        numbers, wanted, low, high, shape, biases, panels = own
         out = np.empty((len(numbers), len(points.norms)))
         if len(points.norms) <= _FEW_POINTS and points.rows.dense:
+            if (words := anchors.rows.bit_words) not in panels:
+                panels[words] = modules.anchor_panels(anchors, low, high)
             modules.sums_at_few_points(
-                shape, anchors, low, high, points, wanted, self.anchor_at, out
+                shape, panels[words], low, points, wanted, self.anchor_at, out
             )
         else:
             work, order = new_workspace(points, shape), np.arange(out.shape[1])
