@@ -1,5 +1,6 @@
 """What the commands share: their arguments as job settings, and the form of their output."""
 
+import math
 import re
 import sys
 from argparse import Namespace
@@ -105,4 +106,7 @@ def percent(share: float | None) -> str:
 
 
 def megabytes(count: float) -> str:
+    """A count of bytes as text, in kB if it would round to next to nothing in MB."""
+    if count < 2**20 / 10:
+        return f"{math.ceil(count / 2**10)} kB"
     return f"{count / 2**20:.{1 if count < 100 * 2**20 else 0}f} MB"

@@ -48,9 +48,7 @@ def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
     if isinstance(network.learner, Symbolic):
         facts["rules"] = rules.count(network, network.learner)
     lines = {key.replace("_", " "): value for key, value in facts.items() if value is not None}
-    lines["learner"] = ", ".join(
-        f"{key} {value}" for key, value in learner.items() if value is not None
-    ).removeprefix("name ")
+    lines["learner"] = _described(learner)
     lines["classes"] = f"{len(recipe.labels)}: {some(recipe.labels, 30)}"
     lines["subsets"], lines["sources"] = sum(facts["subsets"]), ", ".join(facts["sources"])
     if recipe.choice:
@@ -80,3 +78,14 @@ def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
         check_output(Path(arguments.plot), [arguments.network])
         figures.save(drawing.overview(network, found), Path(arguments.plot))
     return Output(facts, text)
+
+
+def _described(learner: dict[str, Any]) -> str:
+    """A learner's name and options. Training has multiplied an svm's gamma by its factor."""
+    shown = {key: value for key, value in learner.items() if value is not None}
+    if shown["name"] == "svm":
+        shown.pop("gamma_factor", None)
+    return ", ".join(
+        f"{key} {value:g}" if isinstance(value, float) else f"{key} {value}"
+        for key, value in shown.items()
+    ).removeprefix("name ")

@@ -70,7 +70,10 @@ def _slurm(command: Any) -> None:
     group.add_argument(
         "--sbatch", action="append", default=[], metavar="OPTION", help="as in --sbatch=--mem=8G"
     )
-    group.add_argument("--launcher", help="the command that starts the ranks, if not the usual one")
+    group.add_argument(
+        "--launcher",
+        help="the command that starts the ranks, if not the usual one; {ranks} becomes their count",
+    )
     group.add_argument("--dry-run", action="store_true", help="print instead of submitting")
 
 

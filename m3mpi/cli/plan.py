@@ -36,13 +36,17 @@ def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
         "memory per node": f"about {megabytes(needed.memory_bytes)} with {plural(node[0], 'rank')}",
         "encoded rows": f"{megabytes(needed.data_bytes)}, {place}",
         "network file": f"about {megabytes(needed.file_bytes)}",
-        "training time": "-" if seconds is None else f"about {duration(seconds)} on one core",
+        "training time": "-" if seconds is None else f"{_roughly(seconds)} on one core",
         "useful ranks": f"up to about {needed.useful_ranks}",
         "fits here": f"no: {obstacle}" if obstacle else "yes",
     }
     if training.choice:
         lines["chosen"] = training.choice.described
     return Output(needed._asdict() | {"seconds": seconds, "fits": obstacle is None}, listing(lines))
+
+
+def _roughly(seconds: float) -> str:
+    return "under 0.01 s" if seconds < 0.01 else f"about {duration(seconds)}"
 
 
 def free_disk(job: Job) -> int:

@@ -20,6 +20,7 @@ from m3mpi.data.vocabulary import Vocabulary
 from m3mpi.errors import InputError
 from m3mpi.io.table import stacked
 from m3mpi.learners.core.runs import offsets_of
+from m3mpi.reporting import plural
 
 LEFT_OUT = -1
 Result = TypeVar("Result")
@@ -272,8 +273,8 @@ class Examples:
         return (
             f"{len(self)} rows, {len(self.classes.keys)} classes{label}; "
             f"{self.numeric} numeric, {len(schema.categories)} categorical "
-            f"and {len(schema.ignored) + len(schema.empty)} ignored columns; "
-            f"{self.missing} missing values"
+            f"and {plural(len(schema.ignored) + len(schema.empty), 'ignored column')}; "
+            f"{plural(self.missing, 'missing value')}"
         )
 
 
