@@ -66,6 +66,8 @@ def candidates(job: Job, examples: Examples, encoding: Encoding) -> list[Candida
         keys = _under(
             job, own.keys | {"learner.C": own.keys["learner.C"] * rows / float(masses.sum())}
         )
+        if job.data.weigh_columns and keys.get("learner.kernel") == "linear":
+            continue  # A linear svm would ignore the weights that the job asks for.
         if all(keys != other.keys for other in distinct):
             distinct.append(own._replace(keys=keys))
     return distinct

@@ -52,6 +52,11 @@ class Training(NamedTuple):
         sampled, choice = examples.sampled(examples.shares(job.data.sample), job.seed), None
         if job.data.weigh_columns and job.learner_name != "svm":
             raise InputError("data.weigh_columns needs the svm learner")
+        if job.data.weigh_columns and job.learner.get("kernel") == "linear":
+            raise InputError(
+                "data.weigh_columns needs the rbf or laplace kernel; "
+                "a linear svm learns a weight for each column anyway"
+            )
         if job.learner_name == "svm":
             job, choice, weights = choose(sampled, encoding, job, run.executor)
             encoding = encoding if weights is None else encoding.with_column_weights(weights)
