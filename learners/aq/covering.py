@@ -125,7 +125,7 @@ class Coverer:
         return Rule(mask, covered_by(mask, self.index, -1), bits)
 
     def _search(self, goal: Goal, seeds: np.ndarray) -> np.ndarray:
-        """The best of the seeds' rules by the LEF, as a line for the log."""
+        """The best of the seeds' rules, as a line for the log."""
         first_of_kind = {ranges.tobytes(): ranges for ranges in self._complexes(goal, seeds)}
         found = np.zeros((len(first_of_kind), 2 + self.line), np.int64)
         mine = slice(self.grid.rank, None, self.grid.size)
@@ -142,7 +142,7 @@ class Coverer:
         return found[np.lexsort((found[:, 1], found[:, 0]))[0], 2:].copy()
 
     def _complexes(self, goal: Goal, seeds: np.ndarray) -> np.ndarray:
-        """Each seed's best. Of many examples, widening is dear, so only the best three go on."""
+        """Each seed's best rule. With many examples widening is slow, so only three go on."""
         index, grid, widest = self.index, self.grid, widest_complex(self.index)
         if len(index.codes) <= _MOST_WITHOUT_WINDOWS:
             return np.asarray(best_complexes(index, goal, seeds, widest, self.maxstar, grid))

@@ -1,8 +1,11 @@
-"""Stars for several seeds at once, with their complexes laid over the grid.
+"""AQ's beam search for rules, from several seeds at once, shared between a team's ranks.
+
+In AQ's terms, a seed is a positive example, a complex is a candidate rule, a selector is one of its
+conditions, a star is a seed's beam of complexes, and the LEF is the order that ranks them.
 
 A complex is a range of codes for each column, around its seed's. At each step every complex
 takes the first negative example that it still covers, and is specialised in each way that
-excludes it. One `*sum` then gives all ranks the LEF's counts for all the new complexes.
+excludes it. One sum then gives all ranks the LEF's counts for all the new complexes.
 """
 
 from typing import NamedTuple

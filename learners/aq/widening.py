@@ -1,4 +1,4 @@
-"""Widening a complex into a rule: selectors are dropped, or take in further values."""
+"""Generalising a candidate rule: conditions are dropped, or take in further values."""
 
 import numpy as np
 
@@ -11,7 +11,7 @@ NEW, OLD, NEGATIVE = range(3)
 
 @kernel
 def widen(index: Index, goal: Goal, rule: np.ndarray) -> None:
-    """Widens the rule in place, while it stays acceptable and does no worse by the LEF."""
+    """Widens the rule in place, while it stays acceptable and ranks no lower."""
     # Dropping goes first: a wider selector can make another one indispensable.
     for adding in range(2):
         changed = True

@@ -1,5 +1,6 @@
-"""The virtual processor grid: any number of processors laid over a team's ranks.
+"""The grid: the ranks and threads that train one module together.
 
+The work comes in any number of pieces, which the papers call virtual processors.
 A learner computes its `share`, calls `star_sum`, and every rank then takes the same decision.
 The functions work from Python and from compiled code alike.
 """
@@ -16,8 +17,8 @@ from m3mpi.learners.core.system import call_at, nanoseconds, pointer_to
 # What the hook is asked to do with the memory at an address.
 SUM_INT32, SUM_INT64, SUM_FLOAT32, SUM_FLOAT64, KEEP_BYTES = range(5)
 SHORT_SUM = 255  # a sum of up to so many int64 values costs one message round; any other, two
-# The places of a link: MPI_Allreduce and its handles, what the sums have cost, and a short sum's
-# message. The last value of that is an alarm, which a rank sets if it has failed.
+# The layout of `Grid.link`: the address of MPI_Allreduce and its handles, what the sums have cost,
+# and a short sum's message. The message ends with an alarm, which a rank sets if it has failed.
 FUNCTION, IN_PLACE, DATATYPE, OPERATION, COMM, CALLS, BYTES, NANOSECONDS, MESSAGE = range(9)
 
 
@@ -49,7 +50,7 @@ def share(grid: Grid, processors: int) -> tuple[int, int]:
 
 @kernel
 def star_sum(grid: Grid, values: np.ndarray) -> None:
-    """`*sum`: Allreduce in place, of a contiguous array of 4-byte or 8-byte numbers.
+    """The papers' `*sum`: Allreduce in place, of a contiguous array of 4-byte or 8-byte numbers.
 
     Sums of floats depend on their order, so all ranks but one must hold zero in each place.
     """

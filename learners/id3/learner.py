@@ -56,9 +56,8 @@ class Id3(Symbolic, frozen=True, kw_only=True):
         totals = np.diff(np.searchsorted(sides, np.arange(classes + 1, dtype=sides.dtype)))
         wide = width >= 64 * grid.size and problem.levels.sum() * classes * 20 > len(chosen) * width
         by_features = self.layout == "features" or (self.layout == "auto" and wide)
-        min_rows = min(
-            round(self.min_rows * problem.copies), int(totals.min())
-        )  # or a tiny class could get no leaf
+        # Without this cap, a tiny class could get no leaf.
+        min_rows = min(round(self.min_rows * problem.copies), int(totals.min()))
         policy = Policy(self.criterion == "gain_ratio", self.prune, min_rows)
         columns_grid = grid if by_features else alone()
         chooser = new_chooser(len(chosen), problem.levels, problem.ordered, policy, columns_grid)

@@ -1,7 +1,7 @@
 """Ridge regression of the labels, by conjugate gradients.
 
-Its plane lies between the flats that the two sides' rows span, not merely between the rows. With
-few rows in many columns it therefore places new rows better than the widest margin does.
+Its plane separates the subspaces that the two classes' rows span, not merely the rows. With few
+rows in many columns it therefore generalises better than the plane of widest margin.
 """
 
 import numpy as np
@@ -18,7 +18,7 @@ _ENOUGH = 1e-6  # of the first squared gradient
 def fit_plane(
     inputs: Matrix, chosen: np.ndarray, positives: int, penalty: float, plane: np.ndarray
 ) -> None:
-    """Leaves the weights and then the bias, which is not penalised, in the plane of zeros."""
+    """Writes the weights and then the unpenalised bias to `plane`, which must start as zeros."""
     rest, curved = np.zeros(len(plane), np.float32), np.empty(len(plane), np.float32)
     for place, row in enumerate(chosen):
         _add(inputs, row, 1.0 if place < positives else -1.0, rest)

@@ -1,4 +1,4 @@
-"""The `perceptron` learner, with its attribute-value nodes laid over the grid."""
+"""The `perceptron` learner, whose input columns are divided between a team's ranks."""
 
 import math
 from typing import Annotated, Any, Literal
@@ -60,7 +60,7 @@ class Perceptron(Learner, frozen=True, kw_only=True):
 
     def prepare(self, problem: Problem) -> tuple[np.ndarray, np.ndarray, float]:
         count, width = problem.rows.shape
-        # It is not settled, since the rows that extend a network may need a finer one.
+        # The unit is not stored, since the rows that extend a network may need a finer one.
         unit = self.unit or _unit(*problem.survey)
         unit = min(unit, 2**30 / max(problem.survey[0], 1))  # Nodes are converted in 32 bits.
         bits = np.empty((0, 0), np.uint32)

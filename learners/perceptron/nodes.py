@@ -1,7 +1,7 @@
-"""The perceptron's input nodes, as the integers that make `*sum` exact on any grid.
+"""The perceptron's inputs, or nodes, as integers, whose sums are the same at any rank count.
 
 A value counts as trunc(value * unit). Rows of only 0 and 1 are also held as bits, which gives
-the same sums from a thirty-second of the memory. A virtual processor holds GROUP nodes.
+the same sums from a thirty-second of the memory. Ranks share the nodes in runs of GROUP.
 """
 
 from typing import Any, NamedTuple
@@ -36,7 +36,7 @@ class Nodes(NamedTuple):
 
 
 class Weights(NamedTuple):
-    """Those of the nodes from `low` to `high`, which are this rank's; the others stay zero."""
+    """This rank holds the weights of the nodes from `low` to `high`. The others stay zero."""
 
     low: int
     high: int

@@ -1,7 +1,7 @@
 """Rosenblatt's rule over the grid.
 
-One `*sum` serves a block of examples. A mistake changes the later sums of its block by the
-examples' products with the mistaken one. Those are the same in every epoch, and all are
+One sum between ranks serves a block of examples. A mistake changes the later sums of its block by
+the examples' products with the mistaken one. Those are the same in every epoch, and all are
 integers, so the result is exactly that of the one-by-one rule.
 
 With a margin, an example that is right but close to the threshold moves the weights too. The margin
@@ -32,15 +32,17 @@ from m3mpi.learners.perceptron.nodes import (
 )
 from m3mpi.learners.protocol import Fitted
 
-# Places in the counters that follow the weights in a module's state.
+# Places in the counters that follow the weights in a module's state. The result is an averaged
+# perceptron. A moment counts the examples presented so far, and a lagged value sums each change
+# times its moment, from which the average follows.
 THRESHOLD, LAGGED_THRESHOLD, MOMENT, MISTAKES, EARLY_MISTAKES, EPOCH, STEP, MARGIN, COUNTERS = (
     range(9)
 )
-SUM_COST = 30_000  # of one `*sum`, in values multiplied
+SUM_COST = 30_000  # of one sum between ranks, counted in multiplications
 MOST_OVERLAPS = 1 << 24
 FIRST_REVIEW = 8  # epochs
-STALLED = 0.8  # mistakes in the later half of the epochs, for each one in the earlier half
-THRESHOLD_STEP = 0.3  # mean squared lengths of a row
+STALLED = 0.8  # Training stops if the later epochs make this share of the earlier half's mistakes.
+THRESHOLD_STEP = 0.3  # as a share of a row's mean squared length
 MARGIN_PER_COLUMN = 3.0  # An epoch adds this times columns / rows, at most 1, times the variance.
 MEASURED_ROWS = 256
 
@@ -49,7 +51,7 @@ class Settings(NamedTuple):
     epochs: int
     stops_early: bool
     has_margin: bool
-    threshold: int  # at the start, in the units of y
+    threshold: int  # at the start, in the units of y, an example's weighted sum
 
 
 class _Examples(NamedTuple):
@@ -58,7 +60,7 @@ class _Examples(NamedTuple):
     rows: np.ndarray
     signs: np.ndarray
     lags: np.ndarray  # the moments of each one's mistakes, until they go into the lagged weights
-    were_wrong: np.ndarray  # in the last epoch
+    were_wrong: np.ndarray  # whether each one moved the weights in the last epoch
 
 
 @kernel
@@ -111,7 +113,7 @@ def fit_batch(
 
 @inlined
 def _goes_on(counters: np.ndarray, settings: Settings) -> bool:
-    """Progress is reviewed whenever the epochs have doubled."""
+    """Whether to train another epoch. Progress is reviewed whenever the epochs have doubled."""
     epoch, mistakes, early = counters[EPOCH], counters[MISTAKES], counters[EARLY_MISTAKES]
     if settings.stops_early and epoch & (epoch - 1) == 0:
         if epoch >= FIRST_REVIEW and mistakes - early > STALLED * early:

@@ -25,7 +25,7 @@ class Dual(NamedTuple):
     rows: np.ndarray
     bounds: np.ndarray  # label times C
     coefficients: np.ndarray
-    residuals: np.ndarray
+    residuals: np.ndarray  # label less the kernel sum, without the bias
 
 
 @kernel
@@ -45,7 +45,7 @@ def subtract_sums(
 ) -> None:
     """At these places, residual -= sum of weights[j] * K(row, rows[j]).
 
-    A virtual processor takes LANES places.
+    Ranks share the places in runs of LANES.
     """
     centres, amounts, used = np.empty(len(rows), np.int64), np.empty(len(rows)), 0
     for place in range(len(rows)):

@@ -69,7 +69,7 @@ class Terms(NamedTuple):
 
 
 class Near(NamedTuple):
-    """Some centres, in their order: their places among the terms, and their rows."""
+    """Some centres (support vectors), in order: their places among the terms, and their rows."""
 
     places: np.ndarray
     rows: np.ndarray

@@ -1,7 +1,8 @@
 """Kernel sums that leave out the centres which are too far away to add anything.
 
-The points come in space order. A long run of them is bounded by a box, which sifts the centres.
-The boxes of its shorter runs then sift what is left, down to runs of LANES points.
+Centres are support vectors. The points are sorted so that neighbours come together. A box around a
+long run of them rules out distant centres, and boxes around its shorter runs rule out more, down to
+runs of LANES points.
 """
 
 from typing import NamedTuple
@@ -27,7 +28,7 @@ _LEVELS, _BRANCHING = 3, 4
 
 
 class _Box(NamedTuple):
-    low: np.ndarray  # of each graded column, padded with bounds that nothing exceeds
+    low: np.ndarray  # of each column not packed as bits, padded with bounds that nothing exceeds
     high: np.ndarray
     bits: np.ndarray  # of each word of indicators: those set in all rows, and those set in any
 
@@ -37,7 +38,7 @@ class _Box(NamedTuple):
 def is_worthwhile(work: Workspace, points: Points, chosen: np.ndarray) -> bool:
     """Whether most pairs of these rows, judged by a sample, have a kernel value of zero.
 
-    There must be FEWEST_ROWS.
+    There must be at least FEWEST_ROWS rows.
     """
     if not points.rows.dense:
         return False

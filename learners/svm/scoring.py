@@ -19,7 +19,7 @@ def points_of(rows: Any, is_laplace: bool) -> Points:
 
 
 class _Prepared(NamedTuple):
-    """Some modules, and the range of anchors that they refer to."""
+    """Some modules, and the range of stored support vectors (anchors) that they refer to."""
 
     numbers: np.ndarray
     wanted: modules.Wanted

@@ -2,7 +2,7 @@
 
 A sweep watches only the rows near the margin, optimises those in working sets, and then updates the
 other rows' residuals. Early sweeps see a growing sample, so most rows never enter a kernel matrix.
-Where the kernel is narrow, rows are taken in space order, so that far ones can be pruned. The grid
+Where the kernel is narrow, neighbouring rows are grouped, so that far ones can be pruned. The grid
 shares out the kernel sums; all else is done alike on every rank.
 """
 
@@ -106,7 +106,7 @@ def _measure(sums: Sums, dual: Dual, order: np.ndarray) -> None:
 def _take_over(
     sums: Sums, dual: Dual, order: np.ndarray, places: np.ndarray, part: Dual, is_exact: bool
 ) -> None:
-    """Copies an optimised part back, with its residuals if exact. All others follow its changes."""
+    """Copies an optimised part back, with its residuals if exact, and updates all others."""
     changes, is_behind = np.empty(len(places)), np.ones(len(dual.rows), np.bool_)
     for at, row in enumerate(places):
         changes[at] = part.coefficients[at] - dual.coefficients[row]
@@ -194,7 +194,7 @@ def _optimise_watched(
 
 @kernel
 def _working_set(dual: Dual, bias: float, gap: float, last: np.ndarray, size: int) -> np.ndarray:
-    """The newer part of the last set, against zigzags, then the worst violators either way."""
+    """The worst violators of optimality, after part of the last set, which damps zigzags."""
     grades = 1024  # a histogram ranks the rows well enough, in linear time
     places, taken, used = np.empty(size, np.int64), np.zeros(len(dual.rows), np.bool_), 0
     for place in last[2 * len(last) // 5 :]:

@@ -1,4 +1,4 @@
-"""How much each category weighs. That of a column with few is 1.
+"""The value of each category's one-hot indicator. It is 1 in a column with few categories.
 
 A column with very many sets nearly all rows apart from one another, and lets a learner memorise
 them, so it weighs only as much as it is seen to tell about the class.
@@ -18,7 +18,7 @@ _MARKED_SHARE, _MARKED_ROWS = 0.1, 5
 
 
 def weights(tally: Tally, slots: int) -> np.ndarray:
-    """For a missing value and each category. Those that no training row has weigh nothing."""
+    """The weight of a missing value and of each category: 0 if no training row has it."""
     rows = np.bincount(tally.slots, tally.counts, slots)
     present, weight = np.count_nonzero(rows), 1.0
     if present > MANY and rows.sum() < _AMPLE_ROWS * present:

@@ -17,7 +17,7 @@ def unseen_counts(features: Features) -> np.ndarray:
 
 
 def mostly_unseen(schema: Schema, unseen: np.ndarray, rows: int) -> list[str]:
-    """Warnings of the columns that had little to say, since most of their categories were new."""
+    """A warning for each column whose values are mostly categories that training never saw."""
     return [
         f"{count} of {rows} values of {schema.name(column)!r} are categories that the network "
         f"never saw; it knows {some(filter(None, keys))}"
@@ -27,7 +27,7 @@ def mostly_unseen(schema: Schema, unseen: np.ndarray, rows: int) -> list[str]:
 
 
 def refuse_recoded(table: Table, schema: Schema, features: Features, options: Data) -> None:
-    """A column with as many values as it had, none of them known, is Y and N for yes and no."""
+    """Refuses a column whose categories all seem renamed, as yes and no to Y and N."""
     unseen = unseen_counts(features)
     suspects = (unseen >= _ENOUGH_ROWS) & ~(features.categories >= 0).any(axis=1)
     if not suspects.any() or table.open_ended:

@@ -18,7 +18,7 @@ _NAME_THE_LABEL = "name the label column with --label"
 def find(
     table: Table, texts: list[Text], options: Data, known: Known, learning: bool
 ) -> tuple[Vocabulary, np.ndarray]:
-    """From the labels of each block. Each row gets its place among the classes, or MISSING."""
+    """The classes among all blocks' labels, and each row's class number or MISSING."""
     if table.labels is not None and table.labels.kind != "untyped":
         options = msgspec.structs.replace(options, missing=None)  # Those words are for columns.
     if strip := options.label_strip:

@@ -28,7 +28,7 @@ KNOWN, GAP = 1, 2  # the codes in a column that tells whether a feature is missi
 
 
 class Bins(NamedTuple):
-    """One numeric feature's. Each bin's floor and ceiling are the values seen at its ends."""
+    """The bins of one numeric feature. A floor and a ceiling are a bin's extreme seen values."""
 
     edges: np.ndarray
     floors: np.ndarray
@@ -63,7 +63,7 @@ class Coding:
         return cls(schema, **arrays)
 
     def bins(self, numeric: int) -> Bins:
-        """Of the numeric feature with this number among those."""
+        """The bins of one feature, given by its number among the numeric ones."""
         first, end = self.edge_starts[numeric : numeric + 2]
         own = slice(first + numeric, end + numeric + 1)
         return Bins(self.edges[first:end], self.floors[own], self.ceilings[own])
@@ -138,7 +138,7 @@ class Coding:
         return [[int(code) - 1 for code in np.unique(rows[:, own]) if code] for own in columns]
 
     def recoded(self, rows: np.ndarray, source: "Coding") -> np.ndarray:
-        """Rows of a coarser or finer coding in this one. What they lack is 0 or missing."""
+        """Converts rows from a coarser or finer coding. What they lack becomes 0 or missing."""
         own = rows[:, : len(source.is_numeric)].astype(np.int64)
         bins = own[:, source.is_numeric]
         places = bins - 1 + source.edge_starts[:-1] + np.arange(bins.shape[1])
@@ -154,7 +154,7 @@ class Coding:
 
 
 def _cut(values: np.ndarray, steps: np.ndarray) -> Bins:
-    """Midway after these places among sorted values."""
+    """Bins of sorted values, with an edge midway between each place in `steps` and the next."""
     ceilings, floors = values[np.append(steps, -1)], values[np.append(0, steps + 1)]
     return Bins(ceilings[:-1] + (floors[1:] - ceilings[:-1]) / 2, floors, ceilings)
 

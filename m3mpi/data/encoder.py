@@ -50,7 +50,7 @@ def _hashes_of(encoder: Encoder, piece: Piece) -> np.ndarray:
 
 
 def class_hashes(examples: Examples, encoder: Encoder) -> np.ndarray:
-    """Of each class's encoded rows: a line that heeds their order, and one that does not."""
+    """Two hashes of each class's encoded rows: one depends on their order, and one does not."""
     return np.asarray(np.sum(examples.map(functools.partial(_hashes_of, encoder)), axis=0))
 
 

@@ -90,7 +90,7 @@ class Encoding:
         return found.toarray() if self.form == "dense" else found
 
     def with_moments(self, rows: Any) -> Self:
-        """Those of these encoded rows, for the columns of the last stage."""
+        """Records the means and deviations of these encoded rows, for the last stage's columns."""
         rows = rows[:, self.width - self.stages[-1].width :].astype(np.float64)
         counts = np.asarray((rows != 0).sum(axis=0))
         means, squares = (
@@ -131,7 +131,7 @@ class Encoding:
         return parts[0] if len(parts) == 1 else np.hstack(parts)
 
     def converted(self, rows: Any, source: "Encoding") -> Any:
-        """Rows that an earlier or later stage of this encoding made, as it has them."""
+        """Converts rows that an earlier or later stage of this encoding made."""
         if len(source.stages) == len(self.stages):
             return rows
         if self.form == "codes":
@@ -141,7 +141,7 @@ class Encoding:
     def further_stage(
         self, examples: Examples, old_sample: Any, learner: Learner, method: str, seed: int
     ) -> tuple[Any, bool]:
-        """For examples whose schema includes this one's, and whether it shows anything more."""
+        """The stage for examples that extend a network, and whether it adds any information."""
         last = self.stages[-1]
         if not isinstance(learner, Symbolic):
             block = floats.further_block(list(self.stages), examples, old_sample, method, seed)

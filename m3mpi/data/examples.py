@@ -160,7 +160,7 @@ class Examples:
 
     @functools.cached_property
     def tallies(self) -> list[Tally]:
-        """For each categorical feature."""
+        """For each categorical feature, how often each class has each value."""
         classes = len(self.counts)
         parts = self.map(functools.partial(_count_pairs, classes)) if self.schema.categories else []
         return [summary.tally_of(list(own), classes) for own in zip(*parts, strict=True)]
@@ -179,7 +179,7 @@ class Examples:
 
     @property
     def features(self) -> Features:
-        """Of all the chosen rows, brought to rank 0."""
+        """The features of all the chosen rows, brought to rank 0."""
         numbers, lines = zip(*self.map(_features), strict=True)
         return Features(stacked(numbers), np.concatenate(lines, axis=1))
 
@@ -198,7 +198,7 @@ class Examples:
         )
 
     def where(self, chosen: np.ndarray) -> Self:
-        """Those of the rows that are marked, among all rows of the chunks."""
+        """Selects rows by a mask over all rows of the chunks."""
         return replace(self, labels=np.where(chosen, self.labels, np.int16(LEFT_OUT)))
 
     def between(self, low: Any, high: Any, seed: int) -> np.ndarray:
@@ -238,7 +238,7 @@ class Examples:
         return self if (shares == 1).all() else self.where(self.between(-1, shares, seed))
 
     def without_absent_categories(self) -> Self:
-        """Those that only held-out or skipped rows had are no part of a network."""
+        """Drops the categories that only held-out or skipped rows have."""
         categories = {}
         for (column, keys), tally in zip(self.schema.categories.items(), self.tallies, strict=True):
             present = set((tally.slots - 1).tolist())
@@ -279,7 +279,7 @@ class Examples:
 
 
 def one_after_another(tables: list[Examples]) -> Examples:
-    """Of tables that have the same classes. It has the last one's schema."""
+    """Concatenates tables that have the same classes, under the last one's schema."""
     labels = np.concatenate([own.labels for own in tables])
     chunks = tuple(chunk for own in tables for chunk in own.chunks)
     return replace(tables[-1], labels=labels, chunks=chunks, groups=None, weights=None)

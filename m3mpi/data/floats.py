@@ -120,7 +120,7 @@ class Block:
         return self.scaling._replace(rules=rules)
 
     def _indicators(self, lines: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Their rows, columns and values. Categories that came after this block have none."""
+        """The rows, columns and values of one-hot indicators. Later categories have none."""
         starts, columns = self._slots
         lines = lines[: len(starts) - 1]
         features, rows = np.nonzero((lines != UNSEEN) & (lines < np.diff(starts)[:, None] - 1))
@@ -157,7 +157,7 @@ class Block:
         return out
 
     def _stretches(self, rows: Any) -> np.ndarray:
-        """What brings each row to its length. A row of zeros stays as it is."""
+        """The factor that gives each row the wanted length. A row of zeros stays as it is."""
         lengths = np.sqrt(squared_norms(matrix(rows)))
         return np.asarray(self.row_length / np.where(lengths > 0, lengths, 1), np.float32)
 
@@ -167,7 +167,7 @@ class Block:
 
     @functools.cached_property
     def _filled(self) -> np.ndarray:
-        """The places at which a zero does not stay a zero."""
+        """The columns whose zeros are scaled to something else, and so cannot stay sparse."""
         rules = self.scaling.rules
         at_zero = np.empty((1, rules.shape[1]), np.float32)
         kernels.scale(np.zeros(at_zero.shape), rules, at_zero)
@@ -308,7 +308,7 @@ def _close_up(
 
 
 def further_weights(examples: Examples, earlier: list[tuple[Schema, np.ndarray]]) -> np.ndarray:
-    """Of the slots that weigh nothing in any earlier schema."""
+    """Indicator weights for the categories that no earlier stage gives an indicator."""
     so_far = sum(in_slots_of(earlier[-1][0], *own) for own in earlier)
     old = np.split(so_far, slot_starts(earlier[-1][0])[1:-1])[: len(earlier[-1][0].categories)]
     sizes = np.diff(slot_starts(examples.schema))

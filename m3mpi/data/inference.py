@@ -21,7 +21,7 @@ _MOST_EMPTY_COLUMNS = 1 << 14
 
 
 def expectation(source: str, options: Data) -> Expectation:
-    """For a training table."""
+    """What a reader may assume about a training table."""
     listed = [] if isinstance(options.categorical, str) else options.categorical
     named = [options.label, options.weight, *options.ignore, *options.numeric, *listed]
     names = frozenset(folded_name(name) for name in named if isinstance(name, str))
@@ -121,7 +121,7 @@ def infer(table: Profile, options: Data, group: Column | None) -> Schema:
 
 
 def occupied_columns(table: Profile, first_index: int) -> np.ndarray | None:
-    """Of a sparse matrix in which far more columns than these hold nothing, as hashing makes."""
+    """A sparse matrix's columns with values, if most have none, as after feature hashing."""
     if table.occupied is None or table.names or len(table.occupied) == 0:
         return None
     if table.width <= 2 * len(table.occupied) + _MOST_EMPTY_COLUMNS:

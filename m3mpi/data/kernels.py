@@ -67,7 +67,7 @@ def any_beyond(values: np.ndarray, limit: float) -> bool:
 
 @inlined
 def _held(value: float, rules: np.ndarray, column: int) -> float:
-    """The value within its limits. Beyond them, nines or an absurd size are codes for none."""
+    """Clips a value to its limits. Beyond them, 999 or an absurd size means a missing value."""
     size, low, high = abs(value), rules[LOW, column], rules[HIGH, column]
     nines = (size == NINES[0]) | (size == NINES[1]) | (size == NINES[2]) | (size == NINES[3])
     known = (value >= rules[FLOOR, column]) & (value <= rules[CEILING, column])
@@ -110,7 +110,7 @@ def interpolate(
     heights: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """Writes each of these columns as the broken line through its knots and heights."""
+    """Maps each of these columns piecewise linearly, from its knots to its heights."""
     values, slopes = np.empty(_ROWS_AT_ONCE), np.empty(knots.shape)
     found, starts = np.empty(_ROWS_AT_ONCE, np.float32), np.empty(_ROWS_AT_ONCE, np.uint64)
     for curve in range(len(knots)):
@@ -222,7 +222,7 @@ def mark_between(
 def mark_at_random(
     labels: np.ndarray, origins: np.ndarray, share: float, seed: int, marks: np.ndarray
 ) -> None:
-    """By each row's class and number within it, which do not depend on its chunk."""
+    """Samples rows by their class and number within it, which do not depend on the chunk."""
     for row, label in enumerate(labels):
         marks[row] = uniform(draw(seed, np.int64(label)), origins[row]) < share
 
@@ -266,7 +266,7 @@ def mix(hashes: np.ndarray, seed: int) -> None:
 def add_hashes(
     hashes: np.ndarray, labels: np.ndarray, origins: np.ndarray, out: np.ndarray
 ) -> None:
-    """For each class: in line 0 as its rows are numbered, and in line 1 in whatever order."""
+    """Adds the rows to their classes' hashes. Line 0 depends on their order; line 1 does not."""
     for row, label in enumerate(labels):
         mixed = draw(hashes[row], 0)
         out[0, label] += draw(mixed, origins[row])

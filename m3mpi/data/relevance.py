@@ -23,7 +23,7 @@ _TRUST = 0.1  # A gain where it was chosen counts a little, or small tables woul
 
 
 def gains(rows: np.ndarray, labels: np.ndarray, weights: np.ndarray, seed: int) -> np.ndarray:
-    """For each column of these dense rows."""
+    """The total gain of the splits on each column of these dense rows."""
     picks = np.sort(rows[:: -(-len(rows) // _ROWS_FOR_EDGES)].T.copy())
     edges = picks[:, np.arange(1, _BINS) * picks.shape[1] // _BINS]
     edges[:, 0] = picks[:, 0]  # A rare value of a nearly constant column still gets a bin.

@@ -1,4 +1,4 @@
-"""Choosing how each numeric column becomes a float that no cell or other column can drown."""
+"""Scaling numeric columns so that no outlier and no one column dominates the distances."""
 
 from typing import Any, NamedTuple
 
@@ -26,13 +26,13 @@ class Scaling(NamedTuple):
     columns: np.ndarray
     rules: np.ndarray
     gaps: np.ndarray  # the places that get an indicator of a missing value
-    curved: np.ndarray  # the places that follow a broken line instead of shift and factor
+    curved: np.ndarray  # the places that are mapped piecewise linearly, not shifted and scaled
     knots: np.ndarray
     heights: np.ndarray
 
 
 def linear(columns: np.ndarray, shift: Any, factor: Any, fill: Any, gaps: Any = ()) -> Scaling:
-    """With no limits."""
+    """A scaling of (value - shift) * factor, with no clipping."""
     rules = np.empty((RULES, len(columns)))
     rules[[FLOOR, LOW]], rules[[CEILING, HIGH]] = -np.inf, np.inf
     rules[SHIFT], rules[SHIFT_END], rules[FACTOR], rules[FILL] = shift, shift, factor, fill
@@ -75,7 +75,7 @@ def _sampled_moments(sample: Sample, columns: np.ndarray) -> np.ndarray:
 def as_asked(
     summary: Summary, sample: Sample, rows: int, method: str, form: RowForm, sparse: bool
 ) -> Scaling:
-    """`data.scale` other than auto, to the letter. `sparse`: zeros stay zeros."""
+    """The scaling for any `data.scale` but auto. If `sparse`, zeros stay zeros."""
     centred = np.flatnonzero(summary.nonzero >= _FULL * rows * sparse)
     mean, deviation = np.zeros((2, len(summary.columns)))
     measured = centred if method != "standard" else np.arange(len(mean))

@@ -58,7 +58,7 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True, dict=True):
 
     @functools.cached_property
     def is_numeric(self) -> np.ndarray:
-        """For each feature."""
+        """Whether each feature is a number, and not a category."""
         return ~among(self.used, self.categories)
 
     @functools.cached_property

@@ -18,7 +18,7 @@ Counts = tuple[np.ndarray, np.ndarray]  # columns, and for them the lines of `ke
 
 
 class Summary(NamedTuple):
-    """Of the numeric features in `columns`. A sparse table's others hold nothing but zeros."""
+    """Statistics of the numeric features in `columns`. A sparse table's others are all zero."""
 
     columns: np.ndarray
     lowest: np.ndarray

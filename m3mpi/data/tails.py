@@ -22,7 +22,7 @@ KNOTS = len(_LEVELS) + 4
 
 
 class Tails(NamedTuple):
-    """For each column. Values beyond floor and ceiling are wild, and count as missing."""
+    """Each column's limits. Values beyond floor and ceiling are wild, and count as missing."""
 
     floor: np.ndarray
     ceiling: np.ndarray
@@ -75,7 +75,7 @@ def _sentinel_borders(line: np.ndarray) -> tuple[float, float]:
 
 
 def measure(lines: np.ndarray) -> Tails:
-    """From a line of values for each column, which has at least two different ones."""
+    """Finds the tails from a sample of each column, which has at least two different values."""
     ranked, every = _thinned(lines), np.arange(len(lines))
 
     def count(holds: np.ndarray) -> np.ndarray:
@@ -124,7 +124,7 @@ def tells_the_class(marked: np.ndarray, labels: np.ndarray) -> bool:
 
 
 def normal_scores(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The knots and heights of a broken line that makes these values about Gaussian."""
+    """The knots and heights of a piecewise linear map that makes the values about Gaussian."""
     ranked = np.sort(values)
     places = np.concatenate([[0], _LEVELS * len(ranked), [len(ranked) - 1]]).astype(np.int64)
     knots = ranked[places]

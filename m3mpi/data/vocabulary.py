@@ -42,7 +42,7 @@ class Vocabulary(NamedTuple):
 
 
 def _likeness(key: str) -> str:
-    """What is left of keys that differ as a slip of the hand would make them."""
+    """A loose form of a key, which is the same for keys that may be typos of each other."""
     return cells.folded(cells.tidy(key)).removesuffix(".") or key
 
 

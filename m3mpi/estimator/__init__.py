@@ -1,1 +1,1 @@
-"""The Python front: a scikit-learn classifier."""
+"""The Python interface: a scikit-learn classifier."""

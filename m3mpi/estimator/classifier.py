@@ -69,7 +69,7 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
     subsets : int or dict, default=None
         Or into so many subsets, for all classes or for each.
     cell_size : int, default=None
-        The most rows in a cell, before its rim.
+        The most rows in a cell, not counting those that it borrows from its neighbours.
     overlap : float, default=None
         The rows that a subset or cell borrows from its neighbours, as a share of its own.
     reweight : float, default=None
@@ -85,7 +85,8 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
     missing : list of str, default=None
         The words that mean a missing value, in place of the usual ones.
     scale : {"auto", "standard", "range", "length", "none"}, default="auto"
-        How numeric columns are scaled.
+        How numeric columns are scaled. "length" scales them to their range, and then each row to
+        unit length.
     weigh_columns : bool, default=None
         Whether a kernel svm weighs each column by how much it tells about the class.
     keep_rows : bool, default=False
@@ -223,11 +224,10 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
         return Printer() if self.verbose else Reporter()
 
     def _together(self, program: Callable[[Run], Any], for_others: Any = None) -> Any:
-        """`for_others` makes, of the result, what the other ranks get."""
+        """Runs the program on rank 0. The other ranks get `for_others` of its result."""
         executor = Executor(self.comm, threads=self.threads)
-        if (
-            self.n_jobs and not self.threads
-        ):  # As in scikit-learn, -1 is all cores and -2 all but one.
+        if self.n_jobs and not self.threads:
+            # As in scikit-learn, -1 is all cores and -2 all but one.
             executor.use_threads(
                 max(1, self.n_jobs + (self.n_jobs < 0) * (executor.threads[0] + 1))
             )
@@ -334,7 +334,7 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
         return self.network_
 
     def _as_stored(self, threshold: Any) -> Any:
-        """A network puts "9" before "10", and `classes_` does not."""
+        """Flips a threshold if the classes are in another order than `classes_`: "9", "10"."""
         return 1 - threshold if threshold is not None and self._order[0] else threshold
 
     @property

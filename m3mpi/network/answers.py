@@ -24,7 +24,7 @@ _WORTH_SEARCHING = 1 << 15  # words of modules: below this, evaluating all of th
 def outputs(
     network: Network, cell: Cell, rows: Any, chosen: np.ndarray, modules: np.ndarray | None = None
 ) -> np.ndarray:
-    """Of these of the cell's modules, or of all, for the chosen rows."""
+    """The outputs of some of the cell's modules, or of all, for the chosen rows."""
     batches = cell.all_batches if modules is None else cell.batches(modules)
     found = [network.scorer(rows, chosen, *batch) for batch in batches]
     return np.ascontiguousarray(found[0]) if len(found) == 1 else np.concatenate(found)
@@ -60,7 +60,7 @@ def by_cell(
 
 
 def _score_chunks(network: Network, cell: Cell, rows: Any) -> Iterator[np.ndarray]:
-    """g[row, class], for the cell's classes."""
+    """scores[row, class] for the cell's classes, some rows at a time."""
     plan, learner = cell.plan, network.learner
     for part in chunks(rows, 4 * plan.modules + 16 * len(plan.sizes)):
         if plan.whole and isinstance(learner, Symbolic):
@@ -82,7 +82,7 @@ def _for_all_classes(network: Network, cell: Cell, own: np.ndarray) -> np.ndarra
 
 
 def scores(network: Network, rows: Any) -> np.ndarray:
-    """g[row, class], from every module of the row's cell. Classes that it lacks come last."""
+    """scores[row, class], from the row's cell. Classes that the cell lacks score lowest."""
 
     def in_cell(cell: Cell, own: Any) -> np.ndarray:
         found = _for_all_classes(
@@ -111,8 +111,8 @@ class Answer(NamedTuple):
 
 
 def in_full(network: Network, found: np.ndarray, reject: float | None) -> Answer:
-    """From the discriminants. With probabilities, a score is the logit plus the log of the class's
-    weight, so the largest score is always the answer."""
+    """The answers for raw scores. With probabilities, a score becomes the logit plus the log of
+    the class's weight, so the largest score is always the answer."""
     calibration = network.recipe.calibration
     if calibration is None:
         return Answer(best_of(found, reject), found)

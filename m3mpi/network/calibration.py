@@ -1,6 +1,6 @@
-"""Turning discriminants into probabilities.
+"""Turning scores into probabilities.
 
-A class's logit is one rising function of its discriminant g, plus a bias of its own. The bias
+A class's logit is one rising function of its raw score g, plus a bias of its own. The bias
 carries how rare the class is, whatever weights or sampling its modules were trained with.
 """
 
@@ -16,20 +16,20 @@ _DOUBT = 1.0  # the precision of a Gaussian prior on each slope, in rows
 
 
 class Scored(NamedTuple):
-    """Rows of a table, with their discriminants."""
+    """Rows of a table, with their raw scores."""
 
     scores: np.ndarray
     labels: np.ndarray
     weights: np.ndarray
 
     def shares(self, prior: np.ndarray) -> np.ndarray:
-        """With which they stand for the whole table, whose classes have these shares."""
+        """Row weights that give the classes the shares that they have in the whole table."""
         masses = np.bincount(self.labels, self.weights, len(prior))
         return np.asarray(self.weights * prior[self.labels] / masses[self.labels])
 
 
 class Calibration(msgspec.Struct, frozen=True, kw_only=True):
-    """logit = slope g + the broken line through knots and heights at g + the class's bias."""
+    """logit = slope * g + interp(g, knots, heights) + the class's bias."""
 
     slope: float
     knots: list[float]
@@ -89,7 +89,7 @@ def fit(
         held_out.shares(prior),
     )
     rows, classes = scores.shape
-    # As in Platt's method, a row of doubt keeps perfect scores from claiming certainty.
+    # As in Platt's method, smoothed targets keep perfect scores from claiming certainty.
     targets = np.tile(prior / (rows + 1), (rows, 1))
     targets[np.arange(rows), labels] += rows / (rows + 1)
     knots, shapes = _shapes(scores)

@@ -19,7 +19,7 @@ def _is_numeric(schema: dict[str, Any]) -> np.ndarray:
 
 
 def digest(description: dict[str, Any], arrays: Arrays) -> str:
-    """As those formats defined it."""
+    """The digest, as formats 1 and 2 defined it."""
     recipe, schema = description["recipe"], description["schema"]
     facts = [
         description["learner"],
@@ -43,7 +43,7 @@ def is_its_fingerprint(text: str) -> bool:
 
 
 def fingerprints(keys: list[str], starts: np.ndarray, rows: Any) -> dict[str, str]:
-    """Of encoded rows that lie class after class, as those formats defined them."""
+    """Each class's hash as formats 1 and 2 defined it, from rows that lie class after class."""
     spans = zip(keys, starts, starts[1:], strict=False)
     return {key: fingerprint(None, rows[start:end]) for key, start, end in spans}
 

@@ -32,7 +32,7 @@ class Modules:
 
     @functools.cached_property
     def offsets(self) -> np.ndarray:
-        """Of the modules, were they in order and end to end."""
+        """Where each module would start if they all lay in order, end to end."""
         return offsets_of(self.lengths)
 
     @property

@@ -48,7 +48,7 @@ def method_of(options: Decompose, learner: Learner) -> str:
 
 
 def setting(key: Literal["overlap", "reweight"], options: Decompose, learner: Learner) -> float:
-    """As given, or else the learner's choice if the method is left to m3mpi too."""
+    """A `decompose` option's value. Unset, it is the learner's default if the method is auto."""
     automatic = (options.method, method_of(options, learner)) == ("auto", "random")
     given = getattr(options, key)
     return float(getattr(learner, key) * automatic if given is None else given)

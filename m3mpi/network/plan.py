@@ -97,7 +97,7 @@ class Cell:
     first_subset: int
 
     def batches(self, modules: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
-        """These of its modules and their subsets, as the whole network numbers them."""
+        """The given modules and their subsets, in batches, numbered as in the whole network."""
         parts = (
             modules[at : at + _MODULES_AT_ONCE] for at in range(0, len(modules), _MODULES_AT_ONCE)
         )
@@ -108,7 +108,7 @@ class Cell:
 
     @functools.cached_property
     def all_batches(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        """The same arrays in every call, by which a scorer knows what it has prepared for."""
+        """Cached, because a scorer reuses its preparation if it gets the same arrays again."""
         return self.batches(np.arange(self.plan.modules))
 
 

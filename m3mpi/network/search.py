@@ -1,4 +1,4 @@
-"""Finding the arg-max of the discriminants without evaluating most modules.
+"""Finding the class with the largest score, g, without evaluating most modules.
 
 A probe evaluates the modules of one subset, or of one class. It bounds that class's g from
 below and, through INV, every other class's from above. Each row probes its likeliest winner

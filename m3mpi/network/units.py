@@ -1,7 +1,7 @@
 """The MIN, MAX and INV units (eq. 10 and 11). Scores are signed, so INV is negation.
 
 G(i, j) is the output for a pair of classes. For i < j it is the MAX over i's subsets of the MIN
-over j's subsets, and G(j, i) = -G(i, j). Class i's discriminant is g(i) = MIN over j of G(i, j).
+over j's subsets, and G(j, i) = -G(i, j). Class i's score is g(i) = MIN over j of G(i, j).
 """
 
 import numpy as np

@@ -58,7 +58,7 @@ class Team:
 
     @property
     def costs(self) -> dict[str, float]:
-        """Of all its sums so far."""
+        """The count, bytes and seconds of all its sums so far."""
         calls, size, spent = self._link[CALLS:MESSAGE].tolist()
         return {"count": calls, "bytes": size, "seconds": spent / 1e9}
 

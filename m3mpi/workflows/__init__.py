@@ -1,1 +1,1 @@
-"""What both fronts do, each as a sequence of steps."""
+"""The steps behind each command, which the command line and the estimator share."""

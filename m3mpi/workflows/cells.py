@@ -18,10 +18,8 @@ from m3mpi.network.gates import Gates
 from m3mpi.network.plan import Plan
 
 _SAMPLE_OF_A_CELL = 48
-_SAMPLE_ROWS, _SAMPLE_VALUES = (
-    1 << 16,
-    1 << 23,
-)  # at least the lesser of these, if there are so many
+# A sample reaches at least one of these sizes, if the table does.
+_SAMPLE_ROWS, _SAMPLE_VALUES = 1 << 16, 1 << 23
 _MOST_ROUNDS = 12
 
 

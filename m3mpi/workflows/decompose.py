@@ -114,7 +114,7 @@ def needs_of(
     run: Run,
     node: tuple[int, int] | None = None,
 ) -> budget.Budget:
-    """With the rows in memory if they fit there, and else on disk if that needs less."""
+    """The job's budget: with the rows in memory if they fit, or on disk if that needs less."""
     node, encoding = node or run.node, encoder.encoding
     width = stored_width(examples, encoding)
     table_bytes = len(examples.labels) * 8 * min(width, len(examples.schema.used))
@@ -217,7 +217,7 @@ def discard(rows: Store, run: Run) -> None:
 def source_of(
     examples: Examples, hashes: np.ndarray, encoding: Encoding, options: Data, shares: np.ndarray
 ) -> Source:
-    """The record by which those shares of the examples, with these hashes, can be found again."""
+    """What a network records of a training table, so that `extend` can find and check it."""
     keys = examples.classes.keys
     sample = {key: share for key, share in zip(keys, shares.tolist(), strict=True) if share < 1}
     return Source(

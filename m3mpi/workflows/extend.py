@@ -168,7 +168,7 @@ def _merged(network: Network, added: Subsets, classes: list[str]) -> tuple[Subse
 
 
 def _members(subsets: Subsets, tables: dict[int, Examples]) -> np.ndarray:
-    """Each member's number within its class, when the sources stand one after another."""
+    """Each subset row's number within its class, once all sources are concatenated."""
     plan, counts = subsets.plan, np.array([own.counts for own in tables.values()])
     before = (counts.cumsum(axis=0) - counts)[
         np.searchsorted(list(tables), subsets.sources), plan.subset_class

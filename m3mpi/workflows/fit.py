@@ -127,7 +127,7 @@ def fit_aside(
 
 
 def problem_of(encoding: Encoding, learner: Learner, recipe: Recipe, subsets: Subsets) -> Problem:
-    """All but its rows, and what follows from those."""
+    """The learner's problem, still without its rows and what is computed from them."""
     plan, (class_rows, source_rows) = subsets.plan, _distinct_rows(subsets)
     reweight = setting("reweight", recipe.decompose, learner)
     return Problem(
@@ -177,7 +177,7 @@ def _distinct_rows(subsets: Subsets) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _key(decomposition: Decomposition, stored: StoredLearner) -> str:
-    """Names all that the modules depend on. Paths are left out, so data may move."""
+    """The checkpoint's key: a hash of all that the modules depend on. Data may still move."""
     encoding, learner, recipe, subsets, rows = decomposition[:5]
     plan = subsets.plan
     facts: list[Any] = [

@@ -53,7 +53,7 @@ def _whole_cells(parts: list[Part], executor: Executor) -> list[Part]:
 
 
 def tables_of(parts: list[Part], options: Data, expected: Expectation) -> Iterator[Table]:
-    """All on this rank."""
+    """Reads all the parts on this rank."""
     first_row = 0
     for part in parts:
         first_row *= not part.is_first

@@ -26,7 +26,7 @@ from m3mpi.runtime.executor import Executor, in_order
 from m3mpi.workflows.parts import for_each_table, parts_of, tables_of
 
 _SCORES_AT_ONCE = 1 << 21
-FEW_ROWS = 256  # So many are not worth sharing between ranks or threads.
+FEW_ROWS = 256  # Up to this many rows are not worth sharing between ranks or threads.
 
 
 class Answered(NamedTuple):
@@ -73,7 +73,7 @@ class Question(NamedTuple):
         return self.form(Answered(answer, explanations, query.kept))
 
     def pieces(self, whole: Query, places: int = 1) -> Iterator[Query]:
-        """Small enough for memory, and enough of them for so many places."""
+        """Cuts a query into pieces that fit in memory, and enough of them to share out."""
         encoding, count = self.network.encoding, whole.piece.features.numbers.shape[0]
         scores = len(self.network.plan.classes) * bool(self.with_scores or self.explainer)
         widest = max(scores, 0 if encoding.form == "sparse" else encoding.width // 4, 32)
@@ -133,7 +133,7 @@ def joined(parts: list[Answer]) -> Answer:
 
 
 def query_of(table: Table, network: Network, reporter: Reporter) -> Query:
-    """For a table in memory that has no label column."""
+    """The query for a table in memory that has no label column."""
     features = features_of(table, network, network.reading, labelled=True)
     if len(features.categories):
         _warn(network, checks.unseen_counts(features), len(table), reporter)
@@ -141,7 +141,7 @@ def query_of(table: Table, network: Network, reporter: Reporter) -> Query:
 
 
 def answer_query(query: Query, question: Question, executor: Executor) -> list[Any]:
-    """Piece after piece."""
+    """The answers to each piece of the query, in order."""
     parts: list[Any] = []
     _deal(executor, question, [query], parts.append)
     return parts
@@ -251,7 +251,7 @@ def answer_examples(examples: Examples, question: Question, executor: Executor) 
 
 
 def discriminants(network: Network, examples: Examples, executor: Executor) -> Scored:
-    """The examples' g before any calibration, class after class."""
+    """The examples' scores before any calibration, class after class."""
     sources = [msgspec.structs.replace(own, calibration=None) for own in network.recipe.sources]
     question = Question(
         network.with_recipe(sources=sources, threshold=None), None, with_scores=True

@@ -74,7 +74,7 @@ def candidates(job: Job, examples: Examples, encoding: Encoding) -> list[Candida
 
 
 def _under(job: Job, recipe: Keys) -> Keys:
-    """What is left of a recipe where the job has its say."""
+    """The recipe's keys, without those that the job sets itself or makes pointless."""
     keys, has_gamma = dict(recipe), "gamma" in job.learner
     if has_gamma:  # The learner's own default, RBF, then holds.
         del keys["learner.kernel"]

@@ -81,7 +81,7 @@ class Sample(NamedTuple):
 
 
 def with_moments(encoding: Encoding, examples: Examples, learner: Learner) -> Encoding:
-    """They let a network that keeps no rows tell later which of its columns matter."""
+    """Records the columns' moments, so that a network that keeps no rows can be explained."""
     if encoding.form == "codes" or learner.keeps_rows:
         return encoding
     size = _ROWS_FOR_MOMENTS * (16 if encoding.form == "sparse" else 1)

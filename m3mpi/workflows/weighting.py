@@ -26,7 +26,7 @@ def asked_for(job: Job, classes: list[str], strict: bool = True) -> ClassWeight:
 
 
 def of_each_class(class_weight: ClassWeight, counts: dict[str, int]) -> dict[str, float]:
-    """As scikit-learn works them out."""
+    """Each class's weight, as scikit-learn works it out."""
     if class_weight == "balanced":
         total = sum(counts.values())
         return {key: total / (len(counts) * count) for key, count in counts.items()}
