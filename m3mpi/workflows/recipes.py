@@ -66,13 +66,15 @@ def candidates(job: Job, examples: Examples, encoding: Encoding) -> list[Candida
         keys = _under(
             job, own.keys | {"learner.C": own.keys["learner.C"] * rows / float(masses.sum())}
         )
+        if job.data.weigh_columns and keys.get("learner.kernel") == "linear":
+            continue  # A linear svm would ignore the weights that the job asks for.
         if all(keys != other.keys for other in distinct):
             distinct.append(own._replace(keys=keys))
     return distinct
 
 
 def _under(job: Job, recipe: Keys) -> Keys:
-    """What is left of a recipe where the job has its say."""
+    """The recipe's keys, without those that the job sets itself or makes pointless."""
     keys, has_gamma = dict(recipe), "gamma" in job.learner
     if has_gamma:  # The learner's own default, RBF, then holds.
         del keys["learner.kernel"]
