@@ -8,7 +8,7 @@ from m3mpi.learners.core.jit import leaf
 def offsets_of(lengths: np.ndarray) -> np.ndarray:
     """Where each run starts when packed, and where the last one ends."""
     offsets = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=offsets[1:])
+    np.add.accumulate(lengths, dtype=np.int64, out=offsets[1:])
     return offsets
 
 

@@ -155,7 +155,10 @@ class Coding:
 
 def _cut(values: np.ndarray, steps: np.ndarray) -> Bins:
     """Bins of sorted values, with an edge midway between each place in `steps` and the next."""
-    ceilings, floors = values[np.append(steps, -1)], values[np.append(0, steps + 1)]
+    ceilings, floors = (
+        values[np.concatenate((steps, [-1]))],
+        values[np.concatenate(([0], steps + 1))],
+    )
     return Bins(ceilings[:-1] + (floors[1:] - ceilings[:-1]) / 2, floors, ceilings)
 
 

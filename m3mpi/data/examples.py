@@ -109,7 +109,7 @@ class Examples:
     def counts(self) -> np.ndarray:
         return np.asarray(self.before[-1])
 
-    @property
+    @functools.cached_property
     def filled(self) -> list[int]:
         """The chunks that have a chosen row."""
         return np.flatnonzero(np.diff(self.before.sum(axis=1))).tolist()

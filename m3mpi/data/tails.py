@@ -13,7 +13,10 @@ import numpy as np
 _SENTINEL_GAP = 5.0  # An end value is a sentinel if it lies so many spans from all the others.
 _RECURRING_GAP, _RECURRING, _MANY_VALUES = 0.7, 5, 20
 _LEAST_GAP = 0.25  # of the whole range, without which no sentinel is looked for
-_CODES_AT_THE_ENDS = sorted(itertools.product(range(5), repeat=2), key=sum, reverse=True)
+_MOST_CODES = 4  # at each end
+_CODES_AT_THE_ENDS = sorted(
+    itertools.product(range(_MOST_CODES + 1), repeat=2), key=sum, reverse=True
+)
 _NEAR, _FAR = 1.5, 5.0  # The fences, in spans of the middle 80%: 5 and 14 deviations of a Gaussian.
 _HEAVY = 3.2  # The middle 90% over the middle 50%: 2.4 for a Gaussian, 3.4 for its exponential.
 _LEVELS = np.array([NormalDist().cdf(score) for score in np.linspace(-3.5, 3.5, 29)])
@@ -60,9 +63,18 @@ def _sentinel_borders(line: np.ndarray) -> tuple[float, float]:
         far = gap > (_RECURRING_GAP if recurs else _SENTINEL_GAP) * span
         return bool(far and ordinary > codes and _SENTINEL_GAP * width < gap)
 
+    # Most columns have no gap at either end that is wide even beside their innermost values.
+    least = (
+        _RECURRING_GAP * (values[-_MOST_CODES - 1] - values[_MOST_CODES])
+        if size > 2 * _MOST_CODES
+        else 0
+    )
+    counted = range(1, min(_MOST_CODES + 1, size))
+    belows = {0, *(own for own in counted if values[own] - values[own - 1] > least)}
+    aboves = {0, *(own for own in counted if values[-own] - values[-own - 1] > least)}
     for below, above in _CODES_AT_THE_ENDS:
         ordinary, end = size - below - above, size - above
-        if ordinary >= 2:
+        if below in belows and above in aboves and ordinary >= 2:
             span = values[end - 1] - values[below]
             if (
                 not below or is_apart(below, 0, values[below] - values[below - 1], span, ordinary)

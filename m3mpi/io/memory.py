@@ -24,6 +24,7 @@ def from_memory(
     labelled: bool = True,
 ) -> Table:
     """From a data frame, a 2-D array or a sparse matrix. If `labelled`, no column is the label."""
+    types = rows.dtypes.tolist() if hasattr(rows, "iloc") else []
     if hasattr(rows, "tocsr"):
         from scipy import sparse
 
@@ -32,8 +33,9 @@ def from_memory(
         table.numbers.sum_duplicates()
     elif isinstance(rows, np.ndarray) and rows.dtype.kind in "biuf":
         table = _from_matrix(rows, source)
-    elif hasattr(rows, "iloc") and all(dtype.kind in "iuf" for dtype in rows.dtypes):
-        single = frozenset(c for c, dtype in enumerate(rows.dtypes) if dtype.name.endswith("oat32"))
+    elif hasattr(rows, "iloc") and all(own.kind in "iuf" for own in set(types)):
+        narrow = {own for own in set(types) if own.name.endswith("oat32")}
+        single = frozenset(column for column, own in enumerate(types) if own in narrow)
         numbers = rows.to_numpy(np.float64, na_value=np.nan)
         table = Table(source, numbers, names=_names(rows), single=single)
     else:
@@ -54,7 +56,7 @@ def _from_matrix(rows: np.ndarray, source: str) -> Table:
 
 def _names(frame: Any) -> list[str] | None:
     """pandas numbers the columns that have no names."""
-    names = list(frame.columns)
+    names = frame.columns.tolist()
     return None if names == list(range(len(names))) else list(map(str, names))
 
 

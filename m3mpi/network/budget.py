@@ -42,7 +42,7 @@ def module_needs(plan: Plan, learner: Learner, width: float, modules: np.ndarray
 
 def _needs(learner: Learner, rows: np.ndarray, width: float) -> Needs:
     found = learner.needs(rows.astype(np.float64), width)
-    return Needs(*(np.broadcast_to(need, len(rows)) for need in found))
+    return Needs(*(np.full(len(rows), need) for need in found))
 
 
 def row_bytes(encoding: Encoding, stored: float, itemsize: int) -> float:

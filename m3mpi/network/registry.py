@@ -1,5 +1,6 @@
 """Finding a learner by the name that a job gives it, and storing it in a network."""
 
+import functools
 import importlib
 import os
 import sys
@@ -13,6 +14,7 @@ from m3mpi.learners import BUILT_IN
 from m3mpi.learners.protocol import Learner
 
 CLASS_WEIGHT = "class_weight"
+_fields_of = functools.cache(msgspec.structs.fields)  # It reads the annotations, which is slow.
 
 
 def learner_class(name: str) -> type[Learner]:
@@ -55,7 +57,7 @@ class StoredLearner(msgspec.Struct, frozen=True):
     def of(cls, learner: Learner) -> Self:
         path = f"{type(learner).__module__}:{type(learner).__qualname__}"
         stored = cls(next((short for short in BUILT_IN if BUILT_IN[short] == path), path), {}, {})
-        for field in msgspec.structs.fields(learner):
+        for field in _fields_of(type(learner)):
             # Class weights name classes, so the recipe keeps them, where `forget` finds them.
             if field.name not in (*learner.speed_options, CLASS_WEIGHT):
                 value, factory = getattr(learner, field.name), field.default_factory
