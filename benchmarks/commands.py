@@ -102,7 +102,7 @@ def first_run():
                 lambda caches=caches: train(next(caches)),
                 lambda: train(f"{folder}/0"),
                 lambda: process_cost(sys.executable, "-c", _SCRIPT, table, most=1),
-                rounds=3,
+                rounds=2,
                 budget=60,
             )
         yield {

@@ -47,7 +47,7 @@ def _in_python(learner, name, peer):
     seconds, found = in_turn(
         *(lambda own=own: fitted(own, rows, labels).predict(later) for own in makers),
         rounds=25,
-        budget=1.5,
+        budget=1,
     )
     errors = [100 * np.mean(own != truth) for own in found]
     cells = (f"{lap:.3g} / {error:.2f}" for lap, error in zip(seconds, errors, strict=True))

@@ -17,7 +17,6 @@ MODULAR = {
         *PLAIN_SVM,
         "--set=decompose.subset_size=1000",
     ],
-    "svm, 45 modules": ["synthetic:blobs,rows=150000,columns=50,classes=10", *PLAIN_SVM],
     "mlp, 18,000 modules": [
         "synthetic:blobs,rows=40000,columns=20,classes=10",
         "--learner=mlp",
@@ -25,21 +24,15 @@ MODULAR = {
     ],
 }
 ON_THE_GRID = {
-    "one svm": ["synthetic:blobs,rows=150000,columns=50,spread=1.2", *PLAIN_SVM],
+    "one svm": ["synthetic:blobs,rows=100000,columns=50,spread=1.2", *PLAIN_SVM],
     "perceptron, 5000 columns": [
         "synthetic:bits,rows=20000,columns=5000,noise=0.1",
         "--learner=perceptron",
-        "--set=learner.epochs=1500",
+        "--set=learner.epochs=1000",
         "--set=grid=2",
     ],
-    "perceptron, 20,000 columns": [
-        "synthetic:bits,rows=40000,columns=20000,noise=0.1",
-        "--set=learner.epochs=200",
-        "--learner=perceptron",
-    ],
     "aq": ["synthetic:rules,rows=400000,columns=40,noise=0.02", "--learner=aq"],
-    "id3, 100 columns": ["synthetic:rules,rows=5000000,columns=100,noise=0.05", "--learner=id3"],
-    "id3, 40 columns": ["synthetic:rules,rows=12000000,columns=40,noise=0.05", "--learner=id3"],
+    "id3": ["synthetic:rules,rows=5000000,columns=40,noise=0.05", "--learner=id3"],
 }
 SMALL = {
     name: ["synthetic:rules,rows=5000", f"--learner={name}"]

@@ -145,7 +145,7 @@ def _set_steps(
     grid: Grid,
 ) -> None:
     """The threshold's step after a mistake, and the margin's after an epoch, in the units of y."""
-    counters[STEP], counters[MARGIN] = nodes.unit * nodes.unit, 0
+    counters[STEP], counters[MARGIN] = max(nodes.unit * nodes.unit, 1), 0
     if has_margin:
         sums, sample = np.zeros(2, np.int64), rows[:MEASURED_ROWS]
         for at, row in enumerate(sample):

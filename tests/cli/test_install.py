@@ -64,7 +64,8 @@ def test_an_upgrade_never_runs_a_stale_kernel(tmp_path):
     }
     before = succeed(DRAW, **python)
     callee = site / "learners/core/system.py"
-    callee.write_text(callee.read_text().replace("0x9E3779B97F4A7C15", "0x9E1779B97F4A7C15"))
+    # The length changes too, or Python would trust its bytecode of the same second.
+    callee.write_text(callee.read_text().replace("0x9E3779B97F4A7C15", "0x9E779B97F4A7C15"))
     assert succeed(DRAW, **python) != before
 
 
