@@ -96,10 +96,8 @@ def fit_batch(
         while not converged and _goes_on(counters, settings):
             wanted = _block_size(nodes, len(rows), counters[EPOCH], settings.epochs, grid)
             if wanted > block:
-                block, overlaps = (
-                    wanted,
-                    np.zeros((len(rows), padded(wanted)), nodes.products.dtype),
-                )
+                block = wanted
+                overlaps = np.zeros((len(rows), padded(block)), nodes.products.dtype)
                 _fill_overlaps(nodes, order, block, weights, grid, overlaps)
             converged = _epoch(nodes, examples, block, overlaps, weights, counters, sums, grid)
             grid.done[0] = counters[EPOCH] / settings.epochs

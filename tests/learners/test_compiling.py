@@ -47,6 +47,20 @@ def test_other_layouts_and_read_only_arrays_need_no_other_code(learner):
     assert compiled() == before
 
 
+def test_the_kernels_of_one_factory_have_symbols_of_their_own():
+    """numba tells them apart by a counter, whose value two runs that fill one cache can share."""
+    for name in ("rbf", "laplace"):
+        M3Classifier(kernel=name).fit(*blobs())
+    entries = [own for own in gc.get_objects() if type(own) is Entry]
+    symbols = [
+        (result.fndesc.modname, result.fndesc.qualname, kinds)
+        for entry in entries
+        for kinds, result in entry.overloads.items()
+    ]
+    assert sum("dense" in name for _, name, _ in symbols) >= 2
+    assert len(set(symbols)) == len(symbols)
+
+
 @on_demand
 @kernel
 def _doubled(values: np.ndarray, at: int) -> int:

@@ -1,6 +1,7 @@
 """How kernels are called: from Python, from other kernels, and on demand."""
 
 import functools
+import zlib
 from collections.abc import Callable
 from typing import Any
 
@@ -38,10 +39,13 @@ class Entry(CPUDispatcher):
 
     def __init__(self, function: Any, folder: str, options: dict[str, Any]) -> None:
         options = options | {"nopython": True, "no_cfunc_wrapper": True}
+        if function.__closure__:
+            # Code from the cache is found by its name, which must tell a factory's kernels apart.
+            constants = [cell.cell_contents for cell in function.__closure__]
+            names = [own.name if isinstance(own, Entry) else own for own in constants]
+            function.__qualname__ += f"_{zlib.crc32(str(names).encode()):x}"
         super().__init__(function, {}, options)
-        constants = [cell.cell_contents for cell in function.__closure__ or ()]
-        constants = [own.name if isinstance(own, Entry) else own for own in constants]
-        self.name: str = f"{function.__module__}.{function.__qualname__}{constants}"
+        self.name: str = f"{function.__module__}.{function.__qualname__}"
         self._cache = Cache(self.name, folder)
         self._compiler.compile = compiling_once()(self._compiler.compile)
         self.called_by_kernels = _Helper(function, {}, options | {"no_cpython_wrapper": True})
@@ -98,10 +102,8 @@ def on_demand(entry: Any) -> Callable[..., Any]:
         kinds = tuple(map(_general, packed))
 
         def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-            calls, find = (
-                context.call_conv,
-                functools.partial(_address, entry.name, kinds, returned),
-            )
+            calls = context.call_conv
+            find = functools.partial(_address, entry.name, kinds, returned)
             pointer = ir.PointerType(calls.get_function_type(returned, kinds))
             function = builder.bitcast(_looked_up(context, builder, find), pointer)
             arguments = cgutils.unpack_tuple(builder, values[0])

@@ -19,7 +19,7 @@ from numba.core.registry import cpu_target
 
 
 class _Library(JITCodeLibrary):
-    """The code of one function and of all that it calls."""
+    """The code of one function. An entry's also gets that of all the helpers that it calls."""
 
     _is_entry = False
 
@@ -29,6 +29,7 @@ class _Library(JITCodeLibrary):
             super().add_ir_module(module)
 
     def _optimize_functions(self, module: Any) -> None:
+        """All optimising waits for the entry."""
         module.data_layout = self._codegen._data_layout
 
     def finalize(self) -> None:
