@@ -25,7 +25,7 @@ from m3mpi.learners.protocol import (
 )
 
 PRECISION_BITS = 15
-_MOST_AUTO_EPOCHS, _USUAL_AUTO_EPOCHS = 32, 16
+_MOST_AUTO_EPOCHS, _USUAL_AUTO_EPOCHS = 16, 12
 
 
 def _unit(largest: float, has_fractions: float) -> float:

@@ -56,7 +56,7 @@ def test_the_perceptron_stops_by_itself_only_when_its_mistakes_stop_falling():
     rows, noise = table(0, 2000, 30, 5, 2)
     assert (weights(rows, noise) == weights(rows, noise, epochs=8)).all()
     labels = rows[:, :5].sum(axis=1) > 10
-    assert (weights(rows, labels) == weights(rows, labels, epochs=32)).all()
+    assert (weights(rows, labels) == weights(rows, labels, epochs=16)).all()
 
 
 def test_a_margin_helps_the_perceptron_where_columns_are_many():
