@@ -182,7 +182,9 @@ def list_terms(wanted: Wanted, anchor_at: np.ndarray, low: int, high: int) -> Te
 
     The modules refer only to the anchors from `low` to `high`.
     """
-    count, starts = wanted.supports.sum(), np.zeros(high - low + 2, np.int64)
+    count, starts = 0, np.zeros(high - low + 2, np.int64)
+    for supports in wanted.supports:
+        count += supports
     targets, weights = np.empty(count, np.int32), np.empty(count)
     for filling in range(2):
         for module in range(len(wanted.starts)):

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from m3mpi.learners.core.grid import Grid, checkpoint_due, keep
-from m3mpi.learners.core.jit import inlined, kernel
+from m3mpi.learners.core.jit import inlined, kernel, on_demand
 from m3mpi.learners.core.runs import copy_values
 from m3mpi.learners.core.simd import padded
 from m3mpi.learners.core.space import sort_in_space
@@ -166,7 +166,8 @@ def _optimise_watched(
         closed = np.log(FAR_GAP / min(gap, FAR_GAP)) / np.log(FAR_GAP / goal)
         grid.done[0] = max(grid.done[0], share_of_work * (0.3 + 0.6 * closed))
         if not whole:
-            places = _working_set(watched, bias, gap, places, min(side, size))
+            last, places = places, np.empty(min(side, size), np.int64)
+            places = places[: _choose_working_set(watched, bias, gap, last, places)]
         part = subset(watched, places)
         for at in range(len(places)):
             part.residuals[at] -= bias  # float32 is finest near zero
@@ -192,11 +193,14 @@ def _optimise_watched(
     return steps
 
 
+@on_demand
 @kernel
-def _working_set(dual: Dual, bias: float, gap: float, last: np.ndarray, size: int) -> np.ndarray:
+def _choose_working_set(
+    dual: Dual, bias: float, gap: float, last: np.ndarray, places: np.ndarray
+) -> int:
     """The worst violators of optimality, after part of the last set, which damps zigzags."""
     grades = 1024  # a histogram ranks the rows well enough, in linear time
-    places, taken, used = np.empty(size, np.int64), np.zeros(len(dual.rows), np.bool_), 0
+    size, taken, used = len(places), np.zeros(len(dual.rows), np.bool_), 0
     for place in last[2 * len(last) // 5 :]:
         places[used], taken[place] = place, True
         used += 1
@@ -217,4 +221,4 @@ def _working_set(dual: Dual, bias: float, gap: float, last: np.ndarray, size: in
                 quota -= ranks[row] == cut
                 places[used], taken[row] = row, True
                 used += 1
-    return places[:used]
+    return used
