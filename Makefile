@@ -7,8 +7,9 @@ BIN := $(VENV)/bin
 demo: $(VENV)/.installed
 	$(BIN)/mpiexec -n 2 $(BIN)/m3mpi train jobs/digits.yaml -o digits.h5
 
+# Three workers for two cores, because many tests wait for Slurm or for a signal.
 test: $(VENV)/.installed-test
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 3 --dist worksteal
 
 # The kernels as most laptops run them, on a processor with AVX2 or more.
 test-avx2: $(VENV)/.installed-test

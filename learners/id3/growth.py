@@ -11,7 +11,15 @@ import numpy as np
 from m3mpi.learners.core.grid import Grid, checkpoint_due, keep, star_sum
 from m3mpi.learners.core.runs import offsets_of, places_of
 from m3mpi.learners.id3.chooser import Chooser
-from m3mpi.learners.id3.levels import Counts, Examples, count_level, decide_slots, descend, pack
+from m3mpi.learners.id3.levels import (
+    Counts,
+    Examples,
+    count_level,
+    decide_slots,
+    descend,
+    pack,
+    renumbered,
+)
 from m3mpi.learners.id3.tree import BRANCHES, FIELDS, FIRST_CHILD, MAJORITY, RIGHT, ROWS, VALUE
 
 _DEAL = 256  # examples are dealt in runs, so that data sorted by label spreads evenly
@@ -97,7 +105,12 @@ class Growth:
             mine[node] = sizes[node] * (owner == rank)
         self.shared, self.above = False, self._no_counts(len(self.above.slots))
         runs = [everyone[starts[node] : starts[node] + mine[node]] for node in np.flatnonzero(mine)]
-        return Examples(np.concatenate([home[:0], *runs], out=home[: mine.sum()]), offsets_of(mine))
+        packed = np.concatenate([home[:0], *runs], out=home[: mine.sum()])
+        # In a copy of its own, each node's rows lie together, and on large pages.
+        self.codes = renumbered(
+            self.codes, packed, np.empty((len(packed), self.codes.shape[1]), self.codes.dtype)
+        )
+        return Examples(packed, offsets_of(mine))
 
     def _decide(
         self,

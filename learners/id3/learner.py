@@ -46,7 +46,7 @@ class Id3(Symbolic, frozen=True, kw_only=True):
 
     def needs(self, rows: Any, width: float) -> Needs:
         seconds = 1e-3 + rows * np.log2(rows + 1) * (width + 10) * 5e-10
-        work = 70 * rows + np.minimum(3 * self.table_mb * 2**20, rows * width)
+        work = (70 + width / 2) * rows + np.minimum(3 * self.table_mb * 2**20, rows * width)
         return Needs(seconds, rows // 2 + 10, work, rows * width // 2_000_000, sums=300)
 
     def fit_one(

@@ -5,11 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from m3mpi.learners.core.jit import inlined, kernel, leaf
+from m3mpi.learners.core.runs import copy_values
 from m3mpi.learners.core.simd import prefetch
 from m3mpi.learners.core.system import borrowed
 from m3mpi.learners.id3 import counting
 from m3mpi.learners.id3.chooser import Chooser, rows_of_class
-from m3mpi.learners.id3.counting import AHEAD, CLASS_BITS
+from m3mpi.learners.id3.counting import AHEAD, CLASS_BITS, CLASS_MASK
 from m3mpi.learners.id3.splits import choose
 from m3mpi.learners.id3.tree import BRANCHES, COLUMN, FALLBACK, ROWS, THRESHOLD, branch
 
@@ -37,6 +38,17 @@ def pack(
             packed[count] = chosen[at] << CLASS_BITS | sides[at]
             count += 1
     return Examples(packed[:count], np.array([0, count]))
+
+
+@kernel
+def renumbered(codes: np.ndarray, packed: np.ndarray, out: np.ndarray) -> np.ndarray:
+    """Copies the examples' rows to `out`, in their order, and makes the examples refer to those."""
+    codes, packed, lines = borrowed((codes, packed, out))
+    for at in range(len(packed)):
+        prefetch(codes, (packed[min(at + AHEAD, len(packed) - 1)] >> CLASS_BITS) * codes.shape[1])
+        copy_values(codes[packed[at] >> CLASS_BITS], lines[at])
+        packed[at] = at << CLASS_BITS | packed[at] & CLASS_MASK
+    return out
 
 
 @leaf
