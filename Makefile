@@ -1,20 +1,25 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# Three workers for two cores, because many tests wait for another process.
+PYTEST := $(BIN)/pytest -n 3 --dist loadfile
 
-.PHONY: demo test test-avx2 lint faults benchmark papers
+.PHONY: demo test test-slow test-avx2 lint faults benchmark papers
 
 demo: $(VENV)/.installed
 	$(BIN)/mpiexec -n 2 $(BIN)/m3mpi train jobs/digits.yaml -o digits.h5
 
-# Three workers for two cores, because many tests wait for Slurm or for a signal.
 test: $(VENV)/.installed-test
-	$(BIN)/pytest -n 3 --dist worksteal
+	$(PYTEST) -m 'not slow'
+
+# Slurm, pretend hosts, kills, full disks, and sweeps over every learner and grid size.
+test-slow: $(VENV)/.installed-test
+	$(PYTEST) -m slow
 
 # The kernels as most laptops run them, on a processor with AVX2 or more.
 test-avx2: $(VENV)/.installed-test
 	NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx,+avx2,+fma,+bmi,+bmi2,+popcnt \
-		$(BIN)/pytest -n 2 --dist loadfile tests/learners
+		$(PYTEST) -m 'not slow' tests/learners
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .

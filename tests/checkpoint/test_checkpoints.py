@@ -80,6 +80,7 @@ def test_a_wait_for_results_ends_though_a_signal_handler_outlasts_it():
 
 
 @pytest.mark.parametrize("name", ["one svm", "linear svm", "perceptron", "aq", "id3"])
+@pytest.mark.slow
 def test_a_long_module_resumes_from_its_middle_on_another_grid(name):
     job = ["train", *JOBS[name], *OFTEN, "-o", "n.h5"]
     digest = campaign.unbroken(name)[0]
@@ -117,10 +118,12 @@ def test_a_second_run_on_one_output_is_refused_and_progress_shows():
 
 
 @pytest.mark.parametrize("seed", range(len(JOBS)))
+@pytest.mark.slow
 def test_a_few_runs_of_the_fault_campaign(seed, tmp_path):
     assert campaign.kill_and_resume(seed, tmp_path)
 
 
+@pytest.mark.slow
 def test_a_full_disk_at_each_kind_of_write(tmp_path):
     if subprocess.run([*campaign.FULL_DISK[:3], "true"], check=False).returncode:
         unavailable("a small disk needs a mount namespace")

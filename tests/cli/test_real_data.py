@@ -87,6 +87,7 @@ REFUSED = {"nodata.arff": "no rows", "svmlight_multilabel.txt": "several labels"
 
 
 @pytest.mark.parametrize("folder", ["usps", "numeric", "categorical", "formats"])
+@pytest.mark.slow
 def test_every_public_file_trains_or_is_refused_for_a_true_reason(folder):
     for path in sorted(public(folder).iterdir()):
         words = MONKS if "monks" in path.name else ["--label=0"] * path.name.startswith(LABEL_FIRST)

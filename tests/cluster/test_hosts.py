@@ -16,10 +16,12 @@ def cluster():
 
 
 @pytest.mark.parametrize("mpi", faults.LIBRARIES)
+@pytest.mark.slow
 def test_a_job_ends_when_a_link_is_cut_and_resumes_to_the_digest_of_one_process(mpi):
     assert "has been silent" in faults.meet("a cut link", mpi)[1]
 
 
+@pytest.mark.slow
 def test_without_a_shared_folder_the_doctor_says_so_and_the_answers_are_the_same(cluster):
     Path("own").mkdir()
     cluster.hide("own")

@@ -28,6 +28,7 @@ def logs():
     return "".join(path.read_text() for path in Path().glob("**/*.out"))
 
 
+@pytest.mark.slow
 def test_a_job_is_warned_checkpoints_is_requeued_and_matches_the_unbroken_digest(slurm):
     expected = facts("train", *SLOW, "-o", "unbroken.h5")["digest"]
     Path("slow").touch()
@@ -37,6 +38,7 @@ def test_a_job_is_warned_checkpoints_is_requeued_and_matches_the_unbroken_digest
     assert load("n.h5", "tests.plugins:Slow").digest_ == expected
 
 
+@pytest.mark.slow
 def test_a_preempted_job_resumes_and_a_cancelled_one_ends(slurm):
     Path("slow").touch()
     words = "submit", *SLOW, "--partition=all", "--time=UNLIMITED", "-o", "n.h5"
@@ -58,6 +60,7 @@ def test_a_preempted_job_resumes_and_a_cancelled_one_ends(slurm):
     assert facts("train", *SLOW, "-o", "n.h5")["reused"] > 0
 
 
+@pytest.mark.slow
 def test_a_plain_command_in_a_shell_of_srun_runs_alone(slurm):
     command = shlex.join([*M3MPI, "train", "sklearn:iris", "--learner=gzc", "--json"])
     shell = shlex.join(
@@ -67,6 +70,7 @@ def test_a_plain_command_in_a_shell_of_srun_runs_alone(slurm):
     assert json.loads(Path("said").read_text())["ranks"] == 1
 
 
+@pytest.mark.slow
 def test_requeues_are_bounded(slurm):
     Path("slow").touch()
     job = facts("submit", *SLOW, "--requeues=0", "-o", "n.h5", **on(slurm))["job_id"]
@@ -79,6 +83,7 @@ def test_requeues_are_bounded(slurm):
 
 
 @pytest.mark.parametrize("mpi", ["mpich", "openmpi"])
+@pytest.mark.slow
 def test_awkward_names_stay_text(slurm, mpi):
     name = "a b'c\"$(touch hacked)`touch hacked`\n#SBATCH --hold"
     data, note = write_csv(f"{name}.csv", *blobs()), 'say "hi" \\ $HOME #1'
@@ -91,6 +96,7 @@ def test_awkward_names_stay_text(slurm, mpi):
     )
 
 
+@pytest.mark.slow
 def test_the_script_from_init_works_by_hand(slurm, monkeypatch):
     succeed("init")
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
@@ -99,11 +105,13 @@ def test_the_script_from_init_works_by_hand(slurm, monkeypatch):
     assert "on 2 ranks" in logs() and "test error" in logs(), logs()
 
 
+@pytest.mark.slow
 def test_lone_copies_under_srun_are_refused(slurm):
     words = {"program": slurm.inside("srun", "-n2", "--mpi=none", *M3MPI), "env": slurm.env}
     assert "--mpi=pmi2" in refusal("train", "sklearn:iris", **words)
 
 
+@pytest.mark.slow
 def test_a_study_goes_through_the_queue_and_a_rerun_submits_only_what_is_missing(slurm):
     study = [
         "scale",

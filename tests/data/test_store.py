@@ -30,6 +30,7 @@ SPLIT = settings(decompose__subset_size=70, data__holdout=0.2)
 
 
 @pytest.mark.parametrize("learner", LEARNERS)
+@pytest.mark.slow
 def test_rows_on_disk_give_the_same_file(learner):
     job = ["train", sharded(table(), [100, 350], "csv"), "--learner", learner, *SPLIT]
     job += settings(probability="true", data__keep_rows="true", decompose__method="hyperplane")

@@ -124,6 +124,7 @@ def test_a_narrow_kernel_is_pruned_and_keeps_libsvms_objective(islands):
 
 @pytest.mark.parametrize("shape", [(3000, 6), (300, 60), (60, 200)], ids=str)
 @pytest.mark.parametrize("C", [0.01, 10])
+@pytest.mark.slow
 def test_the_linear_objective_is_libsvms(C, shape):
     rows, labels = blobs(*shape, 2, spread=shape[1] ** 0.5)
 

@@ -74,6 +74,7 @@ YIELDING = {"MPIR_CVAR_ENABLE_HEAVY_YIELD": "1"}
 
 
 @pytest.mark.parametrize("learner", LEARNERS)
+@pytest.mark.slow
 def test_every_grid_size_gives_the_digest_of_one_process(learner):
     assert (
         succeed(GRID_PROGRAM, learner, program=PYTHON, ranks=5, env=YIELDING).count("agreed") == 5
