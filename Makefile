@@ -1,4 +1,10 @@
-PYTHON ?= python3
+VERSION := $(shell cat .python-version)
+IS_WANTED := -c 'import sys; sys.exit(not sys.version.startswith("$(VERSION)."))' 2>/dev/null
+# `python3` may be any version, and pyenv or uv may hold the right one outside the path.
+PYTHON ?= $(shell for python in python$(VERSION) python3 python \
+	"$${PYENV_ROOT:-$$HOME/.pyenv}"/versions/$(VERSION)*/bin/python3 \
+	"$$(uv python find $(VERSION) 2>/dev/null)"; \
+	do "$$python" $(IS_WANTED) && echo "$$python" && break; done)
 VENV ?= .venv
 BIN := $(VENV)/bin
 # Three workers for two cores, because many tests wait for another process.
@@ -38,8 +44,15 @@ papers: $(VENV)/.installed
 	$(BIN)/python -m benchmarks.lu
 	$(BIN)/python -m benchmarks.cook_holder
 
-$(VENV)/.installed: setup.cfg
-	$(PYTHON) -m venv $(VENV)
+# An environment that another version made, or whose Python is gone, is made again.
+ifeq ($(shell $(BIN)/python $(IS_WANTED) && echo yes),)
+.PHONY: $(VENV)/pyvenv.cfg
+endif
+$(VENV)/pyvenv.cfg:
+	$(if $(PYTHON),,$(error Install Python $(VERSION), as with `uv python install $(VERSION)`))
+	"$(PYTHON)" -m venv $(if $(wildcard $@),--clear) $(VENV)
+
+$(VENV)/.installed: setup.cfg $(VENV)/pyvenv.cfg
 	$(BIN)/pip install --quiet --editable '.[mpich]'
 	touch $@
 

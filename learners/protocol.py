@@ -45,7 +45,7 @@ class Problem(NamedTuple):
     spreads: Any = 1.0  # of each subset's cell: its radius, as a share of that of all rows
     columns: ColumnWeights = ColumnWeights()
 
-    def part(self, subsets: np.ndarray, rows: Any, sizes: np.ndarray) -> "Problem":
+    def part(self, subsets: np.ndarray, rows: Any, sizes: np.ndarray) -> Problem:
         """These subsets alone, given so many rows for each. It has yet to be prepared."""
         weights = self.row_weights
         if len(weights):
@@ -192,7 +192,7 @@ class Learner(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
         """For a module of so many rows, each with `width` stored values."""
         return Needs(1e-3 + 1e-7 * rows * width, width + 1, 16 * rows * width)
 
-    def fit(self, problem: Problem, batch: Batch, grid: "Grid") -> Fitted:
+    def fit(self, problem: Problem, batch: Batch, grid: Grid) -> Fitted:
         """Fits a batch. Every rank of the grid calls it alike, and rank 0's result counts."""
         words, iterations, converged, spent = [], [], [], []
         for subsets, seed in zip(batch.subsets, batch.seeds, strict=True):
@@ -208,7 +208,7 @@ class Learner(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
         return Fitted(np.concatenate(words), *map(np.array, columns))
 
     def fit_one(
-        self, problem: Problem, chosen: np.ndarray, sides: np.ndarray, seed: int, grid: "Grid"
+        self, problem: Problem, chosen: np.ndarray, sides: np.ndarray, seed: int, grid: Grid
     ) -> tuple[np.ndarray, int, bool]:
         """A module for problem.rows[chosen], its iterations, and whether it converged.
 

@@ -5,6 +5,10 @@ from hypothesis import HealthCheck, settings
 
 # Hundreds of processes are started, and each would otherwise compile the source again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+# The commands that tests start must fail on a deprecation too.
+os.environ["PYTHONWARNINGS"] = ",".join(
+    f"error::{kind}Warning" for kind in ("Deprecation", "PendingDeprecation", "Future")
+)
 pytest.register_assert_rewrite("tests.support")
 settings.register_profile(
     "seeded",

@@ -38,7 +38,7 @@ def until(condition, fault="it hung", nap=0.001):
 
 def public(name):
     if not (DATA / name).exists():
-        pytest.skip(f"the public data set {name} is not in {DATA}")
+        unavailable(f"the public data set {name} is not in {DATA}")
     return DATA / name
 
 

@@ -14,7 +14,7 @@ class ColumnWeights(NamedTuple):
     weights: np.ndarray = np.empty(0, np.float32)
 
     @classmethod
-    def of(cls, weights: np.ndarray) -> "ColumnWeights":
+    def of(cls, weights: np.ndarray) -> ColumnWeights:
         return cls(np.flatnonzero(weights), weights[weights != 0].astype(np.float32))
 
     def applied_to(self, rows: Any) -> Any:

@@ -31,7 +31,7 @@ class Packing(NamedTuple):
     indicators: np.ndarray  # uint32 words, with a bit set for each of the other columns
 
     @classmethod
-    def of(cls, is_graded: np.ndarray | None) -> "Packing | None":
+    def of(cls, is_graded: np.ndarray | None) -> Packing | None:
         """None unless the rows would be far shorter."""
         if is_graded is None:
             return None

@@ -65,7 +65,7 @@ def job_tree(arguments: Namespace, names_output: bool = True) -> dict[str, Any]:
 
 
 def job_for_network(
-    arguments: Namespace, reading: Data, recipe: "Recipe", allowed: tuple[str, ...] = ()
+    arguments: Namespace, reading: Data, recipe: Recipe, allowed: tuple[str, ...] = ()
 ) -> Job:
     """The options for new data. Keys that training fixed are refused, unless `allowed`."""
     settings = _settings(arguments, ["label"])
@@ -80,7 +80,7 @@ def job_for_network(
     return jobfile.to_job(jobfile.overridden(tree, settings))
 
 
-def run_of(job: Job, executor: Executor, reporter: Reporter, sink: "Sink | None" = None) -> "Run":
+def run_of(job: Job, executor: Executor, reporter: Reporter, sink: Sink | None = None) -> Run:
     from m3mpi.checkpoint.folder import Sink
     from m3mpi.workflows.run import Run
 
@@ -92,7 +92,10 @@ def columns(rows: Sequence[Sequence[object]]) -> str:
     """A table with its first column to the left and the others to the right."""
     cells = [[str(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    lines = ([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in cells)
+    lines = (
+        [row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:], strict=True)]
+        for row in cells
+    )
     return "\n".join("  ".join(line).rstrip() for line in lines)
 
 

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct, field
@@ -17,7 +17,6 @@ Share = Annotated[float, Meta(gt=0, le=1)]
 Column = int | str
 Paths = str | list[str]  # each a file, a folder or a glob
 Metric = Literal["error", "balanced_error", "roc_auc", "pr_auc", "log_loss", "f1"]
-Options = TypeVar("Options", bound=Struct)
 
 
 class Section(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -91,7 +90,7 @@ class Job(Section, frozen=True, kw_only=True):
         return name if ":" in name else name.lower()
 
 
-def convert(given: Any, kind: type[Options], prefix: str = "") -> Options:
+def convert[Options: Struct](given: Any, kind: type[Options], prefix: str = "") -> Options:
     """Checks keys and values, and words any fault in terms of the job's dotted keys."""
     _check_keys(given, kind, prefix)
     try:

@@ -137,7 +137,7 @@ class Coding:
         columns = np.flatnonzero(~self.is_numeric)
         return [[int(code) - 1 for code in np.unique(rows[:, own]) if code] for own in columns]
 
-    def recoded(self, rows: np.ndarray, source: "Coding") -> np.ndarray:
+    def recoded(self, rows: np.ndarray, source: Coding) -> np.ndarray:
         """Converts rows from a coarser or finer coding. What they lack becomes 0 or missing."""
         own = rows[:, : len(source.is_numeric)].astype(np.int64)
         bins = own[:, source.is_numeric]
@@ -203,7 +203,7 @@ def fit(examples: Examples, learner: Symbolic, seed: int) -> Coding:
     for flat in np.flatnonzero(~differ(low, high, examples.single)):
         found[flat] = Bins(np.empty(0), low[flat : flat + 1], high[flat : flat + 1])
     sizes = np.diff(slot_starts(examples.schema))
-    weights = np.concatenate([[], *map(categories.weights, examples.tallies, sizes)])
+    weights = np.concatenate([[], *map(categories.weights, examples.tallies, sizes, strict=True)])
     gaps = _features_with_gaps(examples, learner)
     return Coding.of(examples.schema, found, gaps, np.sign(weights))
 

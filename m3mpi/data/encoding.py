@@ -130,7 +130,7 @@ class Encoding:
         parts = [stage.dense_rows(features, dtype, clip) for stage in self.stages]
         return parts[0] if len(parts) == 1 else np.hstack(parts)
 
-    def converted(self, rows: Any, source: "Encoding") -> Any:
+    def converted(self, rows: Any, source: Encoding) -> Any:
         """Converts rows that an earlier or later stage of this encoding made."""
         if len(source.stages) == len(self.stages):
             return rows

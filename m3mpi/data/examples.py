@@ -7,7 +7,7 @@ themselves is a function that each rank applies to its chunks.
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Protocol, Self, TypeVar, cast
+from typing import Any, NamedTuple, Protocol, Self, cast
 
 import msgspec
 import numpy as np
@@ -23,13 +23,12 @@ from m3mpi.learners.core.runs import offsets_of
 from m3mpi.reporting import plural
 
 LEFT_OUT = -1
-Result = TypeVar("Result")
 
 
 class Pool(Protocol):
     """The part of an executor that the data needs."""
 
-    def run(
+    def run[Result](
         self,
         function: Callable[[Any], Result],
         items: Sequence[Any],
@@ -61,7 +60,7 @@ class Piece(NamedTuple):
         kernels.number_within_classes(self.labels, self.before.copy(), origins)
         return origins
 
-    def take(self, rows: np.ndarray | slice) -> "Piece":
+    def take(self, rows: np.ndarray | slice) -> Piece:
         return self._replace(features=self.features.take(rows), labels=self.labels[rows])
 
 
@@ -141,7 +140,9 @@ class Examples:
         """The arguments of `load_piece`."""
         return self.chunks[chunk], self._chunk_labels[chunk], self.before[chunk]
 
-    def map(self, function: Callable[..., Result], *arguments: Sequence[Any]) -> list[Result]:
+    def map[Result](
+        self, function: Callable[..., Result], *arguments: Sequence[Any]
+    ) -> list[Result]:
         """function(piece, ...) for each of the `filled` chunks, with an item of each argument."""
         filled = self.filled
         tasks = [(*self.task(chunk), *own) for chunk, *own in zip(filled, *arguments, strict=True)]

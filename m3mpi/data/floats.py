@@ -224,7 +224,7 @@ def fit(examples: Examples, learner: Learner, method: str, seed: int) -> tuple[B
     """The block, and whether its rows are better kept sparse."""
     schema, rows, form = examples.schema, len(examples), learner.features
     sizes = np.diff(slot_starts(schema))
-    parts = map(categories.weights, examples.tallies, sizes)
+    parts = map(categories.weights, examples.tallies, sizes, strict=True)
     # A lone category is a constant.
     weights = np.concatenate([[], *(own * (np.count_nonzero(own) > 1) for own in parts)])
     summary = examples.summary.widened(examples.numeric) if method == "none" else examples.summary
@@ -313,7 +313,9 @@ def further_weights(examples: Examples, earlier: list[tuple[Schema, np.ndarray]]
     old = np.split(so_far, slot_starts(earlier[-1][0])[1:-1])[: len(earlier[-1][0].categories)]
     sizes = np.diff(slot_starts(examples.schema))
     old += [np.empty(0)] * (len(sizes) - len(old))
-    return np.concatenate([[], *map(categories.further_weights, examples.tallies, sizes, old)])
+    return np.concatenate(
+        [[], *map(categories.further_weights, examples.tallies, sizes, old, strict=True)]
+    )
 
 
 def in_slots_of(later: Schema, earlier: Schema, weights: np.ndarray) -> np.ndarray:

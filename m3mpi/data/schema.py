@@ -2,7 +2,7 @@
 
 import functools
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -15,14 +15,12 @@ from m3mpi.errors import InputError, some
 from m3mpi.io.cells import Kind
 from m3mpi.io.table import Expectation, Roles, Table, resized
 
-AnyTable = TypeVar("AnyTable", bound=Table)
-
 
 class Features(NamedTuple):
     numbers: Any  # the numeric columns, with NaN where missing
     categories: np.ndarray  # a line for each categorical column, as from `vocabulary.look_up`
 
-    def take(self, rows: np.ndarray | slice) -> "Features":
+    def take(self, rows: np.ndarray | slice) -> Features:
         return Features(self.numbers[rows], self.categories[:, rows])
 
 
@@ -176,7 +174,7 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         return self.first_index
 
 
-def with_width(table: AnyTable, first_index: int, width: int) -> AnyTable:
+def with_width[AnyTable: Table](table: AnyTable, first_index: int, width: int) -> AnyTable:
     """A LIBSVM table with definite columns. Those that training never saw carry no weight."""
     if first_index and (table.numbers.indices == 0).any():
         row = np.searchsorted(table.numbers.indptr, table.numbers.indices.argmin(), side="right")

@@ -28,10 +28,10 @@ class Summary(NamedTuple):
     is_binary: np.ndarray  # whether all known values are 0 or 1
     single: np.ndarray  # whether the source held it as float32
 
-    def take(self, chosen: np.ndarray) -> "Summary":
+    def take(self, chosen: np.ndarray) -> Summary:
         return Summary(*(field[chosen] for field in self))
 
-    def widened(self, width: int) -> "Summary":
+    def widened(self, width: int) -> Summary:
         """With the columns of nothing but zeros too."""
         if len(self.columns) == width:
             return self

@@ -34,7 +34,7 @@ class Vocabulary(NamedTuple):
     spellings: list[str]  # as each was first written
     type: LabelType
 
-    def among(self, keys: Container[str]) -> "Vocabulary":
+    def among(self, keys: Container[str]) -> Vocabulary:
         kept = [place for place, key in enumerate(self.keys) if key in keys]
         return Vocabulary(
             [self.keys[at] for at in kept], [self.spellings[at] for at in kept], self.type

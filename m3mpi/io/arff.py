@@ -113,7 +113,7 @@ def read(path: str, encoding: str, *_: object) -> Iterator[Table]:
             # Its own wording fails on a value that holds a percent sign.
             fault = error.message.replace("%d", str(lines.count)).replace("%%", "%")
             raise InputError(f"{path} is not valid ARFF: {fault}") from None
-        except (InputError, UnicodeError):
+        except InputError, UnicodeError:
             raise
         except (OverflowError, TypeError, IndexError, ValueError) as error:
             raise InputError(f"{path}, line {lines.count}: {error}") from None

@@ -105,7 +105,7 @@ def _as_arrow(column: Any) -> tuple[Any, bool]:
         array = pa.array(column, from_pandas=True)
         if not pa.types.is_dictionary(array.type) or kind_of(array.type) != "unreadable":
             return array, True
-    except (pa.ArrowException, TypeError, OverflowError):
+    except pa.ArrowException, TypeError, OverflowError:
         pass
     printed = pa.array(list(map(_printed, column)), pa.string())
     declared = column.dtype.name == "category"

@@ -30,7 +30,7 @@ class Format(NamedTuple):
     answers: list[str]
 
     @classmethod
-    def of(cls, path: Path | None, answers: list[str]) -> "Format":
+    def of(cls, path: Path | None, answers: list[str]) -> Format:
         if path and path.suffix.lower() in _PARQUET:
             return cls(None, answers)
         separator = "\t" if path and ".tsv" in path.suffixes else ","

@@ -75,7 +75,7 @@ def is_network(path: Path) -> bool:
     try:
         with h5py.File(path, locking=False) as file:
             return bool(file.attrs.get("format") == FORMAT.encode())
-    except (OSError, KeyError, RuntimeError, ValueError):
+    except OSError, KeyError, RuntimeError, ValueError:
         return False
 
 

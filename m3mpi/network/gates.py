@@ -25,7 +25,7 @@ class Gates(NamedTuple):
     spreads: np.ndarray  # of each cell: its radius, as a share of that of all rows
 
     @classmethod
-    def none(cls) -> "Gates":
+    def none(cls) -> Gates:
         pairs = np.empty((0, 2))
         return cls(pairs.astype(np.float32), np.empty(0), pairs.astype(np.int64), pairs, np.ones(1))
 
@@ -36,11 +36,11 @@ class Gates(NamedTuple):
     def cells_of(self, rows: Any) -> np.ndarray:
         return _members(self, as_matrix(rows), False)[1]
 
-    def members(self, rows: Any) -> "Members":
+    def members(self, rows: Any) -> Members:
         """Each row in its own cell, and in every cell to whose rim it belongs."""
         return Members(*_members(self, as_matrix(rows), True))
 
-    def keeping(self, cells: np.ndarray) -> "Gates":
+    def keeping(self, cells: np.ndarray) -> Gates:
         """With only these cells, numbered anew. Neighbours take the place of the others."""
         if len(cells) == 1:
             return Gates.none()._replace(spreads=self.spreads[cells])

@@ -21,7 +21,7 @@ class Curve(NamedTuple):
     false_positives: np.ndarray
 
     @classmethod
-    def of(cls, is_positive: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> "Curve":
+    def of(cls, is_positive: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> Curve:
         order = np.argsort(-scores)
         ends = np.append(np.flatnonzero(np.diff(scores[order])), len(order) - 1)
         sides = (np.where(own, weights, 0.0)[order] for own in (is_positive, ~is_positive))
@@ -59,7 +59,7 @@ class Judged(NamedTuple):
     scores: np.ndarray | None = None  # row, class
     probabilities: np.ndarray | None = None
 
-    def take(self, rows: np.ndarray) -> "Judged":
+    def take(self, rows: np.ndarray) -> Judged:
         columns: Any = (None if own is None else own[rows] for own in self[1:])
         return Judged(self.classes, *columns)
 

@@ -75,7 +75,7 @@ class Modules:
             yield Piece(np.arange(first, end), self._gather(slice(first, end), own), own)
             first = end
 
-    def packed(self) -> "Modules":
+    def packed(self) -> Modules:
         """In memory, in order and end to end."""
         words = self._gather(slice(None), self.offsets)
         return Modules(words, self.offsets[:-1], self.lengths, hashes=self.hashes)

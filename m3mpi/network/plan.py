@@ -42,10 +42,10 @@ class Plan:
         self.modules = 1 if whole else int(self._first_module[-1])
 
     @functools.cached_property
-    def cells(self) -> list["Cell"]:
+    def cells(self) -> list[Cell]:
         return [self._cell(*own) for own in itertools.pairwise(self.cell_starts.tolist())]
 
-    def _cell(self, first: int, end: int) -> "Cell":
+    def _cell(self, first: int, end: int) -> Cell:
         present, owners = np.unique(self.subset_class[first:end], return_inverse=True)
         plan = Plan(
             [self.classes[own] for own in present], owners, self.sizes[first:end], self.whole
@@ -56,7 +56,7 @@ class Plan:
         """How many modules there would be if each subset stood for so many."""
         before = offsets_of(units)
         rivals = before[self._end_rival] - before[self._first_rival]
-        return sum(map(operator.mul, units.tolist(), rivals.tolist()))
+        return sum(map(operator.mul, units.tolist(), rivals.tolist(), strict=True))
 
     def subsets_of(self, modules: np.ndarray) -> np.ndarray:
         if self.whole:

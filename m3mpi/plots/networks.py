@@ -23,7 +23,7 @@ _COLOURS = {"MIN": "#cfe6f5", "MAX": "#fbdcc4", "INV": "#e3e3e3", "leaf": "#d3ee
 @dataclass
 class Box:
     text: str
-    children: list["Box"] = field(default_factory=list)
+    children: list[Box] = field(default_factory=list)
     conclusion: str = ""  # shown where nothing is drawn below it
     verdict: int | None = None  # the class that colours it then
 

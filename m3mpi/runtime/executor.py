@@ -16,7 +16,7 @@ import time
 import traceback
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from m3mpi.data import resident
 from m3mpi.errors import InputError, RankError, Stopped, failed_here
@@ -30,8 +30,6 @@ from m3mpi.runtime.watchdog import host_timeout
 
 if TYPE_CHECKING:
     from m3mpi.runtime.workers import Work
-
-Result = TypeVar("Result")
 
 
 class Executor:
@@ -179,7 +177,7 @@ class Executor:
             with contextlib.suppress(Exception), self.timeline.phase("load"):
                 pkgutil.resolve_name(function)(self.resident.shared)
 
-    def share(self, value: Result) -> Result:
+    def share[Result](self, value: Result) -> Result:
         """Makes the value every rank's `shared`. Its arrays last until the next `share`."""
         if self.comm:
             # What cannot be pickled must fail before the other ranks wait for it.
@@ -208,14 +206,14 @@ class Executor:
             )
         self._order("_services.serve_files")
 
-    def each(self, function: Callable[[], Result]) -> list[Result]:
+    def each[Result](self, function: Callable[[], Result]) -> list[Result]:
         """What a quick function, which cannot fail, returns on each rank."""
         return list(self._order("_each", function))
 
     def _each(self, function: Callable[[], Any]) -> Any:
         return self.comm.gather(function()) if self.comm else [function()]
 
-    def run(
+    def run[Result](
         self,
         function: Callable[[Any], Result],
         items: Sequence[Any],
@@ -247,7 +245,7 @@ class Executor:
 
     def map(
         self,
-        work: "Work",
+        work: Work,
         items: Iterable[Any],
         receive: Callable[[int, Any], None],
         teams: list[int] | None = None,
@@ -274,7 +272,7 @@ class Executor:
 
     def _map(
         self,
-        work: "Work",
+        work: Work,
         teams: list[int],
         threads: list[int],
         width: int,

@@ -20,7 +20,7 @@ class NodeMemory(NamedTuple):
     comms: list[Any]  # over which the copies are brought to agree, in this order
 
     @classmethod
-    def allocate(cls, size: int, nodes: Nodes) -> "NodeMemory":
+    def allocate(cls, size: int, nodes: Nodes) -> NodeMemory:
         """Collective."""
         from mpi4py import MPI
 

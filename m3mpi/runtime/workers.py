@@ -64,7 +64,7 @@ class Worker:
 
     def __init__(
         self,
-        executor: "Executor",
+        executor: Executor,
         work: Work,
         context: Any,
         comm: Any,
@@ -172,7 +172,7 @@ class Worker:
         return RankError(f"{failed_here(self.executor.rank, error)}\n{traceback.format_exc()}")
 
 
-def serve(executor: "Executor", worker: Worker, is_leader: bool) -> None:
+def serve(executor: Executor, worker: Worker, is_leader: bool) -> None:
     """The part of every rank but 0. Only a team's leader gets items and posts results."""
     comm, has_signalled = executor.comm, False
     if worker.comm and not is_leader:
@@ -197,7 +197,7 @@ def serve(executor: "Executor", worker: Worker, is_leader: bool) -> None:
 class Dispatcher:
     """The part of rank 0. `places` gives each leader's rank and how many items it can take."""
 
-    def __init__(self, executor: "Executor", worker: Worker, places: dict[int, int]) -> None:
+    def __init__(self, executor: Executor, worker: Worker, places: dict[int, int]) -> None:
         self.tells_status, self.began = False, time.monotonic()
         self.executor, self.worker, self.leaders = executor, worker, list(places)
         turns = range(max(places.values()))
@@ -301,7 +301,7 @@ class Dispatcher:
             try:
                 if news := self._listen():
                     receive(*news)
-            except (InputError, RankError):
+            except InputError, RankError:
                 continue  # the first failure is the one to report
         self._dismiss()
         self.executor.stuck = False

@@ -26,7 +26,7 @@ class Phase(NamedTuple):
     part_seconds: float = 0.0  # of all the parts
     passes: int = 1  # over the parts, each of which waits for the last
 
-    def grown(self, factor: float) -> "Phase":
+    def grown(self, factor: float) -> Phase:
         return Phase(
             factor * self.serial_seconds,
             factor * self.parts,

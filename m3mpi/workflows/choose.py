@@ -103,7 +103,7 @@ class _Trial(NamedTuple):
     held_out: Sample
 
     @classmethod
-    def of(cls, examples: Examples, encoding: Encoding, rows: Sample, held_out: Sample) -> "_Trial":
+    def of(cls, examples: Examples, encoding: Encoding, rows: Sample, held_out: Sample) -> _Trial:
         """Modules grow with the square of the classes, so only the largest classes are tried."""
         kept = np.sort(np.argsort(-examples.counts, kind="stable")[:_MOST_CLASSES])
         classes, samples = examples.classes.among({examples.classes.keys[own] for own in kept}), []

@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 from m3mpi.config.options import Data, Paths
 from m3mpi.errors import InputError
@@ -12,8 +12,6 @@ from m3mpi.io.shards import name_of, shards_of
 from m3mpi.io.sources import Part
 from m3mpi.io.table import Expectation, FirstFile, Table
 from m3mpi.runtime.executor import Executor
-
-Result = TypeVar("Result")
 
 
 def parts_of(source: Paths, options: Data, expected: Expectation, executor: Executor) -> list[Part]:
@@ -74,7 +72,7 @@ def _apply(
     return [(len(table), function(table)) for table in part.tables(options, expected, first_row)]
 
 
-def for_each_table(
+def for_each_table[Result](
     parts: list[Part],
     options: Data,
     expected: Expectation,

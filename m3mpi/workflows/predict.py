@@ -42,10 +42,10 @@ class Query(NamedTuple):
     kept: tuple[Any, ...] = ()
 
     @classmethod
-    def of(cls, features: Features, kept: tuple[Any, ...] = ()) -> "Query":
+    def of(cls, features: Features, kept: tuple[Any, ...] = ()) -> Query:
         return cls(Piece(features, np.empty(0, np.int16), np.empty(0, np.int64)), kept)
 
-    def take(self, rows: slice) -> "Query":
+    def take(self, rows: slice) -> Query:
         return Query(self.piece.take(rows), tuple(own[rows] for own in self.kept))
 
 

@@ -27,7 +27,7 @@ class Sample(NamedTuple):
     names: np.ndarray  # a hash of each row's values
 
     @classmethod
-    def of(cls, examples: Examples, encoder: Encoder, size: int, seed: int) -> "Sample":
+    def of(cls, examples: Examples, encoder: Encoder, size: int, seed: int) -> Sample:
         if len(examples) > size:
             marks, chosen = np.zeros(len(examples), bool), examples.labels != LEFT_OUT
             marks[summary.sample_rows(examples.chosen_labels, examples.counts, size, seed)] = True
@@ -48,12 +48,12 @@ class Sample(NamedTuple):
     def size(self) -> int:
         return len(self.labels)
 
-    def take(self, chosen: Any) -> "Sample":
+    def take(self, chosen: Any) -> Sample:
         return Sample(
             self.rows[chosen], self.labels[chosen], self.weights[chosen], self.names[chosen]
         )
 
-    def split(self, share: float) -> tuple["Sample", "Sample"]:
+    def split(self, share: float) -> tuple[Sample, Sample]:
         """The rows to train on, and that share of each class held out, but never its first row.
 
         Rows with the same values stay together, or a model that recalls them would look good.
@@ -66,7 +66,7 @@ class Sample(NamedTuple):
         is_held &= ~np.isin(groups, groups[~is_held])
         return self.take(np.flatnonzero(~is_held)), self.take(np.flatnonzero(is_held))
 
-    def first(self, count: int) -> "Sample":
+    def first(self, count: int) -> Sample:
         """So many rows, and the first of each class that those would lack."""
         if self.size <= count:
             return self

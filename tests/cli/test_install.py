@@ -89,3 +89,41 @@ def test_a_read_only_install_and_home(tmp_path):
         "train", "synthetic:blobs,rows=50", "--learner=gzc", program=program, env=environment
     )["modules"]
     assert any(Path("scratch").glob("m3mpi-*/**/*.nbc"))
+
+
+def make_environment(tmp_path, **variables):
+    """Runs the Makefile's rule for the environment, on a path with only what the test put there."""
+    for name in ("Makefile", ".python-version"):
+        shutil.copy(ROOT / name, tmp_path)
+    (tmp_path / "bin").mkdir(exist_ok=True)
+    if not (tmp_path / "bin/cat").exists():
+        (tmp_path / "bin/cat").symlink_to(shutil.which("cat"))
+    places = {"PATH": str(tmp_path / "bin"), "HOME": str(tmp_path)} | variables
+    command = [shutil.which("make"), ".venv/pyvenv.cfg"]
+    return subprocess.run(command, env=places, capture_output=True, text=True, timeout=120)
+
+
+def other_python(path):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("#!/bin/sh\nexit 1\n")
+    path.chmod(0o755)
+
+
+def test_make_says_which_python_to_install(tmp_path):
+    other_python(tmp_path / "bin/python3")
+    done = make_environment(tmp_path)
+    (line,) = done.stderr.splitlines()
+    assert done.returncode and "Install Python 3.14" in line
+
+
+def test_make_finds_pyenvs_python_and_replaces_another_versions_environment(tmp_path):
+    other_python(tmp_path / "bin/python3")
+    other_python(tmp_path / ".venv/bin/python")
+    for name in ("pyvenv.cfg", ".installed"):
+        (tmp_path / ".venv" / name).touch()
+    (tmp_path / ".pyenv/versions").mkdir(parents=True)
+    (tmp_path / ".pyenv/versions/3.14.2").symlink_to(sys.base_prefix)
+    assert make_environment(tmp_path).returncode == 0
+    assert succeed("-V", program=[".venv/bin/python"]).startswith("Python 3.14.")
+    assert not (tmp_path / ".venv/.installed").exists()
+    assert "up to date" in make_environment(tmp_path).stdout

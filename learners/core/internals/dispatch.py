@@ -14,7 +14,7 @@ from numba.extending import intrinsic
 from m3mpi.learners.core.internals.cache import Cache
 from m3mpi.learners.core.internals.library import compiling_once
 
-_ON_DEMAND: dict[str, "Entry"] = {}
+_ON_DEMAND: dict[str, Entry] = {}
 _RETURN_TYPES = {None: types.none, int: types.int64, bool: types.boolean}
 
 
