@@ -131,8 +131,8 @@ def _read_table(path, peer):
     from m3mpi.config.options import Job
     from m3mpi.reporting import Reporter
     from m3mpi.runtime.executor import Executor
-    from m3mpi.workflows.run import Run
-    from m3mpi.workflows.train import decomposed
+    from m3mpi.training.run import Run
+    from m3mpi.training.train import decomposed
 
     def own():
         run, job = Run(Executor(threads=1), Sink(), Reporter()), Job()

@@ -18,19 +18,19 @@ from m3mpi.plots import figures
 from m3mpi.reporting import Reporter
 from m3mpi.runtime import launch
 from m3mpi.runtime.executor import Executor
-from m3mpi.workflows.run import Run
-from m3mpi.workflows.train import train
+from m3mpi.training.run import Run
+from m3mpi.training.train import train
 
 PERCEPTRON = {"name": "perceptron", "epochs": 100_000, "margin": False}
 AQ = {"name": "aq", "maxstar": "full", "noise": 0, "internal_disjunction": False}
 
 
-def problem(attributes, examples, seed):
+def problem(attributes, dataset, seed):
     """Distinct binary rows, half of them positive, on either side of a random hyperplane."""
     random = np.random.default_rng(seed)
-    rows = random.permutation(
-        np.unique(random.integers(0, 2, (20 * examples, attributes)), axis=0)
-    )[:examples]
+    rows = random.permutation(np.unique(random.integers(0, 2, (20 * dataset, attributes)), axis=0))[
+        :dataset
+    ]
     heights = rows @ random.normal(size=attributes)
     return rows, heights > np.median(heights)
 
@@ -41,8 +41,8 @@ def fit(executor, learner, rows, labels):
     for grid in [1, 2] * 5:
         job = jobfile.to_job({"data": {"categorical": "all"}, "learner": learner, "grid": grid})
         run = Run(executor, Sink(), Reporter(), grid)
-        examples = run.reader.training(from_memory(rows, labels), job.data)
-        journal = train(examples, job, run).journal
+        dataset = run.reader.training(from_memory(rows, labels), job.data)
+        journal = train(dataset, job, run).journal
         spent.append(1000 * float(journal.seconds[0]))
     return min(spent[::2]), min(spent[1::2]), float(journal.iterations[0])
 

@@ -9,7 +9,7 @@ import m3mpi
 from benchmarks.datasets import load
 from benchmarks.harness import PLAIN_SVM, SCRATCH, command, contest, isolated, ours, ratio, timed
 from benchmarks.peers import one_against_one
-from m3mpi.network import units
+from m3mpi.model import units
 
 MANY_CLASSES = "synthetic:blobs,rows=6000,columns=20,classes=300,spread=0.3"
 

@@ -21,7 +21,7 @@ from pathlib import Path
 import pandas as pd
 
 from m3mpi.io.synthetic import generate, spec_of
-from m3mpi.network import file as network_file
+from m3mpi.model import file as network_file
 from tests.support import ON_DISK, ROOT, facts, finish, rank_processes, run, settings, start, until
 
 PLAIN_SVM = ["--set=learner.gamma=scale", "--set=decompose.method=random"]

@@ -5,7 +5,7 @@ import os
 
 from m3mpi.cli.main import main
 from m3mpi.io import sources
-from m3mpi.network import budget
+from m3mpi.model import budget
 
 sources.PART_BYTES = 4000
 if os.environ.get("ROWS_ON_DISK"):

@@ -171,8 +171,8 @@ def rank_processes(process):
 
 
 def reader():
+    from m3mpi.reading.read import Reader
     from m3mpi.runtime.executor import Executor
-    from m3mpi.workflows.read import Reader
 
     return Reader(Executor(threads=1))
 

@@ -23,7 +23,7 @@ from m3mpi.errors import InputError
 from m3mpi.io.files import writing
 from m3mpi.learners.core.runs import offsets_of
 from m3mpi.learners.protocol import Fitted
-from m3mpi.network.modules import Modules, Spooled
+from m3mpi.model.modules import Modules, Spooled
 
 _MARK = b"m3record"
 _HEADER = struct.Struct("<8sQQ")  # the mark, the body's bytes, its hash

@@ -18,8 +18,8 @@ from m3mpi.runtime.executor import Executor
 
 if TYPE_CHECKING:
     from m3mpi.checkpoint.folder import Sink
-    from m3mpi.network.recipe import Recipe
-    from m3mpi.workflows.run import Run
+    from m3mpi.model.recipe import Recipe
+    from m3mpi.training.run import Run
 
 _FLAGS = {"learner": "learner.name", "label": "data.label", "test": "data.test", "output": "output"}
 _FIXED_BY_TRAINING = (
@@ -82,7 +82,7 @@ def job_for_network(
 
 def run_of(job: Job, executor: Executor, reporter: Reporter, sink: Sink | None = None) -> Run:
     from m3mpi.checkpoint.folder import Sink
-    from m3mpi.workflows.run import Run
+    from m3mpi.training.run import Run
 
     executor.use_threads(job.threads)
     return Run(executor, sink or Sink(), reporter, job.grid, job.memory_mb, may_use_disk=True)

@@ -6,10 +6,10 @@ from pathlib import Path
 from m3mpi.cli.common import Output, columns, listing, percent, run_of
 from m3mpi.cli.predict import open_network
 from m3mpi.io.files import check_output
+from m3mpi.prediction.evaluate import evaluate, no_better_than_baseline
+from m3mpi.prediction.predict import Question
 from m3mpi.reporting import Reporter
 from m3mpi.runtime.executor import Executor
-from m3mpi.workflows.evaluate import evaluate, no_better_than_baseline
-from m3mpi.workflows.predict import Question
 
 _LARGEST_PRINTED_MATRIX = 40
 _TITLES = {"f1": "F1", "roc_auc": "ROC AUC", "pr_auc": "PR AUC", "log_loss": "log loss"}
@@ -20,9 +20,9 @@ def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
     if arguments.plot:
         check_output(Path(arguments.plot), [arguments.network, arguments.data])
     reader = run_of(job, executor, reporter).reader
-    examples = reader.later(arguments.data, network.encoding.schema, job.data, network.plan.classes)
+    dataset = reader.later(arguments.data, network.encoding.schema, job.data, network.plan.classes)
     has_curves = len(network.plan.classes) == 2 or network.recipe.calibration is not None
-    evaluation = evaluate(executor, Question(network, job.reject, has_curves), examples, reporter)
+    evaluation = evaluate(executor, Question(network, job.reject, has_curves), dataset, reporter)
     facts = evaluation.summary()
     if warning := no_better_than_baseline(facts["error"], facts["baseline_error"], "file's"):
         reporter.warn(warning)

@@ -6,7 +6,7 @@ from pathlib import Path
 from m3mpi.cli.common import Output, listing, megabytes
 from m3mpi.errors import InputError, some
 from m3mpi.io.files import replacing
-from m3mpi.network import file as network_file
+from m3mpi.model import file as network_file
 from m3mpi.reporting import Reporter
 from m3mpi.runtime.executor import Executor
 

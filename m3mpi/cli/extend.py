@@ -10,12 +10,12 @@ from m3mpi.cli.common import Output, job_for_network, run_of
 from m3mpi.cli.loading import announce_compiling
 from m3mpi.cli.train import conclude, read_test
 from m3mpi.config import jobfile
+from m3mpi.editing import extend
+from m3mpi.editing.recorded import recorded_examples
 from m3mpi.errors import some
-from m3mpi.network import file as network_file
+from m3mpi.model import file as network_file
 from m3mpi.reporting import Reporter
 from m3mpi.runtime.executor import Executor
-from m3mpi.workflows import extend
-from m3mpi.workflows.recorded import recorded_examples
 
 
 def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
@@ -35,12 +35,12 @@ def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
     with Checkpoint(output, job.checkpoint, reporter.warn) as checkpoint:
         run = run_of(job, executor, reporter, checkpoint)
         with executor.timeline.phase("read"):
-            examples, test = run.reader.further(source, schema, job.data, classes, group), None
-            reporter.say(f"{examples.source}: {examples.describe()}")
-            if added := examples.schema.added[len(schema.added) :]:
-                reporter.say(f"new columns: {some(map(examples.schema.name, added))}")
+            dataset, test = run.reader.further(source, schema, job.data, classes, group), None
+            reporter.say(f"{dataset.source}: {dataset.describe()}")
+            if added := dataset.schema.added[len(schema.added) :]:
+                reporter.say(f"new columns: {some(map(dataset.schema.name, added))}")
             if arguments.test:
-                known = list(dict.fromkeys([*classes, *examples.classes.keys]))
-                test = read_test(arguments.test, job.data, examples, known, run)
+                known = list(dict.fromkeys([*classes, *dataset.classes.keys]))
+                test = read_test(arguments.test, job.data, dataset, known, run)
             old = recorded_examples(network, run.reader, arguments.old_data)
-        return conclude(extend.extend(network, old, examples, job, run), checkpoint, test, run)
+        return conclude(extend.extend(network, old, dataset, job, run), checkpoint, test, run)

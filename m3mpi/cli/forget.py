@@ -6,10 +6,10 @@ from pathlib import Path
 
 from m3mpi.cli.common import Output, listing, run_of
 from m3mpi.config.options import Job
-from m3mpi.network import file as network_file
+from m3mpi.editing.forget import forget
+from m3mpi.model import file as network_file
 from m3mpi.reporting import Reporter
 from m3mpi.runtime.executor import Executor
-from m3mpi.workflows.forget import forget
 
 
 def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:

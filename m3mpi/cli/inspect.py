@@ -14,7 +14,7 @@ from m3mpi.explain import importance, rules
 from m3mpi.io.files import check_output
 from m3mpi.io.shards import name_of
 from m3mpi.learners.protocol import Symbolic
-from m3mpi.network import file as network_file
+from m3mpi.model import file as network_file
 from m3mpi.reporting import Reporter
 from m3mpi.runtime.executor import Executor
 

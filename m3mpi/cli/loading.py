@@ -8,8 +8,8 @@ from m3mpi.reporting import Reporter
 
 def load_numba(_: Any = None) -> None:
     """All ranks start numba at once, so that none waits later while another does."""
-    import m3mpi.workflows.predict
-    import m3mpi.workflows.train  # noqa: F401
+    import m3mpi.prediction.predict
+    import m3mpi.training.train  # noqa: F401
     from m3mpi.learners.core import internals
 
     internals.load_runtime()

@@ -9,11 +9,11 @@ from m3mpi.cli.train import read_job
 from m3mpi.config import jobfile
 from m3mpi.config.options import Job
 from m3mpi.errors import InputError
-from m3mpi.network import budget
+from m3mpi.model import budget
 from m3mpi.reporting import Reporter, duration, plural
 from m3mpi.runtime.executor import Executor
-from m3mpi.workflows import timing
-from m3mpi.workflows.train import Training
+from m3mpi.training import timing
+from m3mpi.training.train import Training
 
 
 def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:

@@ -13,12 +13,12 @@ from m3mpi.cli.loading import announce_compiling
 from m3mpi.config.options import Job
 from m3mpi.errors import InputError, some
 from m3mpi.io import predictions
-from m3mpi.network import file as network_file
-from m3mpi.network.answers import REJECTED
-from m3mpi.network.network import UNKNOWN, Network
+from m3mpi.model import file as network_file
+from m3mpi.model.answers import REJECTED
+from m3mpi.model.network import UNKNOWN, Network
+from m3mpi.prediction.predict import Answered, Question, answer_source, explaining
 from m3mpi.reporting import Reporter
 from m3mpi.runtime.executor import Executor
-from m3mpi.workflows.predict import Answered, Question, answer_source, explaining
 
 
 def open_network(

@@ -55,8 +55,8 @@ def _check_input(job: Job, ranks_per_node: int, executor: Executor, reporter: Re
     """Finds now what would otherwise fail after the wait in the queue."""
     from m3mpi.cli.plan import free_disk
     from m3mpi.cli.train import read_job
-    from m3mpi.network import budget
-    from m3mpi.workflows.train import Training
+    from m3mpi.model import budget
+    from m3mpi.training.train import Training
 
     run = run_of(job, executor, reporter)
     needed = Training.of(read_job(job, run)[0], job, run).needs(
@@ -70,7 +70,7 @@ def _check_input(job: Job, ranks_per_node: int, executor: Executor, reporter: Re
 
 
 def submit(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
-    from m3mpi.network import file as network_file
+    from m3mpi.model import file as network_file
 
     job, site = jobfile.to_job(job_tree(arguments)), _site(arguments)
     output, tasks = Path(str(job.output)), arguments.tasks_per_node or 2

@@ -14,23 +14,23 @@ from m3mpi.cli.common import Output, job_tree, listing, percent, run_of
 from m3mpi.cli.loading import announce_compiling
 from m3mpi.config import jobfile
 from m3mpi.config.options import Data, Job, Paths
-from m3mpi.data.examples import Examples
+from m3mpi.dataset.dataset import Dataset
 from m3mpi.errors import InputError
 from m3mpi.io.files import write_text
-from m3mpi.network import file as network_file
-from m3mpi.network.modules import close_files
-from m3mpi.network.partition import method_of
-from m3mpi.network.registry import make_learner
+from m3mpi.model import file as network_file
+from m3mpi.model.modules import close_files
+from m3mpi.model.registry import make_learner
+from m3mpi.partition.subsets import method_of
+from m3mpi.prediction.evaluate import evaluate, no_better_than_baseline, true_classes
+from m3mpi.prediction.predict import Question
 from m3mpi.reporting import Reporter, duration, plural
 from m3mpi.runtime.executor import Executor
 from m3mpi.studies.record import run_record, time_by_rank
-from m3mpi.workflows import decompose, gather
-from m3mpi.workflows.calibrate import Calibrated
-from m3mpi.workflows.evaluate import evaluate, no_better_than_baseline, true_classes
-from m3mpi.workflows.fit import Decomposition, Outcome
-from m3mpi.workflows.predict import Question
-from m3mpi.workflows.run import Run
-from m3mpi.workflows.train import complete, decomposed
+from m3mpi.training import decompose, gather
+from m3mpi.training.calibrate import Calibrated
+from m3mpi.training.fit import Decomposition, Outcome
+from m3mpi.training.run import Run
+from m3mpi.training.train import complete, decomposed
 
 
 def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
@@ -53,13 +53,13 @@ def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
 
 def _read_and_decompose(
     job: Job, run: Run
-) -> tuple[Decomposition, Calibrated | None, Examples | None]:
+) -> tuple[Decomposition, Calibrated | None, Dataset | None]:
     """The table is freed when this returns, before training, unless some rows are held out."""
-    examples, test = read_job(job, run)
-    return *decomposed(examples, job, run), test
+    dataset, test = read_job(job, run)
+    return *decomposed(dataset, job, run), test
 
 
-def read_job(job: Job, run: Run) -> tuple[Examples, Examples | None]:
+def read_job(job: Job, run: Run) -> tuple[Dataset, Dataset | None]:
     """Reads and checks all of a job's input, so that no fault waits until after training."""
     announce_compiling(run.reporter)
     with run.executor.timeline.phase("load"):
@@ -67,18 +67,16 @@ def read_job(job: Job, run: Run) -> tuple[Examples, Examples | None]:
     with run.executor.timeline.phase("read"):
         if job.data.holdout and job.data.test:
             raise InputError("give data.test or data.holdout, not both")
-        examples = run.reader.training(job.data.train, job.data, job.decompose.group)
-        run.reporter.say(f"{examples.source}: {examples.describe()}")
+        dataset = run.reader.training(job.data.train, job.data, job.decompose.group)
+        run.reporter.say(f"{dataset.source}: {dataset.describe()}")
         if job.data.test:
-            return examples, read_test(
-                job.data.test, job.data, examples, examples.classes.keys, run
-            )
-        return examples.without_holdout(job.data, job.seed)
+            return dataset, read_test(job.data.test, job.data, dataset, dataset.classes.keys, run)
+        return dataset.without_holdout(job.data, job.seed)
 
 
 def read_test(
-    path: Paths, options: Data, trained: Examples, classes: list[str], run: Run
-) -> Examples:
+    path: Paths, options: Data, trained: Dataset, classes: list[str], run: Run
+) -> Dataset:
     """The test file's label column and title lines are found afresh: its layout may differ."""
     names_array = trained.schema.label is None and isinstance(options.label, str)
     options = msgspec.structs.replace(
@@ -89,7 +87,7 @@ def read_test(
     return test
 
 
-def conclude(outcome: Outcome, checkpoint: Checkpoint, test: Examples | None, run: Run) -> Output:
+def conclude(outcome: Outcome, checkpoint: Checkpoint, test: Dataset | None, run: Run) -> Output:
     """Writes, tests and describes the network.
 
     The checkpoint is removed last, so a run that is stopped while it tests has lost nothing.

@@ -13,7 +13,7 @@ from m3mpi.errors import InputError, some
 from m3mpi.io.files import check_output, write_text
 from m3mpi.reporting import Reporter
 from m3mpi.runtime.executor import Executor
-from m3mpi.workflows import tune as tuning
+from m3mpi.training import tune as tuning
 
 
 def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
@@ -23,9 +23,9 @@ def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
     check_output(output, [arguments.source, job.data.train, job.data.test])
     if not jobfile.is_job_file(output.name):
         raise InputError(f"tune writes a job file, so {output} must end in .yaml")
-    examples = read_job(job, run_of(job, executor, reporter))[0]
-    found = tuning.cross_validate(executor, examples, trials, arguments.folds, job.seed, reporter)
-    metric, best, labels = job.metric or "error", found.best(job.metric), examples.classes.spellings
+    dataset = read_job(job, run_of(job, executor, reporter))[0]
+    found = tuning.cross_validate(executor, dataset, trials, arguments.folds, job.seed, reporter)
+    metric, best, labels = job.metric or "error", found.best(job.metric), dataset.classes.spellings
     write_text(output, jobfile.dump(jobfile.overridden(tree, trials[best].settings)))
     spell = percent if metric.endswith("error") else "{:.4f}".format
     results, table = [], [[*trials[best].settings, metric, "+/-", ""]]

@@ -60,6 +60,12 @@ class Decompose(Section, frozen=True, kw_only=True):
     module_mb: Count = 2048
 
 
+class Validation(Section, frozen=True, kw_only=True):
+    group: Column | None = None
+    time: Column | None = None
+    folds: Annotated[int, Meta(ge=2, le=100)] | None = None
+
+
 class Checkpoint(Section, frozen=True, kw_only=True):
     enabled: bool = True
     every_seconds: Annotated[float, Meta(ge=0)] = 60.0
@@ -68,10 +74,12 @@ class Checkpoint(Section, frozen=True, kw_only=True):
 class Job(Section, frozen=True, kw_only=True):
     data: Data = field(default_factory=Data)
     decompose: Decompose = field(default_factory=Decompose)
+    validation: Validation = field(default_factory=Validation)
     learner: dict[str, Any] = {}
     reject: Annotated[float, Meta(ge=-1e30, le=1e30)] | None = None
     probability: bool = False
     threshold: Annotated[float, Meta(gt=0, lt=1)] | None = None
+    positive: str | bool | int | float | None = None
     metric: Metric | None = None
     grid: Count | Literal["auto"] = "auto"
     threads: Annotated[int, Meta(ge=1, le=4096)] | None = None

@@ -18,22 +18,23 @@ from sklearn.utils.validation import check_is_fitted
 from m3mpi.checkpoint.folder import Sink
 from m3mpi.config import jobfile
 from m3mpi.config.options import Job
-from m3mpi.data import inference
+from m3mpi.dataset import inference
+from m3mpi.editing import extend
+from m3mpi.editing.forget import forget
+from m3mpi.editing.recorded import recorded_examples
 from m3mpi.errors import InputError
 from m3mpi.estimator.conversions import as_labels, as_plain, as_table, typed_labels
 from m3mpi.estimator.messages import LEARNER_KEYS, in_python
 from m3mpi.explain.importance import importances
 from m3mpi.io.table import Expectation, Table
-from m3mpi.network import file as network_file
-from m3mpi.network.network import Network
+from m3mpi.model import file as network_file
+from m3mpi.model.network import Network
+from m3mpi.prediction import predict
 from m3mpi.reporting import Printer, Reporter
 from m3mpi.runtime.executor import Executor
-from m3mpi.workflows import extend, predict
-from m3mpi.workflows.fit import Outcome
-from m3mpi.workflows.forget import forget
-from m3mpi.workflows.recorded import recorded_examples
-from m3mpi.workflows.run import Run
-from m3mpi.workflows.train import train
+from m3mpi.training.fit import Outcome
+from m3mpi.training.run import Run
+from m3mpi.training.train import train
 
 _DECOMPOSE_KEYS = ("method", "subset_size", "subsets", "cell_size", "overlap", "reweight", "group")
 _DATA_KEYS = ("categorical", "numeric", "ignore", "missing", "scale", "weigh_columns")
@@ -132,7 +133,7 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
         The modules in the network.
     digest_ : str
         A hash of all that decides the answers.
-    network_ : m3mpi.network.network.Network
+    network_ : m3mpi.model.network.Network
         The network itself.
     """
 
@@ -247,9 +248,9 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
         def program(run: Run) -> tuple[Network, np.ndarray]:
             job, labels = self._job(), as_labels(y)
             table = as_table(X, labels, inference.expectation("X", job.data), sample_weight)
-            examples = run.reader.training(table, job.data, job.decompose.group)
-            run.reporter.say(f"X: {examples.describe()}")
-            outcome = train(examples, job, run._replace(grid=job.grid))
+            dataset = run.reader.training(table, job.data, job.decompose.group)
+            run.reporter.say(f"X: {dataset.describe()}")
+            outcome = train(dataset, job, run._replace(grid=job.grid))
             if choice := outcome.network.recipe.choice:
                 run.reporter.say(f"chose {choice.described}")
             return self._finished(outcome, labels.dtype)

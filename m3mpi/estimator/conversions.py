@@ -11,7 +11,7 @@ from m3mpi.errors import InputError
 from m3mpi.io import cells
 from m3mpi.io.memory import from_memory, is_frame
 from m3mpi.io.table import Expectation, Table
-from m3mpi.network.network import Network
+from m3mpi.model.network import Network
 
 
 def as_labels(given: Any) -> np.ndarray:

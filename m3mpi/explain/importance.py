@@ -3,8 +3,8 @@
 import numpy as np
 
 from m3mpi.explain.probes import probes_of
-from m3mpi.network import answers
-from m3mpi.network.network import Network
+from m3mpi.model import answers
+from m3mpi.model.network import Network
 
 _MOST_PROBES, _WORK = 60_000, 4e9  # The work counts a word of each module for each probe.
 

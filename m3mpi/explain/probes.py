@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from m3mpi.io.table import dense
-from m3mpi.network.network import Network
+from m3mpi.model.network import Network
 
 _MOST_ROWS, _FEWEST_ROWS = 2048, 4
 _MOST_VALUES = 1 << 24

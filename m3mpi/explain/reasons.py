@@ -8,15 +8,15 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import compute
 
-from m3mpi.data.schema import Features
+from m3mpi.dataset.schema import Features
 from m3mpi.explain.rules import Model
 from m3mpi.explain.traces import Tracer
 from m3mpi.explain.weighing import Weigher, with_values
 from m3mpi.learners.protocol import Symbolic
-from m3mpi.network import answers, units
-from m3mpi.network.answers import REJECTED, Answer
-from m3mpi.network.network import Network
-from m3mpi.network.plan import Cell
+from m3mpi.model import answers, units
+from m3mpi.model.answers import REJECTED, Answer
+from m3mpi.model.network import Network
+from m3mpi.partition.plan import Cell
 
 _ALONE = -1  # in place of a module, where the row's cell lacks the answer or its rival
 

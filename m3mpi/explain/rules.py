@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from m3mpi.data.codes import KNOWN, Coding
+from m3mpi.encoding.codes import KNOWN, Coding
 from m3mpi.io import cells
 from m3mpi.learners.protocol import Condition, Statement, Symbolic
-from m3mpi.network.network import Network
+from m3mpi.model.network import Network
 from m3mpi.reporting import plural
 
 _UNITS = (

@@ -11,13 +11,13 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import compute
 
-from m3mpi.data.schema import Features, Schema
-from m3mpi.data.vocabulary import MISSING, UNSEEN
+from m3mpi.dataset.schema import Features, Schema
+from m3mpi.dataset.vocabulary import MISSING, UNSEEN
 from m3mpi.explain.probes import Probes, probes_of
 from m3mpi.io import cells
 from m3mpi.io.table import dense
 from m3mpi.learners.core.runs import offsets_of
-from m3mpi.network.network import Network
+from m3mpi.model.network import Network
 
 _NAMED, _PROBES = 3, 2048
 _MOST_CANDIDATES = 64

@@ -6,12 +6,12 @@ import numpy as np
 from onnx import helper
 
 from m3mpi.config.options import Data
-from m3mpi.data import kernels
-from m3mpi.data.codes import GAP, KNOWN, Coding
-from m3mpi.data.floats import Block
-from m3mpi.data.kernels import CEILING, FACTOR, FILL, FLOOR, HIGH, LOW, SHIFT, SHIFT_END
-from m3mpi.data.schema import Schema
-from m3mpi.data.vocabulary import MISSING, UNSEEN, look_up
+from m3mpi.dataset import kernels
+from m3mpi.dataset.kernels import CEILING, FACTOR, FILL, FLOOR, HIGH, LOW, SHIFT, SHIFT_END
+from m3mpi.dataset.schema import Schema
+from m3mpi.dataset.vocabulary import MISSING, UNSEEN, look_up
+from m3mpi.encoding.codes import GAP, KNOWN, Coding
+from m3mpi.encoding.floats import Block
 from m3mpi.export.graph import Graph, Value, type_of
 from m3mpi.io import cells
 from m3mpi.io.table import Text

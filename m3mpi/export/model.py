@@ -17,10 +17,10 @@ except ImportError:
 from m3mpi.export import inputs, modules
 from m3mpi.export.graph import IR_VERSION, OPSETS, Graph, Value, type_of
 from m3mpi.learners.protocol import Symbolic
-from m3mpi.network.answers import CERTAIN
-from m3mpi.network.calibration import Calibration
-from m3mpi.network.network import Network
-from m3mpi.network.plan import Cell, Plan
+from m3mpi.model.answers import CERTAIN
+from m3mpi.model.calibration import Calibration
+from m3mpi.model.network import Network
+from m3mpi.partition.plan import Cell, Plan
 
 
 def to_onnx(network: Network, labels: np.ndarray, order: np.ndarray | None = None) -> Any:

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from m3mpi.network.metrics import Curve
+from m3mpi.model.metrics import Curve
 from m3mpi.plots import figures
-from m3mpi.workflows.evaluate import Evaluation
+from m3mpi.prediction.evaluate import Evaluation
 
 _MOST_NAMED, _MOST_CURVES, _MOST_POINTS = 40, 10, 2000
 

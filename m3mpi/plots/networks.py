@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from m3mpi.errors import some
 from m3mpi.explain import rules
 from m3mpi.learners.protocol import Symbolic
-from m3mpi.network.network import Network
+from m3mpi.model.network import Network
 from m3mpi.plots import figures
 from m3mpi.reporting import plural
 

@@ -18,7 +18,7 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from m3mpi.data import resident
+from m3mpi.dataset import resident
 from m3mpi.errors import InputError, RankError, Stopped, failed_here
 from m3mpi.io.packing import pieces_of
 from m3mpi.runtime import launch

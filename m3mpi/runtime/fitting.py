@@ -10,11 +10,11 @@ import numpy as np
 
 from m3mpi.checkpoint.folder import Sink
 from m3mpi.checkpoint.journal import Entry, Spool, entry_of
-from m3mpi.data.store import OnDisk, Store
+from m3mpi.encoding.store import OnDisk, Store
 from m3mpi.learners.core.grid import Grid, alone
 from m3mpi.learners.protocol import Batch, Fitted, Learner, Problem
-from m3mpi.network.budget import module_needs
-from m3mpi.network.plan import Plan, module_seeds
+from m3mpi.model.budget import module_needs
+from m3mpi.partition.plan import Plan, module_seeds
 from m3mpi.reporting import Reporter, plural
 from m3mpi.runtime import schedule
 from m3mpi.runtime.executor import Executor

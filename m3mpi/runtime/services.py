@@ -7,7 +7,7 @@ it is needed, so that commands without data start quickly.
 import time
 from typing import Any
 
-from m3mpi.data.resident import Resident
+from m3mpi.dataset.resident import Resident
 from m3mpi.runtime.nodes import Nodes
 from m3mpi.runtime.timeline import Timeline
 from m3mpi.runtime.watchdog import Watchdog

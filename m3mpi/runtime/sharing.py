@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from m3mpi.io.packing import ALIGNMENT, places_for, unpacked
-from m3mpi.network.budget import has_window
+from m3mpi.model.budget import has_window
 from m3mpi.runtime.nodes import Nodes
 
 _MESSAGE_BYTES = 1 << 30  # Open MPI refuses a message of 2 GiB.

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from m3mpi import __version__
-from m3mpi.network.budget import module_needs
+from m3mpi.model.budget import module_needs
 from m3mpi.runtime import launch
 from m3mpi.runtime.executor import Executor
 from m3mpi.studies import ACTIVITIES, ACTIVITY_OF
-from m3mpi.workflows.fit import Outcome
+from m3mpi.training.fit import Outcome
 
 _PROBE_BYTES = 1 << 22
 

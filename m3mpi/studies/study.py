@@ -18,7 +18,7 @@ from m3mpi.errors import BAD_INPUT, InputError, RankError, Stopped
 from m3mpi.io import synthetic
 from m3mpi.io.files import write_text, writing
 from m3mpi.io.shards import name_of
-from m3mpi.network.registry import learner_class
+from m3mpi.model.registry import learner_class
 from m3mpi.reporting import Reporter, duration, plural
 
 # Settings under which each rank is one core, and each run starts afresh and only trains.

@@ -141,11 +141,11 @@ def test_modules_partly_spooled_and_partly_held_are_never_assembled():
 @pytest.mark.parametrize(
     "function, is_trained",
     [
-        ("m3mpi.workflows.read.profile_of", False),
-        ("m3mpi.data.store._encoded", False),
+        ("m3mpi.reading.read.profile_of", False),
+        ("m3mpi.encoding.store._encoded", False),
         ("m3mpi.runtime.workers.Worker.start_thread", False),
-        ("m3mpi.network.file.write_leaf", True),
-        ("m3mpi.network.answers.classify", True),
+        ("m3mpi.model.file.write_leaf", True),
+        ("m3mpi.model.answers.classify", True),
     ],
 )
 def test_a_signal_to_one_rank_in_any_phase_stops_the_job_with_its_work_saved(function, is_trained):

@@ -12,7 +12,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 from m3mpi import InputError, M3Classifier, check_learner, load
-from m3mpi.network import answers
+from m3mpi.model import answers
 from tests.support import LEARNERS, ROOT, blobs, facts, refusal, succeed, write_csv, written
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

@@ -18,7 +18,7 @@ from m3mpi.config import jobfile
 from m3mpi.config.options import Data
 from m3mpi.io import cells, textfile
 from m3mpi.io.dialect import records
-from m3mpi.workflows.parts import parts_of, tables_of
+from m3mpi.reading.parts import parts_of, tables_of
 from tests.support import blobs, facts, reader, write_csv
 
 HEADER = ["size", "weight", "colour", "species"]
@@ -36,13 +36,13 @@ def read(content, name="t.csv", **options):
     return reader().training(name, Data(**options))
 
 
-def contents(examples):
-    numbers, categories = examples.features
-    words = list(examples.schema.categories.values()), examples.classes.keys
+def contents(dataset):
+    numbers, categories = dataset.features
+    words = list(dataset.schema.categories.values()), dataset.classes.keys
     return (
         np.nan_to_num(numbers, nan=-9).tolist(),
         categories.tolist(),
-        examples.labels.tolist(),
+        dataset.labels.tolist(),
         words,
     )
 
@@ -157,21 +157,21 @@ def test_a_stray_word_is_found_however_late_it_comes(monkeypatch):
 
 def test_a_late_word_does_not_cost_earlier_cells_their_spelling(monkeypatch):
     monkeypatch.setattr(textfile, "BLOCK_CHARACTERS", 10_000)
-    examples = read("c,y\n" + "1,a\n1.0,b\n" * 6000 + "V1,a\nV2,b\n" * 600)
-    assert examples.schema.categories == {0: ["1", "1.0", "V1", "V2"]}
+    dataset = read("c,y\n" + "1,a\n1.0,b\n" * 6000 + "V1,a\nV2,b\n" * 600)
+    assert dataset.schema.categories == {0: ["1", "1.0", "V1", "V2"]}
 
 
 def test_spellings_of_one_label_are_one_class_and_the_first_is_kept():
-    examples = read("x,y\n1,+1\n2,-1\n3,-1.0\n4, 1\n")
-    assert examples.classes.spellings == ["-1", "+1"] and examples.labels.tolist() == [1, 0, 0, 1]
+    dataset = read("x,y\n1,+1\n2,-1\n3,-1.0\n4, 1\n")
+    assert dataset.classes.spellings == ["-1", "+1"] and dataset.labels.tolist() == [1, 0, 0, 1]
     assert read(changed(9, 3, "A"), case="fold").classes.keys == ["a", "b"]
 
 
 def test_words_among_a_few_numbers_are_categories_and_iso_dates_are_numbers():
     rows = [[["2", "4", "more"][i % 3], f"1970-01-{i + 1:02}", i % 2] for i in range(12)]
-    examples = read(text(rows))
-    assert examples.schema.categories == {0: ["2", "4", "more"]}
-    assert examples.features.numbers[:, 0].tolist() == list(range(12))
+    dataset = read(text(rows))
+    assert dataset.schema.categories == {0: ["2", "4", "more"]}
+    assert dataset.features.numbers[:, 0].tolist() == list(range(12))
 
 
 def test_a_spreadsheets_day_numbers_are_not_taken_for_dates():

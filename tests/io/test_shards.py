@@ -18,11 +18,11 @@ from m3mpi.config import jobfile
 from m3mpi.config.options import Data
 from m3mpi.io import sources, textfile
 from m3mpi.io.table import Expectation
+from m3mpi.reading.parts import parts_of
 from m3mpi.reporting import Reporter
 from m3mpi.runtime.executor import Executor
-from m3mpi.workflows.parts import parts_of
-from m3mpi.workflows.run import Run
-from m3mpi.workflows.train import train
+from m3mpi.training.run import Run
+from m3mpi.training.train import train
 from tests.support import (
     IN_PARTS,
     LEARNERS,

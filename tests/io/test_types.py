@@ -18,12 +18,12 @@ from sklearn.datasets import dump_svmlight_file
 from m3mpi import InputError, M3Classifier, load
 from m3mpi.checkpoint.folder import Sink
 from m3mpi.config import jobfile
+from m3mpi.prediction.predict import Question, answer_examples
+from m3mpi.reading.read import Reader
 from m3mpi.reporting import Reporter
 from m3mpi.runtime.executor import Executor
-from m3mpi.workflows.predict import Question, answer_examples
-from m3mpi.workflows.read import Reader
-from m3mpi.workflows.run import Run
-from m3mpi.workflows.train import train
+from m3mpi.training.run import Run
+from m3mpi.training.train import train
 from tests.support import (
     LEARNERS,
     answers,
@@ -312,9 +312,9 @@ ARFF = "@relation r\n@attribute x {}\n@attribute y {{a,b}}\n@data\n{}\n"
     ],
 )
 def test_arff_as_weka_reads_it(kind, rows, values):
-    examples = reader().training(written(ARFF.format(kind, rows)), jobfile.to_job({}).data)
-    assert sparse.csr_array(examples.features.numbers).toarray().ravel().tolist() == values
-    assert examples.labels.tolist() == [0, 1]
+    dataset = reader().training(written(ARFF.format(kind, rows)), jobfile.to_job({}).data)
+    assert sparse.csr_array(dataset.features.numbers).toarray().ravel().tolist() == values
+    assert dataset.labels.tolist() == [0, 1]
 
 
 @pytest.mark.parametrize("by_columns, user_block", [(False, 512), (True, 0), (True, 512)])

@@ -11,7 +11,7 @@ from m3mpi.learners.aq import learner as aq
 from m3mpi.learners.core.system import permutation
 from m3mpi.learners.id3 import learner as id3
 from m3mpi.learners.id3 import tree
-from m3mpi.network.plan import module_seeds
+from m3mpi.partition.plan import module_seeds
 from tests import naive
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

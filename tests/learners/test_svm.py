@@ -8,7 +8,7 @@ from sklearn.metrics.pairwise import laplacian_kernel, pairwise_kernels, rbf_ker
 from sklearn.svm import SVC
 
 from m3mpi import M3Classifier
-from m3mpi.data import floats
+from m3mpi.encoding import floats
 from tests.support import blobs
 
 

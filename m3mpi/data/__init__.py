@@ -1,1 +1,0 @@
-"""From typed columns to the rows that learners take: roles, summaries and encoding."""

@@ -1,0 +1,1 @@
+"""Labelled rows: their schema, classes, weights and summaries."""

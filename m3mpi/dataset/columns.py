@@ -1,0 +1,130 @@
+"""Finding a table's columns by name or position, and reading them as numbers."""
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from m3mpi.config.options import Column, Data
+from m3mpi.dataset import kernels
+from m3mpi.errors import InputError, nearest
+from m3mpi.io import cells
+from m3mpi.io.cells import Kind
+from m3mpi.io.table import Table, Text, dense
+
+_NOUNS: dict[Kind, str] = {"date": "date", "duration": "duration"}  # All others are numbers.
+_LARGEST = float(np.finfo(np.float32).max)
+_FORMS = {"date": "; write YYYY-MM-DD", "duration": "; write HH:MM:SS"}
+
+
+def among(columns: np.ndarray, chosen: Collection[int]) -> np.ndarray:
+    return np.isin(columns, list(chosen)) if chosen else np.zeros(len(columns), bool)  # quicker
+
+
+def folded_name(name: str) -> str:
+    return cells.tidy(name).casefold()
+
+
+class Names:
+    """A header, in which a name is found as spelt, or else whatever its case and blanks."""
+
+    def __init__(self, names: list[str], source: str) -> None:
+        self.exact: dict[str, int] = {}
+        for place, name in enumerate(names):
+            if self.exact.setdefault(name, place) != place and name:
+                raise InputError(f"{source} has two columns named {name!r}")
+
+    def find(self, wanted: list[str]) -> list[int]:
+        """The places of these names, or -1. No column answers to two of them."""
+        if all(name in self.exact for name in wanted):
+            return [self.exact[name] for name in wanted]
+        spare = {folded_name(name): self.exact[name] for name in self.exact.keys() - set(wanted)}
+        return [self.exact.get(name, spare.get(folded_name(name), -1)) for name in wanted]
+
+
+def find_column(column: Column, names: list[str] | None, count: int, key: str, source: str) -> int:
+    if isinstance(column, int) and -count <= column < count:
+        return column % count
+    if (place := Names(names or [], source).find([str(column)])[0]) >= 0:
+        return place
+    if isinstance(column, int):
+        raise InputError(f"{key} is {column}, but {source} has the columns 0 to {count - 1}")
+    hint = nearest(column, names) if names else "it has no header, so give a position from 0"
+    raise InputError(f"{key}: {source} has no column {column!r}; {hint}")
+
+
+def parsed_cells(text: Text, options: Data) -> tuple[np.ndarray, np.ndarray]:
+    """The kind of each distinct cell, which is empty for a missing value, and its value."""
+    missing = cells.markers(options.missing)
+    found = [
+        ("", np.nan) if cell.casefold() in missing else cells.parse(cell, text.decimal)
+        for cell in map(cells.tidy, text.cells)
+    ]
+    return np.array([kind for kind, _ in found], str), np.array([value for _, value in found])
+
+
+def numbers_of(
+    table: Table, columns: np.ndarray, kinds: dict[int, Kind], options: Data, any_dates: bool
+) -> Any:
+    """These columns as one matrix. Those at -1 are absent, and count as 0.
+
+    `kinds` has those of the table's columns that must not be plain numbers. With `any_dates`, a
+    column of dates may stand for one of numbers.
+    """
+    for column in (kinds.keys() | table.kinds.keys()) - table.texts.keys():
+        given, wanted = table.kinds.get(column, "number"), kinds.get(column, "number")
+        if not _fits(given, wanted, any_dates) and column in columns:
+            known = np.flatnonzero(~np.isnan(table.values(column)))
+            if len(known):
+                raise _other_kind(table.where(known[0], column), given, wanted)
+    apart = among(columns, table.texts) | (columns < 0)
+    numbers, places = table.numbers, table.places(columns[~apart])
+    if len(places) != numbers.shape[1] or (np.diff(places) != 1).any():
+        numbers = numbers.take(places, 1) if isinstance(numbers, np.ndarray) else numbers[:, places]
+    if apart.any():
+        plain, numbers = numbers, np.zeros((len(table), len(columns)))
+        numbers[:, ~apart] = dense(plain)
+    for place in np.flatnonzero(apart & (columns >= 0)):
+        wanted = kinds.get(columns[place], "number")
+        numbers[:, place] = _parsed(table, columns[place], wanted, options, any_dates)
+    return finite(numbers, table, columns)
+
+
+def _fits(given: Any, wanted: Kind, any_dates: bool) -> bool:
+    return _NOUNS.get(given) == _NOUNS.get(wanted) or (any_dates and given == "date")
+
+
+def _other_kind(where: str, given: Any, wanted: Kind) -> InputError:
+    """A spreadsheet may save dates as its own count of days, which starts in another year."""
+    found, noun = _NOUNS.get(given, "number"), _NOUNS.get(wanted, "number")
+    return InputError(f"{where} is a {found}, but training had {noun}s there{_FORMS.get(noun, '')}")
+
+
+def _parsed(table: Table, column: int, wanted: Kind, options: Data, any_dates: bool) -> np.ndarray:
+    text = table.text(column)
+    kinds, values = parsed_cells(text, options)
+    allowed = [kind for kind in set(kinds) - {"text"} if not kind or _fits(kind, wanted, any_dates)]
+    strays = ~np.isin(kinds, allowed)
+    if strays[text.codes].any():
+        row = text.first_row(strays)
+        where, code = table.where(row, column), text.codes[row]
+        if kinds[code] != "text":
+            raise _other_kind(where, kinds[code], wanted)
+        raise InputError(
+            f"{where}: {text.cells[code].strip()!r} is not a {_NOUNS.get(wanted, 'number')}; "
+            "mend it, list it in data.missing, or list the column in data.categorical"
+        )
+    return np.asarray(values[text.codes])
+
+
+def finite(numbers: Any, table: Table, columns: np.ndarray) -> Any:
+    """The numbers of these columns, row after row in memory, unless float32 cannot hold one."""
+    if isinstance(numbers, np.ndarray):
+        numbers = np.ascontiguousarray(numbers)
+    values = numbers.reshape(-1) if isinstance(numbers, np.ndarray) else numbers.data
+    if values.dtype.kind == "f" and kernels.any_beyond(values, _LARGEST):
+        row, place = (int(at[0]) for at in (abs(numbers) > _LARGEST).nonzero())
+        raise InputError(
+            f"{table.where(row, columns[place])}: {numbers[row, place]} is infinity, or too large"
+        )
+    return numbers

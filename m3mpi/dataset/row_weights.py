@@ -1,0 +1,45 @@
+"""The weights of a table's rows, from a column or from the format."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from m3mpi.config.options import Data
+from m3mpi.dataset.columns import find_column, numbers_of
+from m3mpi.dataset.dataset import Dataset
+from m3mpi.errors import InputError
+from m3mpi.io.table import Table, dense
+
+_HEAVIEST = 1e15
+
+
+def of(table: Table, options: Data) -> np.ndarray | None:
+    weights, column = table.weights, None
+    if options.weight is not None:
+        if table.open_ended:
+            raise InputError(f"data.weight names a column, and {table.source} is a LIBSVM file")
+        column = find_column(options.weight, table.names, table.width, "data.weight", table.source)
+        given = dense(numbers_of(table, np.array([column]), {}, options, False))[:, 0]
+        weights = given if weights is None else given * weights
+    if weights is None:
+        return None
+    if len(faults := np.flatnonzero(~((weights >= 0) & (weights <= _HEAVIEST)))):
+        found = "missing" if np.isnan(weights[faults[0]]) else f"{weights[faults[0]]:g}"
+        raise InputError(
+            f"{table.where(faults[0], column)}: the row's weight is {found}, "
+            f"and must be a number from 0 to {_HEAVIEST:g}"
+        )
+    return weights.astype(np.float32)
+
+
+def applied_to(dataset: Dataset, blocks: list[np.ndarray | None], sizes: list[int]) -> Dataset:
+    """Rows of weight 0 are left out altogether, and so is a class that has no others."""
+    if all(own is None for own in blocks):
+        return dataset
+    pairs = zip(blocks, sizes, strict=True)
+    weights = np.concatenate([np.ones(size, "f4") if own is None else own for own, size in pairs])
+    dataset = replace(dataset.where(weights > 0), weights=weights)
+    if len(dataset) == 0:
+        raise InputError(f"{dataset.source}: the weights of all rows are zero")
+    keys = [key for key, count in zip(dataset.classes.keys, dataset.counts, strict=True) if count]
+    return dataset.in_classes(dataset.classes.among(keys))

@@ -1,0 +1,1 @@
+"""Changing a trained network without retraining it."""

@@ -1,0 +1,65 @@
+"""Encoding examples wherever their chunks lie, and hashing the result."""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from m3mpi.dataset import kernels
+from m3mpi.dataset.dataset import Dataset, Piece
+from m3mpi.encoding.encoding import Encoding
+from m3mpi.io.table import stacked
+
+
+class Encoder(NamedTuple):
+    """Encodes pieces as `encoding` has them at `stage`."""
+
+    encoding: Encoding
+    stage: int = -1
+    dtype: Any = np.float32
+
+    def __call__(self, piece: Piece, clip: bool = True) -> Any:
+        wanted = self.encoding if self.stage < 0 else self.encoding.at(self.stage)
+        own = wanted if piece.stage is None else self.encoding.at(piece.stage)
+        rows = (
+            piece.features.numbers
+            if piece.is_encoded
+            else own.encode(piece.features, self.dtype, clip)
+        )
+        rows = wanted.converted(rows, own)
+        return rows.astype(wanted.dtype if wanted.form == "codes" else self.dtype, copy=False)
+
+
+def row_hashes(rows: Any) -> np.ndarray:
+    each = np.empty(rows.shape[0], np.uint64)
+    if isinstance(rows, np.ndarray):
+        kernels.hash_rows(rows, each)
+    else:
+        kernels.hash_sparse_rows(rows.data, rows.indices, rows.indptr, each)
+    return each
+
+
+def piece_hashes(rows: Any, piece: Piece) -> np.ndarray:
+    sums = np.zeros((2, len(piece.before)), np.uint64)
+    kernels.add_hashes(row_hashes(rows), piece.labels, piece.origins, sums)
+    return sums
+
+
+def _hashes_of(encoder: Encoder, piece: Piece) -> np.ndarray:
+    return piece_hashes(encoder(piece), piece)
+
+
+def class_hashes(dataset: Dataset, encoder: Encoder) -> np.ndarray:
+    """Two hashes of each class's encoded rows: one depends on their order, and one does not."""
+    return np.asarray(np.sum(dataset.map(functools.partial(_hashes_of, encoder)), axis=0))
+
+
+def _spaced(encoder: Encoder, step: int, piece: Piece) -> tuple[Any, np.ndarray]:
+    piece = piece if step == 1 else piece.take(np.flatnonzero(piece.origins % step == 0))
+    return encoder(piece), piece.labels
+
+
+def in_class_order(dataset: Dataset, encoder: Encoder, step: int = 1) -> Any:
+    """Every so many encoded rows of each class, brought to rank 0."""
+    blocks, labels = zip(*dataset.map(functools.partial(_spaced, encoder, step)), strict=True)
+    return stacked(blocks)[np.argsort(np.concatenate(labels), kind="stable")]

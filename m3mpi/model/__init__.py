@@ -1,0 +1,1 @@
+"""A trained network: its modules, the units that join them, and its file."""

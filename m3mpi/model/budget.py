@@ -1,0 +1,159 @@
+"""Estimating a job's memory and disk before it trains, and refusing one that would not fit."""
+
+import os
+import shutil
+from typing import NamedTuple
+
+import numpy as np
+
+from m3mpi.encoding.encoding import Encoding
+from m3mpi.errors import MAX_MODULES, InputError
+from m3mpi.learners.protocol import Learner, Needs
+from m3mpi.limits import MB, node_memory, process_memory
+from m3mpi.model.network import count_modules
+from m3mpi.partition.plan import Plan
+
+_PROCESS_BYTES = 140 * MB  # Python, numba and MPI
+_READER_BYTES = 55 * MB  # Arrow and HDF5
+_BYTES_PER_MODULE = 85  # on rank 0: where each lies, and how its fit went
+_BYTES_PER_ROW = 12  # on rank 0: its class, and its place in its subset
+
+
+class Budget(NamedTuple):
+    modules: int
+    subsets: int
+    cells: int
+    fewest_rows: int
+    most_rows: int
+    data_bytes: int
+    memory_bytes: int
+    rank_bytes: int  # of rank 0 alone, with what it shares
+    file_bytes: int
+    useful_ranks: int
+    on_disk: bool  # whether the encoded rows lie there
+
+    def fits(self, memory_mb: int | None) -> bool:
+        return self.memory_bytes <= memory_limit(memory_mb) and self.rank_bytes <= process_memory()
+
+
+def module_needs(plan: Plan, learner: Learner, width: float, modules: np.ndarray) -> Needs:
+    return _needs(learner, plan.sizes[plan.subsets_of(modules)].sum(axis=1), width)
+
+
+def _needs(learner: Learner, rows: np.ndarray, width: float) -> Needs:
+    found = learner.needs(rows.astype(np.float64), width)
+    return Needs(*(np.full(len(rows), need) for need in found))
+
+
+def row_bytes(encoding: Encoding, stored: float, itemsize: int) -> float:
+    return 8 * stored + 8 if encoding.form == "sparse" else encoding.width * itemsize
+
+
+def refuse_too_many_modules(plan: Plan) -> None:
+    if plan.modules > MAX_MODULES:
+        raise InputError(
+            f"the job has {plan.modules} modules, and the limit is {MAX_MODULES}; "
+            "raise decompose.subset_size, or use the gzc learner, whose modules are implicit"
+        )
+
+
+def estimate(
+    plan: Plan,
+    learner: Learner,
+    encoding: Encoding,
+    stored: float,
+    itemsize: int,
+    table_bytes: int,
+    keep_rows: bool,
+    node: tuple[int, int],
+    on_disk: bool,
+) -> Budget:
+    """`stored` is the values in a row, and `node` the ranks on a node and the threads of each."""
+    refuse_too_many_modules(plan)
+    sample = np.linspace(0, plan.modules - 1, min(plan.modules, 20_000)).astype(np.int64)
+    each = plan.modules / max(len(sample), 1)
+    sizes = plan.sizes[plan.subsets_of(sample)].sum(axis=1) if plan.modules else np.ones(1)
+    needs = _needs(learner, sizes, stored)
+    words = _needs(learner, sizes, encoding.width).words.sum() * each
+    rows, (ranks, threads) = int(plan.starts[-1]), node
+    data = rows * row_bytes(encoding, stored, itemsize)
+    rivals = len(plan.sizes) / (len(plan.cell_starts) - 1)
+    anchors = data * min(1.0, needs.anchor_share.mean() * rivals**0.4)
+    most_rows, at_once = int(sizes.max()), min(ranks * threads, plan.modules * ranks)
+    working = at_once * (needs.work_bytes.max() + on_disk * data * most_rows / rows)
+    if on_disk:
+        copies = 0  # of the encoded rows, in a node's memory
+    elif encoding.form == "sparse":
+        copies = 3
+    else:
+        copies = 1 if has_window(data, ranks) else ranks
+    peak = copies * data + max(table_bytes, working, anchors + keep_rows * on_disk * data)
+    memory = ranks * (_PROCESS_BYTES + _READER_BYTES) + _BYTES_PER_ROW * rows + peak
+    memory += _BYTES_PER_MODULE * plan.modules
+    others = (ranks - 1) * (_PROCESS_BYTES + _READER_BYTES) + (copies == ranks) * (ranks - 1) * data
+    others += (peak - copies * data) * (ranks - 1) / ranks
+    teams = np.maximum(needs.useful_ranks, 1)
+    useful = min(needs.seconds.sum() / (needs.seconds / teams).max(), teams.sum()) * each
+    return Budget(
+        modules=count_modules(plan, learner),
+        subsets=len(plan.sizes),
+        cells=len(plan.cell_starts) - 1,
+        fewest_rows=int(sizes.min()),
+        most_rows=most_rows,
+        data_bytes=int(data),
+        memory_bytes=int(memory),
+        rank_bytes=int(memory - others),
+        file_bytes=int(
+            4 * words + 8 * plan.modules + 4 * rows + anchors + keep_rows * data + 12_000
+        ),
+        useful_ranks=max(1, round(useful)),
+        on_disk=on_disk,
+    )
+
+
+def has_window(size: float, ranks: int = 2) -> bool:
+    """Whether a node's ranks can share so many bytes. Containers keep /dev/shm small, and a
+    window larger than that would end in a bus error."""
+    return ranks == 1 or not os.path.isdir("/dev/shm") or shutil.disk_usage("/dev/shm").free > size
+
+
+def memory_limit(memory_mb: int | None) -> int:
+    return memory_mb * MB if memory_mb else node_memory()[1]
+
+
+def allowance(memory_mb: int | None, ranks: int) -> float:
+    """The bytes of rows that each of a node's ranks may hold before they are encoded."""
+    each = min(memory_limit(memory_mb) / ranks, process_memory())
+    return max(each - _PROCESS_BYTES - _READER_BYTES, 0) / 4
+
+
+def check(budget: Budget, memory_mb: int | None, disk_bytes: int | None) -> None:
+    """`disk_bytes` is the room beside the output, or None if the network stays in memory."""
+    memory = memory_limit(memory_mb)
+    needed = budget.memory_bytes + (2 * budget.file_bytes if disk_bytes is None else 0)
+    fewer_modules = "raise decompose.subset_size, or use id3, which needs one model for all classes"
+    if needed > memory:
+        advice = "run fewer ranks or threads on a node, or set a smaller decompose.subset_size"
+        if budget.data_bytes > needed / 4 and not budget.on_disk:
+            advice = "set decompose.method: cells, or decompose.subset_size, for smaller modules"
+            advice = "the command line can keep the rows on disk" if disk_bytes is None else advice
+        elif budget.modules > 100_000 or budget.file_bytes > needed / 4:
+            advice = fewer_modules
+        setter, size = node_memory()
+        limit = f"memory_mb is {memory_mb}" if memory_mb else f"{setter} allows {size // MB} MB"
+        raise InputError(
+            f"the job needs about {needed // MB} MB of memory on a node, and {limit}; {advice}"
+        )
+    if budget.rank_bytes > process_memory():
+        raise InputError(
+            f"a rank needs about {budget.rank_bytes // MB} MB of memory, and ulimit -v allows it "
+            f"{process_memory() // MB} MB; raise that limit, or set decompose.method: cells"
+        )
+    # The checkpoint and the network stand side by side for a moment. Small sizes are left to try.
+    needed = 2 * budget.file_bytes + budget.on_disk * budget.data_bytes
+    if disk_bytes is not None and needed > max(disk_bytes, 64 * MB):
+        advice = "choose an output on a larger disk" if budget.on_disk else fewer_modules
+        raise InputError(
+            f"the network of {budget.modules} modules needs about {needed // MB} MB "
+            f"of disk while it is made, and {disk_bytes // MB} MB are free; {advice}"
+        )

@@ -1,1 +1,0 @@
-"""The decomposition, the network and its file."""

@@ -1,0 +1,1 @@
+"""Dividing rows into subsets and cells, and numbering the modules between them."""

@@ -1,0 +1,1 @@
+"""Answering a table's rows, and judging the answers."""

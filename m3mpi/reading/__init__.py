@@ -1,0 +1,1 @@
+"""From a source to a dataset, with every rank reading its share."""

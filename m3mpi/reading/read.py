@@ -1,0 +1,302 @@
+"""From a source to examples, with every rank reading its share.
+
+The ranks first scan their blocks and keep them. From the merged profiles rank 0 settles the schema
+and the classes, and the ranks then turn their blocks into features.
+"""
+
+import functools
+from dataclasses import fields, replace
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+from m3mpi.config.options import Column, Data, Paths
+from m3mpi.dataset import classes as class_rules
+from m3mpi.dataset import growth, inference, resident, row_weights, vocabulary
+from m3mpi.dataset.columns import among, find_column
+from m3mpi.dataset.dataset import Chunk, Dataset
+from m3mpi.dataset.profile import Merger, Profile, profile_of
+from m3mpi.dataset.resident import Room
+from m3mpi.dataset.schema import Schema, with_width
+from m3mpi.dataset.vocabulary import MISSING
+from m3mpi.errors import InputError
+from m3mpi.io.shards import name_of
+from m3mpi.io.sources import Part
+from m3mpi.io.table import Expectation, Table, Text
+from m3mpi.reading.parts import for_each_table, parts_of, tables_of
+from m3mpi.runtime.executor import Executor
+
+_CHUNK_CELLS = 1 << 21
+_LABEL_NAMES = ("label", "labels", "y", "class", "target")
+
+Input = Paths | Table  # A table is one in memory, on rank 0.
+
+
+class _Block(NamedTuple):
+    """A scanned block, as rank 0 knows it."""
+
+    owner: int
+    content: Any
+    labels: Text | None
+    groups: Text | None
+    weights: np.ndarray | None
+    first_row: int = 0
+
+
+class _Scan(NamedTuple):
+    profile: Profile
+    blocks: list[_Block]
+
+
+class Reader(NamedTuple):
+    executor: Executor
+    room: Room = Room()
+
+    def training(self, source: Input, options: Data, group: Column | None = None) -> Dataset:
+        """Training examples, with the schema inferred from their own table."""
+        name = _name(source)
+        parts = self._parts(source, options, inference.expectation(name, options))
+        options = _with_label(options, parts)
+        scan = self._scan(source, parts, options, inference.expectation(name, options), group)
+        if scan.profile.open_ended and options.categorical != "auto":
+            first_index = inference.first_index_of(scan.profile, options)
+            options = msgspec.structs.replace(options, first_index=first_index)
+            scan = self._scan_columns(
+                scan, source, parts, options, inference.expectation(name, options), group
+            )
+        schema = inference.infer(scan.profile, options, group)
+        stated = msgspec.structs.replace(options, first_index=schema.first_index)
+        dataset = self._examples(scan, schema, stated, [], learning=True)
+        class_rules.check_trainable(dataset, options)
+        return dataset
+
+    def later(self, source: Input, schema: Schema, options: Data, classes: list[str]) -> Dataset:
+        """A table with the columns of an earlier one. Known labels take the classes' keys."""
+        scan = self._scan_later(source, schema, options, classes, None)
+        return self._examples(scan, schema, _stated(scan, schema, options, False), classes, False)
+
+    def further(
+        self, source: Input, schema: Schema, options: Data, classes: list[str], group: Column | None
+    ) -> Dataset:
+        """Examples to extend a network with. The schema gains their new categories and columns."""
+        scan = self._scan_later(source, schema, options, classes, group)
+        options = _stated(scan, schema, options, True)
+        if scan.profile.open_ended and schema.categories:
+            expected = schema.expectation(_name(source), options, classes)
+            parts, width = self._parts(source, options, expected), schema.unlabelled_width
+            scan = self._scan_columns(scan, source, parts, options, expected, group, width)
+        return self._examples(
+            scan, growth.grown(schema, scan.profile, options), options, classes, True
+        )
+
+    def _parts(self, source: Input, options: Data, expected: Expectation) -> list[Part]:
+        return (
+            [] if isinstance(source, Table) else parts_of(source, options, expected, self.executor)
+        )
+
+    def _scan_later(
+        self, source: Input, schema: Schema, options: Data, classes: list[str], group: Column | None
+    ) -> _Scan:
+        expected = schema.expectation(_name(source), options, classes)
+        return self._scan(source, self._parts(source, options, expected), options, expected, group)
+
+    def _scan(
+        self,
+        source: Input,
+        parts: list[Part],
+        options: Data,
+        expected: Expectation,
+        group: Column | None,
+    ) -> _Scan:
+        merger, blocks = Merger(), []
+        scan = functools.partial(
+            _scan_table, self.executor.resident.run, self.room, expected, options, group
+        )
+
+        def receive(result: tuple[Profile, _Block], first_row: int) -> None:
+            merger.add(result[0])
+            blocks.append(result[1]._replace(first_row=first_row))
+
+        if isinstance(source, Table):
+            receive(scan(source), 0)
+        else:
+            for_each_table(parts, options, expected, self.executor, scan, receive)
+        if merger.mixed - expected.spelt:
+            # A column that began with numbers also holds words, so it must be read again as text.
+            self._let_go(blocks)
+            spelt = expected._replace(spelt=expected.spelt | merger.mixed)
+            return self._scan(source, parts, options, spelt, group)
+        return _Scan(merger.profile(_name(source)), blocks)
+
+    def _scan_columns(
+        self,
+        scan: _Scan,
+        source: Input,
+        parts: list[Part],
+        options: Data,
+        expected: Expectation,
+        group: Column | None,
+        width: int = 0,
+    ) -> _Scan:
+        """Scans a LIBSVM source again, to count categories now that its columns are known."""
+        self._let_go(scan.blocks)
+        first_index = options.first_index or 0
+        indices = first_index, width or scan.profile.width - first_index
+        return self._scan(source, parts, options, expected._replace(indices=indices), group)
+
+    def _let_go(self, blocks: list[_Block]) -> None:
+        self.executor.run(_discard, [own.content for own in blocks], [own.owner for own in blocks])
+        blocks.clear()
+
+    def _examples(
+        self, scan: _Scan, schema: Schema, options: Data, known: list[str], learning: bool
+    ) -> Dataset:
+        profile, blocks = scan
+        label_texts = [block.labels for block in blocks if block.labels]
+        if not label_texts:
+            name = (
+                ""
+                if schema.label is None or not schema.names
+                else f" {schema.names[schema.label]!r}"
+            )
+            raise InputError(f"{profile.source} lacks the label column{name}")
+        classes, labels = class_rules.find(
+            profile, label_texts, options, schema.known(known), learning
+        )
+        groups, group_texts = None, [block.groups for block in blocks if block.groups]
+        if group_texts:
+            what = f"{profile.source}: the group column"
+            groups = vocabulary.collect_parts(group_texts, options, what)[1]
+        own_labels = np.split(labels, np.cumsum([len(text.codes) for text in label_texts])[:-1])
+        tasks = [
+            (block.content, block.first_row, np.flatnonzero(own == MISSING))
+            for block, own in zip(blocks, own_labels, strict=True)
+        ]
+        extract = functools.partial(
+            _extract, self.executor.resident.run, self.room, schema, options
+        )
+        found = self.executor.run(extract, tasks, [block.owner for block in blocks])
+        dataset = Dataset(
+            profile.source,
+            schema,
+            classes,
+            labels,
+            tuple(chunk for chunks, _ in found for chunk in chunks),
+            self.executor,
+            groups,
+            _single(profile, schema, options),
+            missing=sum(missing for _, missing in found),
+        )
+        sizes = [len(own) for own in own_labels]
+        return row_weights.applied_to(dataset, [block.weights for block in blocks], sizes)
+
+
+def _name(source: Input) -> str:
+    return source.source if isinstance(source, Table) else name_of(source)
+
+
+def _with_label(options: Data, parts: list[Part]) -> Data:
+    """Finds the label by its name if `key=value` folders add columns.
+
+    Those columns come last, so the default label, the last column, would be a folder's key.
+    """
+    if options.label is not None or not parts or not (keys := list(parts[0].shard.keys)):
+        return options
+    keyless = [part._replace(shard=part.shard._replace(keys={})) for part in parts]
+    table = next(tables_of(keyless, options, Expectation()), None)
+    if table is None or table.labels is not None or table.open_ended:
+        return options
+    candidates = {table.names[-1], *keys} if table.names else set()
+    likely = [name for name in candidates if name.casefold() in _LABEL_NAMES]
+    if len(likely) != 1:
+        raise InputError(
+            f"the label could be the last column of {table.source}, or "
+            f"{keys[-1]!r}, which its folder gives; name it with --label"
+        )
+    return msgspec.structs.replace(options, label=likely[0])
+
+
+def _stated(scan: _Scan, schema: Schema, options: Data, learning: bool) -> Data:
+    """The first index of a LIBSVM source is settled once, for all its blocks."""
+    if not scan.profile.open_ended:
+        return options
+    first_index = schema.first_index_of(scan.profile, options, learning)
+    return msgspec.structs.replace(options, first_index=first_index)
+
+
+def _single(profile: Profile, schema: Schema, options: Data) -> Any:
+    """Whether the numeric features were float32: one answer for all, or one for each."""
+    if not profile.single:
+        return profile.numbers.dtype == np.float32 and profile.numbers.shape[1] > 0
+    labelled = profile.labels is not None
+    found = schema.locate(profile.source, profile.names, profile.width, labelled, options)[0]
+    return among(found[schema.is_numeric], profile.single)
+
+
+def _bytes_of(table: Table) -> int:
+    numbers = table.numbers
+    size = numbers.nbytes if isinstance(numbers, np.ndarray) else 12 * numbers.nnz
+    return int(size + sum(4 * len(table) + 80 * len(text.cells) for text in table.texts.values()))
+
+
+def _narrow(text: Text) -> Text:
+    return text._replace(codes=text.codes.astype(np.min_scalar_type(len(text.cells))))
+
+
+def _scan_table(
+    run: str, room: Room, expected: Expectation, options: Data, group: Column | None, table: Table
+) -> tuple[Profile, _Block]:
+    if expected.indices and table.open_ended:
+        table = with_width(table, *expected.indices)
+    spelt, labels, groups = {*expected.spelt, *table.categorical}, table.labels, None
+    if not table.open_ended:
+        categories, label, _ = expected.roles(table.names, table.width, labels is not None)
+        spelt |= categories
+        labels = labels if label is None else table.text(label)
+    if group is not None:
+        column = find_column(group, table.names, table.width, "decompose.group", table.source)
+        groups = _narrow(table.text(column))
+    weights, table = row_weights.of(table, options), replace(table, weights=None)
+    here, rest = resident.of(run), {own.name: getattr(table, own.name) for own in fields(table)}
+    content: Any = rest.pop("numbers"), rest
+    if not here.has_room(_bytes_of(table), room):
+        content = tuple(here.spill(own, room) for own in content)
+    block = _Block(here.rank, here.ticket(content), labels and _narrow(labels), groups, weights)
+    return profile_of(table, spelt), block
+
+
+def _discard(content: Any) -> None:
+    resident.redeem(content, for_good=True)
+
+
+def _extract(
+    run: str, room: Room, schema: Schema, options: Data, task: tuple[Any, int, np.ndarray]
+) -> tuple[list[Chunk], int]:
+    """The block as chunks of features, and how many of its values are missing."""
+    content, first_row, unlabelled = task
+    here, (numbers, rest) = resident.of(run), resident.redeem(content, for_good=True)
+    table = replace(
+        Table(numbers=resident.loaded(numbers), **resident.loaded(rest)), first_row=first_row
+    )
+    features, label = schema.extract(table, options)
+    if len(unlabelled) and options.unlabelled == "refuse":
+        class_rules.refuse_unlabelled(table, label, features.take(unlabelled), unlabelled)
+    values = features.numbers if isinstance(features.numbers, np.ndarray) else features.numbers.data
+    missing = np.count_nonzero(features.categories == MISSING)
+    if values.dtype.kind == "f" and values.size and np.isnan(values.max()):
+        missing += np.count_nonzero(np.isnan(values))
+    count = 1 + (values.size + features.categories.size) // (2 * _CHUNK_CELLS)
+    step = max(-(-len(table) // (2 * count - 1)), min(len(table), 1024))
+
+    def hold(value: Any) -> Any:
+        """The features of a block that lay on disk go there too, unless they are there already."""
+        if not isinstance(numbers, resident.Spilled):
+            return value
+        return numbers if value is table.numbers else here.spill(value, room)
+
+    chunks = []
+    for first in range(0, len(table), step):
+        own = features if step == len(table) else features.take(slice(first, first + step))
+        chunks.append(Chunk(here.rank, here.ticket(tuple(map(hold, own))), own.numbers.shape[0]))
+    return chunks, int(missing)

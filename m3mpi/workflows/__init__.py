@@ -1,1 +1,0 @@
-"""The steps behind each command, which the command line and the estimator share."""
