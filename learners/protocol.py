@@ -44,12 +44,15 @@ class Problem(NamedTuple):
     copies: float = 1.0  # how often a row occurs on average, where repeating stands for weights
     spreads: Any = 1.0  # of each subset's cell: its radius, as a share of that of all rows
     columns: ColumnWeights = ColumnWeights()
+    # For a learner that `stops_early`: marks the rows that only judge when to stop.
+    held_out: np.ndarray = np.empty(0, bool)
 
     def part(self, subsets: np.ndarray, rows: Any, sizes: np.ndarray) -> Problem:
         """These subsets alone, given so many rows for each. It has yet to be prepared."""
-        weights = self.row_weights
-        if len(weights):
-            weights = weights[places_of(self.starts[subsets], sizes)]
+        weights, held_out = (
+            by_row[places_of(self.starts[subsets], sizes)] if len(by_row) else by_row
+            for by_row in (self.row_weights, self.held_out)
+        )
         return self._replace(
             rows=rows,
             starts=offsets_of(sizes),
@@ -57,6 +60,7 @@ class Problem(NamedTuple):
             class_rows=self.class_rows[subsets],
             weights=self.weights[subsets],
             row_weights=weights,
+            held_out=held_out,
             spreads=self.spreads[subsets],
         )
 
@@ -112,6 +116,23 @@ class Needs(NamedTuple):
     sums: Any = 0  # calls of `star_sum`, if it is fitted on a grid
 
 
+class Shape(NamedTuple):
+    """What a learner may know of a table when it offers candidates."""
+
+    rows: int
+    classes: int
+    numeric: int  # columns
+    is_sparse: bool
+    trial_error: float | None = None  # of the winning candidate, once that is known
+
+
+class Candidate(NamedTuple):
+    """A setting that is worth trying."""
+
+    keys: dict[str, Any]  # dotted job keys, such as `learner.C`
+    evidence: float = 2  # the standard errors by which it must beat the first candidate
+
+
 class Condition(NamedTuple):
     column: int
     codes: Sequence[int]
@@ -143,12 +164,14 @@ class Learner(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     takes_sparse: ClassVar[bool] = False
     is_compiled: ClassVar[bool] = False  # If so, a trial fit on rank 0 compiles it for all ranks.
     weighs_rows: ClassVar[bool] = False  # If not, it is given each row as often as it weighs.
+    gives_log_odds: ClassVar[bool] = False  # If so, its outputs are probabilities without a fit.
     step_limit: ClassVar[str] = ""  # the option to raise when modules do not converge
     # Defaults for these keys of `decompose`, where the job leaves the method to m3mpi.
     overlap: ClassVar[float] = 0.0
     reweight: ClassVar[float] = 0.0
     # What a weak scaling study grows in one module, and the power of it with which work grows.
     growth: ClassVar[tuple[Literal["rows", "columns"], float]] = ("rows", 1)
+    takes_all_classes: ClassVar[bool] = False  # whether one module can tell them all apart
     speed_options: ClassVar[tuple[str, ...]] = ()  # those that never change the result
 
     @property
@@ -166,8 +189,28 @@ class Learner(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
         return type(self).mark_anchors is not Learner.mark_anchors
 
     @property
+    def takes_column_weights(self) -> bool:
+        """Whether it applies `Problem.columns`."""
+        return False
+
+    @property
+    def stops_early(self) -> bool:
+        """Whether it wants some rows marked in `Problem.held_out`."""
+        return False
+
+    @property
     def settles(self) -> bool:
         return type(self).settle is not Learner.settle
+
+    @classmethod
+    def candidates(cls, given: dict[str, Any], table: Shape) -> list[Candidate]:
+        """Settings for what the job's dotted keys leave unset. The first is preferred."""
+        return []
+
+    @classmethod
+    def decomposition(cls, given: dict[str, Any], table: Shape) -> dict[str, Any]:
+        """The dotted keys that divide such a table best, once a candidate is among the `given`."""
+        return {}
 
     def implicit_subsets(self, sizes: np.ndarray) -> np.ndarray:
         """How many of the paper's subsets each stored subset stands for, given its rows."""
@@ -242,6 +285,7 @@ class Symbolic(Learner, frozen=True, kw_only=True):
 
     bins: Annotated[int, msgspec.Meta(ge=2, le=65_000)] = 254
 
+    takes_all_classes = True
     tests_missing: ClassVar[bool] = False  # whether it can test for code 0, a missing value
     # In words: which statement decides a row, and what scores the classes then get.
     precedence: ClassVar[str] = ""
