@@ -5,7 +5,7 @@ A learner that cannot test for code 0 gets a further column for each feature tha
 
 import functools
 from dataclasses import dataclass, fields
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -19,13 +19,19 @@ from m3mpi.encoding import categories
 from m3mpi.encoding.floats import further_weights, in_slots_of, slot_starts
 from m3mpi.io.table import dense, resized
 from m3mpi.learners.core.runs import offsets_of
-from m3mpi.learners.protocol import Symbolic
 
 _SAMPLE = 50_000
 _CELLS_AT_ONCE = 1 << 22
 _MOST_BINS = 65_000
 _MARKED_SHARE = 0.25  # Bins are cut further if this share of a new class lies between them.
 KNOWN, GAP = 1, 2  # the codes in a column that tells whether a feature is missing
+
+
+class Binning(Protocol):
+    """What a learner of codes says about them."""
+
+    bins: int
+    tests_missing: bool
 
 
 class Bins(NamedTuple):
@@ -187,7 +193,7 @@ def _numbers_with_gaps(piece: Piece) -> np.ndarray:
     return np.flatnonzero(np.isnan(numbers).any(axis=0) if has_gaps else [])
 
 
-def _features_with_gaps(dataset: Dataset, learner: Symbolic) -> np.ndarray:
+def _features_with_gaps(dataset: Dataset, learner: Binning) -> np.ndarray:
     schema, is_numeric = dataset.schema, dataset.schema.is_numeric
     found = np.zeros(len(is_numeric), bool)
     if not learner.tests_missing:
@@ -197,7 +203,7 @@ def _features_with_gaps(dataset: Dataset, learner: Symbolic) -> np.ndarray:
     return np.flatnonzero(found)
 
 
-def fit(dataset: Dataset, learner: Symbolic, seed: int) -> Coding:
+def fit(dataset: Dataset, learner: Binning, seed: int) -> Coding:
     sample = dataset.sample(max(_SAMPLE, 20 * learner.bins), seed).numbers
     found = [_bins_of(line, learner.bins) for line in np.ascontiguousarray(dense(sample).T)]
     low, high = np.reshape([(own.floors[0], own.ceilings[-1]) for own in found], (-1, 2)).T
@@ -209,7 +215,7 @@ def fit(dataset: Dataset, learner: Symbolic, seed: int) -> Coding:
     return Coding.of(dataset.schema, found, gaps, np.sign(weights))
 
 
-def finer(coding: Coding, dataset: Dataset, learner: Symbolic, seed: int) -> Coding:
+def finer(coding: Coding, dataset: Dataset, learner: Binning, seed: int) -> Coding:
     """With codes for what these examples have that the coding cannot tell from what it has seen."""
     sample, found = dataset.sample(_SAMPLE, seed), []
     count, single = (

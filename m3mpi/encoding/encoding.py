@@ -7,18 +7,18 @@ the stage at which it was trained, which is why it never has to change.
 
 import functools
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, cast
 
 import numpy as np
 
 from m3mpi.dataset.dataset import Dataset
 from m3mpi.dataset.schema import Features, Schema
 from m3mpi.encoding import codes, floats
-from m3mpi.encoding.codes import Coding
+from m3mpi.encoding.codes import Binning, Coding
 from m3mpi.encoding.floats import Block
 from m3mpi.io.table import resized
 from m3mpi.learners.core.columns import ColumnWeights
-from m3mpi.learners.protocol import Learner, Symbolic
+from m3mpi.learners.protocol import Learner
 
 Form = Literal["codes", "dense", "sparse"]
 
@@ -143,10 +143,10 @@ class Encoding:
     ) -> tuple[Any, bool]:
         """The stage for examples that extend a network, and whether it adds any information."""
         last = self.stages[-1]
-        if not isinstance(learner, Symbolic):
+        if self.form != "codes":
             block = floats.further_block(list(self.stages), dataset, old_sample, method, seed)
             return block, block.width > 0
-        coding = codes.finer(last, dataset, learner, seed)
+        coding = codes.finer(last, dataset, cast(Binning, learner), seed)
         sizes = [(own.width, len(own.edges), own.weights.sum()) for own in (coding, last)]
         return coding, sizes[0] != sizes[1]
 
@@ -160,7 +160,7 @@ class Encoding:
 
 
 def fit_encoding(dataset: Dataset, learner: Learner, method: str, seed: int) -> Encoding:
-    if isinstance(learner, Symbolic):
-        return Encoding("codes", (codes.fit(dataset, learner, seed),))
+    if learner.features == "codes":
+        return Encoding("codes", (codes.fit(dataset, cast(Binning, learner), seed),))
     block, is_sparse = floats.fit(dataset, learner, method, seed)
     return Encoding("sparse" if is_sparse else "dense", (block,))

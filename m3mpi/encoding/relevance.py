@@ -7,8 +7,13 @@ gains are measured on the other half, so a column of noise gains next to nothing
 
 import numpy as np
 
+from m3mpi.encoding.encoding import Encoding
+from m3mpi.io.table import dense
+from m3mpi.learners.core.columns import ColumnWeights
 from m3mpi.learners.core.jit import inlined, kernel, leaf
+from m3mpi.learners.core.moments import mean_distance, total_variance
 from m3mpi.learners.core.products import aligned
+from m3mpi.learners.core.rows import Rows
 from m3mpi.learners.core.simd import load, splat, store, total
 from m3mpi.learners.core.system import draw, uniform
 
@@ -20,6 +25,40 @@ _TREES, _DEPTH, _RATE = 24, 5, 0.12
 _COLUMNS = 0.6  # the share of them that is tried at each level
 _LEAST_SIDE = 6.0  # rows
 _TRUST = 0.1  # A gain where it was chosen counts a little, or small tables would lose columns.
+_MOST_JUDGED_SPARSE = 256  # columns; the others are too rare for a small tree to split on
+_LEAST_WEIGHT = 0.03  # of the largest, below which a column is dropped
+
+
+def rows_for_weights(encoding: Encoding, rows: int) -> int:
+    """How many of a table's rows the trees look at."""
+    width = _MOST_JUDGED_SPARSE if encoding.form == "sparse" else encoding.width
+    affordable = np.clip((1 << 18) * (1 + rows // 20_000) // width, 1024, 32_768)
+    return int(min(max(3000, rows // 8), affordable))
+
+
+def column_weights(
+    rows: Rows,
+    labels: np.ndarray,
+    weights: np.ndarray,
+    encoding: Encoding,
+    is_laplace: bool,
+    seed: int,
+) -> np.ndarray:
+    """The root of each column's gain, scaled so that these shuffled rows lie about 1 apart."""
+    judged = np.arange(encoding.width)
+    if not isinstance(rows, np.ndarray):
+        counts = np.bincount(rows.indices, minlength=encoding.width)
+        judged = np.sort(np.argsort(-counts, kind="stable")[:_MOST_JUDGED_SPARSE])
+    seen = rows if len(judged) == encoding.width else rows[:, judged]
+    factors = np.zeros(encoding.width, np.float32)
+    factors[judged] = np.sqrt(gains(dense(seen), labels, weights, seed))
+    factors = factors / factors.max() if factors.any() else factors + 1
+    telling = np.concatenate([block.telling_indicators for block in encoding.stages])
+    factors = np.maximum(factors * (factors >= _LEAST_WEIGHT), telling)
+    weighed = ColumnWeights.of(factors).applied_to(rows[:1024])
+    return np.asarray(
+        factors / (mean_distance(weighed) if is_laplace else total_variance(weighed) ** 0.5)
+    )
 
 
 def gains(rows: np.ndarray, labels: np.ndarray, weights: np.ndarray, seed: int) -> np.ndarray:
