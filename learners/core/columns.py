@@ -1,8 +1,10 @@
 """Weights for the encoded columns, under which a learner measures distances."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+
+from m3mpi.learners.core.rows import Rows
 
 _MOST_DENSE = 512  # So few columns of sparse rows are quicker to multiply as dense ones.
 
@@ -17,15 +19,15 @@ class ColumnWeights(NamedTuple):
     def of(cls, weights: np.ndarray) -> ColumnWeights:
         return cls(np.flatnonzero(weights), weights[weights != 0].astype(np.float32))
 
-    def applied_to(self, rows: Any) -> Any:
+    def applied_to(self, rows: Rows) -> Rows:
         if len(self.kept) == 0:
             return rows
         if isinstance(rows, np.ndarray):
-            found = rows.take(self.kept, axis=1)
+            kept = rows.take(self.kept, axis=1)
         else:
-            found = rows[:, self.kept]
+            kept = rows[:, self.kept]
             if len(self.kept) > _MOST_DENSE:
-                found.data *= self.weights[found.indices]
-                return found
-            found = found.toarray()
-        return np.multiply(found, self.weights, out=found)
+                kept.data *= self.weights[kept.indices]
+                return kept
+            kept = kept.toarray()
+        return np.multiply(kept, self.weights, out=kept)

@@ -1,7 +1,5 @@
 """Scores of linear modules. Each is float32: its weights, a bias, and a factor for the sum."""
 
-from typing import Any
-
 import numpy as np
 
 from m3mpi.learners.core.jit import kernel
@@ -16,6 +14,7 @@ from m3mpi.learners.core.products import (
     new_panel,
     strided,
 )
+from m3mpi.learners.core.rows import Rows
 from m3mpi.learners.protocol import Scorer, Trained
 
 EXTRA_WORDS = 2
@@ -25,7 +24,7 @@ def linear_scorer(trained: Trained) -> Scorer:
     values = trained.words.view(np.float32)
     weights = strided(values, trained.offsets, trained.width)
 
-    def outputs(rows: Any, chosen: np.ndarray, modules: np.ndarray, _: Any) -> np.ndarray:
+    def outputs(rows: Rows, chosen: np.ndarray, modules: np.ndarray, _: np.ndarray) -> np.ndarray:
         if isinstance(rows, np.ndarray):
             out = np.empty((len(modules), len(chosen)), np.float32)
             _dense_outputs(weights, modules, matrix(rows), chosen, out)

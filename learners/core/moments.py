@@ -1,18 +1,18 @@
 """How far rows spread, from which kernel widths follow."""
 
-from typing import Any
-
 import numpy as np
+
+from m3mpi.learners.core.rows import Rows
 
 _SAMPLE = 4096
 
 
-def _samples(rows: Any) -> tuple[Any, Any]:
+def _samples(rows: Rows) -> tuple[Rows, Rows]:
     """Evenly spaced rows, and then all, in case those are alike."""
     return rows[:: -(-rows.shape[0] // _SAMPLE)], rows
 
 
-def total_variance(rows: Any) -> float:
+def total_variance(rows: Rows) -> float:
     """The columns' summed variance, which is half the mean squared distance; 1 if none varies."""
     for sample in _samples(rows):
         count = sample.shape[0]
@@ -27,7 +27,7 @@ def total_variance(rows: Any) -> float:
     return 1.0
 
 
-def mean_distance(rows: Any) -> float:
+def mean_distance(rows: Rows) -> float:
     """The mean L1 distance between rows paired at random; 1 if all are alike."""
     for sample in _samples(rows):
         partners = np.random.default_rng(0).permutation(sample.shape[0])

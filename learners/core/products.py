@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from m3mpi.learners.core.jit import Kernel, inlined, kernel, leaf, on_demand
+from m3mpi.learners.core.rows import Rows
 from m3mpi.learners.core.simd import (
     WIDE,
     WIDTH,
@@ -55,13 +56,13 @@ def strided(values: np.ndarray, starts: np.ndarray, width: int) -> Matrix:
     return Matrix(values, np.empty(0, np.int32), starts, width, True, 0)
 
 
-def matrix(rows: Any, starts: np.ndarray | None = None) -> Matrix:
+def matrix(rows: Rows, starts: np.ndarray | None = None) -> Matrix:
     """A view of a float32 array or CSR matrix. An earlier view's `starts` save making them."""
-    (count, width), dense = rows.shape, isinstance(rows, np.ndarray)
-    if starts is None:
-        starts = np.arange(count + 1) * width if dense else rows.indptr.astype(np.int64)
-    if dense:
+    count, width = rows.shape
+    if isinstance(rows, np.ndarray):
+        starts = np.arange(count + 1) * width if starts is None else starts
         return strided(rows.reshape(-1), starts, width)
+    starts = rows.indptr.astype(np.int64) if starts is None else starts
     return Matrix(rows.data, rows.indices.astype(np.int32, copy=False), starts, width, False, 0)
 
 
@@ -81,14 +82,14 @@ def squared_norms(rows: Matrix) -> np.ndarray:
 
 
 @kernel
-def own_overlaps(rows: Matrix) -> np.ndarray:
+def self_overlaps(rows: Matrix) -> np.ndarray:
     """What `overlap` gives for each row and itself."""
     sums = np.empty(len(rows.starts) - 1, np.float32)
     for row in range(len(sums)):
-        values, found = rows.values[row_span(rows, row)], np.float32(0)
+        values, overlaps = rows.values[row_span(rows, row)], np.float32(0)
         for at in range(len(values)):
-            found += values[at] if rows.dense else abs(values[at])
-        sums[row] = found
+            overlaps += values[at] if rows.dense else abs(values[at])
+        sums[row] = overlaps
     return sums
 
 

@@ -188,11 +188,16 @@ def largest(vector: Vector) -> Any:
 
 @_operation
 def total(vector: Vector) -> Any:
+    """Floats are added half to half, so that every processor rounds them alike."""
+
     def lower(_: Any, builder: Any, lanes: Any) -> Any:
         lane = lanes.type.element
         if isinstance(lane, ir.IntType):
             return _call(builder, "vector.reduce.add", lane, lanes)
-        return _call(builder, "vector.reduce.fadd", lane, lane(-0.0), lanes, flags=("reassoc",))
+        while half := lanes.type.count // 2:
+            masks = (ir.VectorType(_INT, half)(list(range(at, at + half))) for at in (0, half))
+            lanes = builder.fadd(*(builder.shuffle_vector(lanes, lanes, mask) for mask in masks))
+        return builder.extract_element(lanes, _INT(0))
 
     return vector.dtype, lower
 

@@ -47,21 +47,19 @@ def bisector(rows: Matrix, chosen: np.ndarray, most: int, normal: np.ndarray) ->
 @kernel
 def sort_in_space(rows: Matrix, chosen: np.ndarray, order: np.ndarray) -> None:
     """Sorts `order`, a value for each chosen row, so that each run of LANES lies close together."""
-    own = chosen.copy()
+    sorted_rows = chosen.copy()
     normal, pending = np.empty(rows.width, np.float32), np.empty((len(chosen) + 1, 2), np.int64)
     pending[0, 0], pending[0, 1], count = 0, len(chosen), 1
     while count:
         count -= 1
         first, end = pending[count, 0], pending[count, 1]
         if end - first > LANES // 2:
-            offset = bisector(rows, own[first:end], LANES, normal)
-            middle = first + _partition(rows, own[first:end], order[first:end], normal, offset)
+            run = sorted_rows[first:end]
+            offset = bisector(rows, run, LANES, normal)
+            middle = first + _partition(rows, run, order[first:end], normal, offset)
             if first < middle < end:
-                pending[count, 1], pending[count + 1, 0], pending[count + 1, 1] = (
-                    middle,
-                    middle,
-                    end,
-                )
+                pending[count, 1] = pending[count + 1, 0] = middle
+                pending[count + 1, 1] = end
                 count += 2
 
 

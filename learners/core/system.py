@@ -77,17 +77,20 @@ def borrowed(_: Any, value: Any) -> Any:
     The counts are atomic, which is slow in a loop over tiny modules or nodes.
     """
 
-    def disowned(context: Any, builder: Any, kind: Any, own: Any) -> Any:
+    def disowned(context: Any, builder: Any, kind: Any, argument: Any) -> Any:
         if isinstance(kind, types.Array):
-            return internals.without_owner(context, builder, kind, own)
+            return internals.without_owner(context, builder, kind, argument)
         if isinstance(kind, types.BaseTuple):
-            parts = zip(kind, internals.unpack_tuple(builder, own), strict=True)
+            parts = zip(kind, internals.unpack_tuple(builder, argument), strict=True)
             return context.make_tuple(
                 builder, kind, [disowned(context, builder, *p) for p in parts]
             )
-        return own
+        return argument
 
-    return value(value), lambda context, builder, _, own: disowned(context, builder, value, own[0])
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        return disowned(context, builder, value, arguments[0])
+
+    return value(value), generate
 
 
 @inlined

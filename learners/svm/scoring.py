@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from m3mpi.learners.core.products import matrix, own_overlaps, squared_norms
+from m3mpi.learners.core.products import matrix, self_overlaps, squared_norms
 from m3mpi.learners.core.space import sort_in_space
 from m3mpi.learners.protocol import Trained
 from m3mpi.learners.svm import modules, pruning
@@ -16,7 +16,7 @@ _FEW_POINTS = 12
 
 def points_of(rows: Any, is_laplace: bool) -> Points:
     view = matrix(rows)
-    return Points(view, own_overlaps(view) if is_laplace else squared_norms(view), view)
+    return Points(view, self_overlaps(view) if is_laplace else squared_norms(view), view)
 
 
 class _Prepared(NamedTuple):
