@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from m3mpi.config.options import Column, Data
+from m3mpi.config.options import Column, Data, Validation
 from m3mpi.dataset import vocabulary
 from m3mpi.dataset.columns import Names, find_column, folded_name, parsed_cells
 from m3mpi.dataset.profile import Profile
@@ -51,7 +51,7 @@ def first_index_of(table: Profile, options: Data) -> Literal[0, 1]:
     return 0 if table.open_ended and table.index_range[0] == 0 else 1
 
 
-def infer(table: Profile, options: Data, group: Column | None) -> Schema:
+def infer(table: Profile, options: Data, group: Column | None, validation: Validation) -> Schema:
     first_index = first_index_of(table, options)
     occupied = occupied_columns(table, first_index)
     if table.open_ended:
@@ -68,7 +68,7 @@ def infer(table: Profile, options: Data, group: Column | None) -> Schema:
     if table.labels is None:
         (label,) = find([-1 if options.label is None else options.label], "data.label")
     ignored = find(options.ignore, "data.ignore") | find([group], "decompose.group")
-    ignored |= find([options.weight], "data.weight")
+    ignored |= find([options.weight], "data.weight") | find([validation.group], "validation.group")
     if label in ignored:
         raise InputError(
             f"column {table.column_name(label or 0)} is the label, so it cannot be ignored; "
@@ -80,7 +80,7 @@ def infer(table: Profile, options: Data, group: Column | None) -> Schema:
             f"{table.source} has no columns besides the label",
             command="if it should, set data.separator",
         )
-    numeric = find(options.numeric, "data.numeric")
+    numeric = find(options.numeric, "data.numeric") | find([validation.time], "validation.time")
     listed = find(
         [] if isinstance(options.categorical, str) else options.categorical, "data.categorical"
     )
@@ -98,7 +98,7 @@ def infer(table: Profile, options: Data, group: Column | None) -> Schema:
     kinds: dict[int, Kind] = {}
     for column in sorted(notable - unused - empty):
         if column in numeric:
-            kind = _as_numbers(table, column, options)
+            kind = numeric_kind(table, column, options)
         else:
             kind = "text" if column in coded else kind_of(table, column, options)
         if kind == "text":
@@ -152,7 +152,7 @@ def kind_of(table: Profile, column: int, options: Data) -> Kind:
     return kind
 
 
-def _as_numbers(table: Profile, column: int, options: Data) -> Kind:
+def numeric_kind(table: Profile, column: int, options: Data) -> Kind:
     """The kind of a column that the user calls numeric."""
     if column not in table.texts:
         return table.kinds.get(column, "number")

@@ -11,24 +11,26 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from m3mpi.config.options import Column, Data, Paths
+from m3mpi.config.options import Column, Data, Paths, Validation
 from m3mpi.dataset import classes as class_rules
-from m3mpi.dataset import growth, inference, resident, row_weights, vocabulary
-from m3mpi.dataset.columns import among, find_column
+from m3mpi.dataset import growth, inference, resident, row_weights, splitting, vocabulary
+from m3mpi.dataset.columns import among, find_column, folded_name
 from m3mpi.dataset.dataset import Chunk, Dataset
 from m3mpi.dataset.profile import Merger, Profile, profile_of
 from m3mpi.dataset.resident import Room
 from m3mpi.dataset.schema import Schema, with_width
+from m3mpi.dataset.splitting import SplitColumns
 from m3mpi.dataset.vocabulary import MISSING
 from m3mpi.errors import InputError
 from m3mpi.io.shards import name_of
 from m3mpi.io.sources import Part
-from m3mpi.io.table import Expectation, Table, Text
+from m3mpi.io.table import Expectation, Roles, Table, Text
 from m3mpi.reading.parts import for_each_table, parts_of, tables_of
 from m3mpi.runtime.executor import Executor
 
 _CHUNK_CELLS = 1 << 21
 _LABEL_NAMES = ("label", "labels", "y", "class", "target")
+_NO_VALIDATION = Validation()
 
 Input = Paths | Table  # A table is one in memory, on rank 0.
 
@@ -49,45 +51,75 @@ class _Scan(NamedTuple):
     blocks: list[_Block]
 
 
+class _Task(NamedTuple):
+    """A block to turn into features, and those of its rows that are left out."""
+
+    content: Any
+    first_row: int
+    unlabelled: np.ndarray
+    weightless: np.ndarray
+
+
+class _Extracted(NamedTuple):
+    chunks: list[Chunk]
+    missing: int  # values
+    group_hashes: np.ndarray | None
+    times: np.ndarray | None
+
+
 class Reader(NamedTuple):
     executor: Executor
     room: Room = Room()
 
-    def training(self, source: Input, options: Data, group: Column | None = None) -> Dataset:
+    def training(
+        self,
+        source: Input,
+        options: Data,
+        group: Column | None = None,
+        validation: Validation = _NO_VALIDATION,
+    ) -> Dataset:
         """Training examples, with the schema inferred from their own table."""
         name = _name(source)
-        parts = self._parts(source, options, inference.expectation(name, options))
+
+        def expected() -> Expectation:
+            return _expecting(inference.expectation(name, options), name, group, validation)
+
+        parts = self._parts(source, options, expected())
         options = _with_label(options, parts)
-        scan = self._scan(source, parts, options, inference.expectation(name, options), group)
+        scan = self._scan(source, parts, options, expected(), group)
         if scan.profile.open_ended and options.categorical != "auto":
             first_index = inference.first_index_of(scan.profile, options)
             options = msgspec.structs.replace(options, first_index=first_index)
-            scan = self._scan_columns(
-                scan, source, parts, options, inference.expectation(name, options), group
-            )
-        schema = inference.infer(scan.profile, options, group)
+            scan = self._scan_columns(scan, source, parts, options, expected(), group)
+        schema = inference.infer(scan.profile, options, group, validation)
         stated = msgspec.structs.replace(options, first_index=schema.first_index)
-        dataset = self._examples(scan, schema, stated, [], learning=True)
+        dataset = self._examples(scan, schema, stated, [], True, validation)
         class_rules.check_trainable(dataset, options)
         return dataset
 
     def later(self, source: Input, schema: Schema, options: Data, classes: list[str]) -> Dataset:
         """A table with the columns of an earlier one. Known labels take the classes' keys."""
-        scan = self._scan_later(source, schema, options, classes, None)
+        scan = self._scan_later(source, schema, options, classes, None, _NO_VALIDATION)
         return self._examples(scan, schema, _stated(scan, schema, options, False), classes, False)
 
     def further(
-        self, source: Input, schema: Schema, options: Data, classes: list[str], group: Column | None
+        self,
+        source: Input,
+        schema: Schema,
+        options: Data,
+        classes: list[str],
+        group: Column | None,
+        validation: Validation = _NO_VALIDATION,
     ) -> Dataset:
         """Examples to extend a network with. The schema gains their new categories and columns."""
-        scan = self._scan_later(source, schema, options, classes, group)
+        scan = self._scan_later(source, schema, options, classes, group, validation)
         options = _stated(scan, schema, options, True)
         if scan.profile.open_ended and schema.categories:
             expected = schema.expectation(_name(source), options, classes)
             parts, width = self._parts(source, options, expected), schema.unlabelled_width
             scan = self._scan_columns(scan, source, parts, options, expected, group, width)
         return self._examples(
-            scan, growth.grown(schema, scan.profile, options), options, classes, True
+            scan, growth.grown(schema, scan.profile, options), options, classes, True, validation
         )
 
     def _parts(self, source: Input, options: Data, expected: Expectation) -> list[Part]:
@@ -96,9 +128,16 @@ class Reader(NamedTuple):
         )
 
     def _scan_later(
-        self, source: Input, schema: Schema, options: Data, classes: list[str], group: Column | None
+        self,
+        source: Input,
+        schema: Schema,
+        options: Data,
+        classes: list[str],
+        group: Column | None,
+        validation: Validation,
     ) -> _Scan:
-        expected = schema.expectation(_name(source), options, classes)
+        name = _name(source)
+        expected = _expecting(schema.expectation(name, options, classes), name, group, validation)
         return self._scan(source, self._parts(source, options, expected), options, expected, group)
 
     def _scan(
@@ -150,7 +189,13 @@ class Reader(NamedTuple):
         blocks.clear()
 
     def _examples(
-        self, scan: _Scan, schema: Schema, options: Data, known: list[str], learning: bool
+        self,
+        scan: _Scan,
+        schema: Schema,
+        options: Data,
+        known: list[str],
+        learning: bool,
+        validation: Validation = _NO_VALIDATION,
     ) -> Dataset:
         profile, blocks = scan
         label_texts = [block.labels for block in blocks if block.labels]
@@ -168,32 +213,70 @@ class Reader(NamedTuple):
         if group_texts:
             what = f"{profile.source}: the group column"
             groups = vocabulary.collect_parts(group_texts, options, what)[1]
-        own_labels = np.split(labels, np.cumsum([len(text.codes) for text in label_texts])[:-1])
+        sizes = [len(text.codes) for text in label_texts]
         tasks = [
-            (block.content, block.first_row, np.flatnonzero(own == MISSING))
-            for block, own in zip(blocks, own_labels, strict=True)
+            _Task(
+                block.content,
+                block.first_row,
+                np.flatnonzero(block_labels == MISSING),
+                np.flatnonzero(block.weights == 0),
+            )
+            for block, block_labels in zip(
+                blocks, np.split(labels, np.cumsum(sizes)[:-1]), strict=True
+            )
         ]
+        split_columns = SplitColumns.of(profile, validation, options)
         extract = functools.partial(
-            _extract, self.executor.resident.run, self.room, schema, options
+            _extract, self.executor.resident.run, self.room, schema, options, split_columns
         )
-        found = self.executor.run(extract, tasks, [block.owner for block in blocks])
+        extracted = self.executor.run(extract, tasks, [block.owner for block in blocks])
+        hashes = [block.group_hashes for block in extracted if block.group_hashes is not None]
+        times = [block.times for block in extracted if block.times is not None]
         dataset = Dataset(
             profile.source,
             schema,
             classes,
             labels,
-            tuple(chunk for chunks, _ in found for chunk in chunks),
+            tuple(chunk for block in extracted for chunk in block.chunks),
             self.executor,
             groups,
             _single(profile, schema, options),
-            missing=sum(missing for _, missing in found),
+            missing=sum(block.missing for block in extracted),
+            validation_groups=splitting.numbered(np.concatenate(hashes)) if hashes else None,
+            times=np.concatenate(times) if times else None,
         )
-        sizes = [len(own) for own in own_labels]
         return row_weights.applied_to(dataset, [block.weights for block in blocks], sizes)
 
 
 def _name(source: Input) -> str:
     return source.source if isinstance(source, Table) else name_of(source)
+
+
+def _expecting(
+    expected: Expectation, source: str, group: Column | None, validation: Validation
+) -> Expectation:
+    """With the columns that options outside `data` name."""
+    named = (group, validation.group, validation.time)
+    return expected._replace(
+        roles=functools.partial(_roles_with_group, expected, source, validation.group),
+        names=expected.names | {folded_name(name) for name in named if isinstance(name, str)},
+    )
+
+
+def _roles_with_group(
+    expected: Expectation,
+    source: str,
+    group: Column | None,
+    names: list[str] | None,
+    count: int,
+    labelled: bool,
+) -> Roles:
+    """Groups are read as text, since a float cannot tell long ids apart."""
+    roles = expected.roles(names, count, labelled)
+    if group is None:
+        return roles
+    column = find_column(group, names, count, "validation.group", source)
+    return roles._replace(categories=roles.categories | {column})
 
 
 def _with_label(options: Data, parts: list[Part]) -> Data:
@@ -271,10 +354,9 @@ def _discard(content: Any) -> None:
 
 
 def _extract(
-    run: str, room: Room, schema: Schema, options: Data, task: tuple[Any, int, np.ndarray]
-) -> tuple[list[Chunk], int]:
-    """The block as chunks of features, and how many of its values are missing."""
-    content, first_row, unlabelled = task
+    run: str, room: Room, schema: Schema, options: Data, split_columns: SplitColumns, task: _Task
+) -> _Extracted:
+    content, first_row, unlabelled, weightless = task
     here, (numbers, rest) = resident.of(run), resident.redeem(content, for_good=True)
     table = replace(
         Table(numbers=resident.loaded(numbers), **resident.loaded(rest)), first_row=first_row
@@ -299,4 +381,7 @@ def _extract(
     for first in range(0, len(table), step):
         own = features if step == len(table) else features.take(slice(first, first + step))
         chunks.append(Chunk(here.rank, here.ticket(tuple(map(hold, own))), own.numbers.shape[0]))
-    return chunks, int(missing)
+    used = np.ones(len(table), bool)
+    used[unlabelled] = used[weightless] = False
+    hashes = split_columns.group_hashes(table, used, options)
+    return _Extracted(chunks, int(missing), hashes, split_columns.times(table, used, options))
