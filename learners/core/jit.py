@@ -17,9 +17,9 @@ from typing import Any
 import numba
 
 from m3mpi.learners.core import internals
-from m3mpi.learners.core.internals import dispatch
 
 Kernel = Callable[..., Any]
+_ALWAYS = {"nogil": True, "error_model": "numpy"}
 
 
 def _has_room(folder: Path) -> bool:
@@ -59,16 +59,16 @@ def _cache_for(folder: Path) -> str:
 def _compiler(**options: Any) -> Callable[[Kernel], Kernel]:
     def decorate(function: Kernel) -> Kernel:
         folder = _cache_for(Path(inspect.getfile(function)).parent)
-        return dispatch.Entry(function, folder, {"nogil": True, "error_model": "numpy"} | options)
+        return internals.compiled(function, folder, _ALWAYS | options)
 
     return decorate
 
 
 kernel = _compiler()
 # For hot loops that allocate nothing: their array views cost no reference counting.
-leaf = _compiler(**internals.NO_COUNTING)
+leaf = _compiler(_nrt=False)
 # For helpers of a few instructions, which must vanish into their callers.
-inlined = _compiler(forceinline=True, **internals.NO_COUNTING)
+inlined = _compiler(forceinline=True, _nrt=False)
 # Goes above `kernel` or `leaf`, for a long step that only some jobs take or that several kernels
 # share. It is compiled once, when a run first reaches it, and is no part of its callers.
-on_demand = dispatch.on_demand
+on_demand = internals.on_demand

@@ -1,6 +1,7 @@
 """What is compiled, and when."""
 
 import gc
+import sys
 
 import numba
 import numpy as np
@@ -9,14 +10,15 @@ import pytest
 
 import m3mpi
 from m3mpi import M3Classifier
+from m3mpi.learners.core import internals
 from m3mpi.learners.core.grid import alone, star_sum
 from m3mpi.learners.core.internals.dispatch import Entry
 from m3mpi.learners.core.jit import kernel, on_demand
-from tests.support import LEARNERS, blobs
+from tests.support import LEARNERS, blobs, succeed
 
 
 def compiled():
-    entries = (own for own in gc.get_objects() if type(own) is Entry)
+    entries = (item for item in gc.get_objects() if type(item) is Entry)
     return {(entry.name, str(kinds)) for entry in entries for kinds in entry.overloads}
 
 
@@ -34,7 +36,7 @@ def test_other_layouts_and_read_only_arrays_need_no_other_code(learner):
         model = M3Classifier(learner).fit(form(rows), form(labels), form(weights))
         model.save("n.h5")
         answers = [
-            own.predict(form(rows[:n])) for own in (model, m3mpi.load("n.h5")) for n in (2, 300)
+            one.predict(form(rows[:n])) for one in (model, m3mpi.load("n.h5")) for n in (2, 300)
         ]
         return model.digest_, np.concatenate(answers).tolist()
 
@@ -51,7 +53,7 @@ def test_the_kernels_of_one_factory_have_symbols_of_their_own():
     """numba tells them apart by a counter, whose value two runs that fill one cache can share."""
     for name in ("rbf", "laplace"):
         M3Classifier(kernel=name).fit(*blobs())
-    entries = [own for own in gc.get_objects() if type(own) is Entry]
+    entries = [item for item in gc.get_objects() if type(item) is Entry]
     symbols = [
         (result.fndesc.modname, result.fndesc.qualname, kinds)
         for entry in entries
@@ -91,3 +93,46 @@ def test_a_users_own_numba_code_can_share_what_the_kernels_compiled():
         return values.sum()
 
     assert ours(alone()) == numba.njit(ours.py_func)(alone()) == 7.5
+
+
+def test_the_installed_numba_has_every_private_name():
+    assert internals.MISSING_NAMES == []
+
+
+def without_a_private_name(code):
+    """What the code prints under a numba that has renamed one of its classes."""
+    before = "import numba; del numba.core.codegen.JITCodeLibrary\n"
+    after = "\nfrom m3mpi.learners.core import internals; print(*internals.MISSING_NAMES)"
+    printed = succeed("-c", before + code + after, program=[sys.executable]).splitlines()
+    assert printed.pop() == "JITCodeLibrary"
+    return printed
+
+
+def test_kernels_run_without_numbas_private_names():
+    code = """
+import numpy as np
+from m3mpi.learners.core import jit, simd, system
+jit.internals.load_runtime()
+
+@jit.on_demand
+@jit.leaf
+def total(values) -> int:
+    return simd.total(simd.load(values, 0, 4))
+
+@jit.kernel
+def drawn(values):
+    return system.draw(total(system.borrowed(values)), 0), system.nanoseconds() > 0
+
+print(*drawn(np.array([1, 2, 3, -6])))
+"""
+    assert without_a_private_name(code) == [f"{0xE220A8397B1DCDAF} True"]  # SplitMix64's first
+
+
+@pytest.mark.slow
+def test_a_model_is_the_same_without_numbas_private_names():
+    code = """
+from m3mpi import M3Classifier
+from tests.support import blobs
+print(M3Classifier("id3").fit(*blobs()).digest_)
+"""
+    assert without_a_private_name(code) == [M3Classifier("id3").fit(*blobs()).digest_]

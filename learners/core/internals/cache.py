@@ -10,8 +10,13 @@ from typing import Any
 
 import xxhash
 from numba.core import compiler, serialize
+from numba.core.registry import cpu_target
+from numba.core.runtime import rtsys
 
-from m3mpi.learners.core.internals import load_runtime
+
+def load_runtime() -> None:
+    """All that cached code needs. numba would load its whole compiler, in ten times as long."""
+    rtsys.initialize(cpu_target.target_context)
 
 
 class Cache:

@@ -42,7 +42,7 @@ class Entry(CPUDispatcher):
         if function.__closure__:
             # Code from the cache is found by its name, which must tell a factory's kernels apart.
             constants = [cell.cell_contents for cell in function.__closure__]
-            names = [own.name if isinstance(own, Entry) else own for own in constants]
+            names = [value.name if isinstance(value, Entry) else value for value in constants]
             function.__qualname__ += f"_{zlib.crc32(str(names).encode()):x}"
         super().__init__(function, {}, options)
         self.name: str = f"{function.__module__}.{function.__qualname__}"
@@ -60,6 +60,10 @@ class Entry(CPUDispatcher):
         if general != tuple(kinds):
             self._insert([kind._code for kind in kinds], entry_point, False)
         return entry_point
+
+
+def compiled(function: Callable[..., Any], folder: str, options: dict[str, Any]) -> Any:
+    return Entry(function, folder, options)
 
 
 def _address(name: str, kinds: tuple[Any, ...], returned: Any) -> int:
@@ -80,12 +84,12 @@ def _looked_up(context: Any, builder: Any, find: Callable[[], int]) -> Any:
         python = context.get_python_api(builder)
         lock = python.gil_ensure()
         finder = python.unserialize(python.serialize_object(find))
-        found = python.call_function_objargs(finder, [])
-        with cgutils.if_unlikely(builder, cgutils.is_null(builder, found)):
+        address = python.call_function_objargs(finder, [])
+        with cgutils.if_unlikely(builder, cgutils.is_null(builder, address)):
             python.gil_release(lock)
             context.call_conv.return_exc(builder)
-        builder.store(python.long_as_voidptr(found), slot)
-        python.decref(found)
+        builder.store(python.long_as_voidptr(address), slot)
+        python.decref(address)
         python.decref(finder)
         python.gil_release(lock)
     return builder.load(slot)

@@ -17,6 +17,8 @@ from numba.core.codegen import CPUCodeLibrary, JITCodeLibrary
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
+_BYTE = ir.IntType(8)
+
 
 class _Library(JITCodeLibrary):
     """The code of one function. An entry's also gets that of all the helpers that it calls."""
@@ -36,10 +38,10 @@ class _Library(JITCodeLibrary):
         if not self._is_entry:
             self._finalized = True
             return
-        own = {function.name for function in self.get_defined_functions()}
+        exported = {function.name for function in self.get_defined_functions()}
         self._link_helpers(self._final_module)
         for function in self.get_defined_functions():
-            if function.name not in own:
+            if function.name not in exported:
                 function.linkage = "internal"  # No other entry needs this copy of a helper.
         passes, builder = self._codegen._module_pass_manager()
         passes.run(self._final_module, builder)
@@ -47,10 +49,10 @@ class _Library(JITCodeLibrary):
 
     def _helpers(self) -> dict[Any, None]:
         """All that it calls, however indirectly, in a fixed order."""
-        found = dict.fromkeys(self._linking_libraries)
-        for library in list(found):
-            found |= library._helpers() if isinstance(library, _Library) else {}
-        return found
+        helpers = dict.fromkeys(self._linking_libraries)
+        for library in list(helpers):
+            helpers |= library._helpers() if isinstance(library, _Library) else {}
+        return helpers
 
     def _link_helpers(self, module: Any) -> None:
         for library in self._helpers():
@@ -67,9 +69,7 @@ class _Library(JITCodeLibrary):
         names = self._codegen._create_empty_module(self.name)
         for function in self.get_defined_functions():
             if function.linkage.name == "external":
-                ir.GlobalVariable(names, ir.IntType(8), function.name).initializer = ir.IntType(8)(
-                    0
-                )
+                ir.GlobalVariable(names, _BYTE, function.name).initializer = _BYTE(0)
         return (
             self.name,
             "object",
