@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 # The upper bounds keep out infinity, and integers that overflow in compiled code.
 Positive = Annotated[float, msgspec.Meta(gt=0, le=1e30)]
 Count = Annotated[int, msgspec.Meta(ge=1, le=2**31 - 1)]
+type Keys = dict[str, Any]  # dotted job keys, such as `learner.C`, and their values
 
 # How a learner wants its rows:
 #   centred    float32, scaled, and centred where far from zero; categories one-hot
@@ -123,13 +124,15 @@ class Shape(NamedTuple):
     classes: int
     numeric: int  # columns
     is_sparse: bool
+    has_rare_class: bool
+    weight_unit: float  # the weight that stands for one row
     trial_error: float | None = None  # of the winning candidate, once that is known
 
 
 class Candidate(NamedTuple):
     """A setting that is worth trying."""
 
-    keys: dict[str, Any]  # dotted job keys, such as `learner.C`
+    keys: Keys
     evidence: float = 2  # the standard errors by which it must beat the first candidate
 
 
@@ -203,12 +206,12 @@ class Learner(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
         return type(self).settle is not Learner.settle
 
     @classmethod
-    def candidates(cls, given: dict[str, Any], table: Shape) -> list[Candidate]:
+    def candidates(cls, given: Keys, table: Shape) -> list[Candidate]:
         """Settings for what the job's dotted keys leave unset. The first is preferred."""
         return []
 
     @classmethod
-    def decomposition(cls, given: dict[str, Any], table: Shape) -> dict[str, Any]:
+    def decomposition(cls, given: Keys, table: Shape) -> Keys:
         """The dotted keys that divide such a table best, once a candidate is among the `given`."""
         return {}
 

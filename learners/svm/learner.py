@@ -15,17 +15,20 @@ from m3mpi.learners.core.products import Matrix, aligned, matrix
 from m3mpi.learners.core.simd import WIDTH
 from m3mpi.learners.protocol import (
     Batch,
+    Candidate,
     Count,
     Fitted,
+    Keys,
     Learner,
     Needs,
     Positive,
     Problem,
     RowForm,
     Scorer,
+    Shape,
     Trained,
 )
-from m3mpi.learners.svm import linear, modules
+from m3mpi.learners.svm import candidates, linear, modules
 from m3mpi.learners.svm.indicators import Packing, graded_columns
 from m3mpi.learners.svm.kernels import Kernel, Points, new_workspace
 from m3mpi.learners.svm.scoring import KernelScorer, points_of
@@ -57,8 +60,6 @@ class Svm(Learner, frozen=True, kw_only=True):
     gamma: Positive | Literal["scale", "auto"] = "scale"
     gamma_factor: Positive = 1.0
     gamma_by_cell: bool = False
-    class_weight: dict[str, Positive] | Literal["balanced"] | None = None
-    balanced_rows: Positive | None = None
     tolerance: Annotated[float, msgspec.Meta(ge=1e-5, le=1)] = 0.01
     max_iterations: Count = 20_000_000
     cache_mb: Annotated[int, msgspec.Meta(ge=1, le=65_536)] = 128
@@ -80,17 +81,26 @@ class Svm(Learner, frozen=True, kw_only=True):
     def keeps_rows(self) -> bool:
         return self.kernel != "linear"
 
+    @property
+    def takes_column_weights(self) -> bool:
+        return self.kernel != "linear"
+
+    @classmethod
+    def candidates(cls, given: Keys, table: Shape) -> list[Candidate]:
+        return candidates.candidates(given, table)
+
+    @classmethod
+    def decomposition(cls, given: Keys, table: Shape) -> Keys:
+        return candidates.cells(given, table)
+
     def survey(self, rows: Any) -> np.ndarray | None:
         return None if self.kernel == "linear" else graded_columns(rows)
 
     def settle(self, problem: Problem) -> Self:
-        settled: dict[str, float] = {}
-        if self.kernel != "linear":
-            settled = {"gamma": self.gamma_factor * self._gamma(problem), "gamma_factor": 1.0}
-        if self.class_weight == "balanced" and self.balanced_rows is None:
-            of_classes = dict(zip(problem.labels, problem.class_rows.tolist(), strict=True))
-            settled["balanced_rows"] = sum(of_classes.values()) / len(of_classes)
-        return msgspec.structs.replace(self, **settled)
+        if self.kernel == "linear":
+            return self
+        gamma = self.gamma_factor * self._gamma(problem)
+        return msgspec.structs.replace(self, gamma=gamma, gamma_factor=1.0)
 
     def _gamma(self, problem: Problem) -> float:
         """Under `scale`, two rows at the mean distance have a kernel value of exp(-2)."""
@@ -109,17 +119,13 @@ class Svm(Learner, frozen=True, kw_only=True):
         return np.asarray(float(self.gamma) / math.log(2) / spreads**power)
 
     def prepare(self, problem: Problem) -> _Aids:
-        if self.class_weight == "balanced":
-            weights = (self.balanced_rows or 1) / problem.class_rows
-        else:
-            weights = np.array([(self.class_weight or {}).get(key, 1.0) for key in problem.labels])
         rows = problem.rows if self.kernel == "linear" else problem.columns.applied_to(problem.rows)
         points, weighted, packed = points_of(rows, self.kernel == "laplace"), None, None
         if rows is not problem.rows:
             weighted = points.rows
         elif packing := Packing.of(problem.survey):
             packed = packing.applied_to(rows)[0]
-        penalties = self.C * weights * problem.weights
+        penalties = self.C * problem.weights
         return _Aids(points.rows.starts, points.norms, weighted, packed, penalties)
 
     def needs(self, rows: Any, width: float) -> Needs:

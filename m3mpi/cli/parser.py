@@ -36,16 +36,45 @@ def _settings(command: Any) -> None:
     )
 
 
-def _job(command: Any, output: str = "NETWORK.h5") -> None:
+def _job(command: Any, output: str = "NETWORK.h5", with_test: bool = True) -> None:
     command.add_argument(
         "source", metavar="SOURCE", help="a YAML job file, or a data file, folder or quoted glob"
     )
-    command.add_argument("--test", metavar="DATA", help="report the error on this file")
+    if with_test:
+        command.add_argument("--test", metavar="DATA", help="report the metrics on this file")
     command.add_argument(
-        "--learner", metavar="NAME", help="svm, mlp, perceptron, aq, id3, gzc or module:Class"
+        "--learner",
+        metavar="NAME",
+        help="svm, boost, mlp, perceptron, aq, id3, gzc or module:Class",
     )
     _settings(command)
     command.add_argument("-o", "--output", metavar=output, required=output == "DIR")
+
+
+def _tries(command: Any, required: bool) -> None:
+    command.add_argument(
+        "--try",
+        dest="tries",
+        action="append",
+        default=[],
+        required=required,
+        metavar="KEY=V1,V2",
+        help="values of a job key; repeat it to try every combination",
+    )
+
+
+def _folds(command: Any) -> None:
+    command.add_argument(
+        "--folds", type=_at_least(2), metavar="N", help="of cross-validation (default 5)"
+    )
+
+
+def _plot_of_answers(command: Any) -> None:
+    command.add_argument(
+        "--plot",
+        metavar="FILE",
+        help="draw the confusion matrix, and the ROC, precision-recall and calibration curves",
+    )
 
 
 def _network(command: Any, with_data: bool = True) -> None:
@@ -102,17 +131,13 @@ def build() -> argparse.ArgumentParser:
 
     tune = add("tune", "choose options by cross-validation, and write the best job")
     _job(tune, "JOB.yaml")
-    tune.add_argument(
-        "--try",
-        dest="tries",
-        action="append",
-        required=True,
-        metavar="KEY=V1,V2",
-        help="values of a job key; repeat it to try every combination",
-    )
-    tune.add_argument(
-        "--folds", type=_at_least(2), default=5, help="of cross-validation (default 5)"
-    )
+    _tries(tune, required=True)
+    _folds(tune)
+
+    validate = add("validate", "measure a job by cross-validation")
+    _job(validate, "HELD_OUT.csv", with_test=False)
+    _folds(validate)
+    _plot_of_answers(validate)
 
     predict = add("predict", "label the rows of a file")
     evaluate = add("evaluate", "compare the answers with a file's labels")
@@ -135,9 +160,7 @@ def build() -> argparse.ArgumentParser:
     predict.add_argument(
         "--probabilities", action="store_true", help="add calibrated probabilities"
     )
-    evaluate.add_argument(
-        "--plot", metavar="FILE", help="draw the confusion matrix, and the ROC and PR curves"
-    )
+    _plot_of_answers(evaluate)
 
     inspect = add("inspect", "describe a network")
     _network(inspect, with_data=False)
@@ -188,6 +211,15 @@ def build() -> argparse.ArgumentParser:
 
     submit = add("submit", "check a job and submit it to Slurm", "study:submit")
     _job(submit)
+    submit.add_argument(
+        "--command",
+        dest="submitted",
+        choices=("train", "tune", "validate"),
+        help="what the job runs; tune if --try is given, and otherwise train",
+    )
+    _tries(submit, required=False)
+    _folds(submit)
+    _plot_of_answers(submit)
     submit.add_argument("--nodes", type=_at_least(1), default=1, metavar="N")
     submit.add_argument(
         "--requeues",

@@ -13,6 +13,7 @@ from m3mpi.model import budget
 from m3mpi.reporting import Reporter, duration, plural
 from m3mpi.runtime.executor import Executor
 from m3mpi.training import timing
+from m3mpi.training.run import Run
 from m3mpi.training.train import Training
 
 
@@ -43,6 +44,11 @@ def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
     if training.choice:
         lines["chosen"] = training.choice.described
     return Output(needed._asdict() | {"seconds": seconds, "fits": obstacle is None}, listing(lines))
+
+
+def needs_of(job: Job, run: Run, node: tuple[int, int]) -> budget.Budget:
+    """Reads and sizes a job, for so many ranks on a node and threads of each."""
+    return Training.of(read_job(job, run)[0], job, run).needs(run, node)
 
 
 def _roughly(seconds: float) -> str:

@@ -24,13 +24,18 @@ def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
     if not jobfile.is_job_file(output.name):
         raise InputError(f"tune writes a job file, so {output} must end in .yaml")
     dataset = read_job(job, run_of(job, executor, reporter))[0]
-    found = tuning.cross_validate(executor, dataset, trials, arguments.folds, job.seed, reporter)
+    found = tuning.cross_validate(
+        executor, dataset, trials, arguments.folds or 5, job.seed, reporter
+    )
     metric, best, labels = job.metric or "error", found.best(job.metric), dataset.classes.spellings
     write_text(output, jobfile.dump(jobfile.overridden(tree, trials[best].settings)))
     spell = percent if metric.endswith("error") else "{:.4f}".format
     results, table = [], [[*trials[best].settings, metric, "+/-", ""]]
     for number, (trial, measures) in enumerate(zip(trials, found.measures, strict=True)):
-        mean, spread = float(measures.mean()), float(measures.std(ddof=1) / arguments.folds**0.5)
+        mean, spread = (
+            float(measures.mean()),
+            float(measures.std(ddof=1) / (arguments.folds or 5) ** 0.5),
+        )
         missed = [labels[own] for own in np.flatnonzero(found.missed[number])]
         results.append(
             {"settings": trial.settings, "error": float(found.errors[number].mean()), metric: mean}

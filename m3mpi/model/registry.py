@@ -71,4 +71,6 @@ class StoredLearner(msgspec.Struct, frozen=True):
         return {"name": self.name} | self.given | self.defaults
 
     def make(self) -> Learner:
-        return make_learner(self.section)
+        # Format 3 stored the svm's `balanced_rows`, which never bore on its answers.
+        retired = ("balanced_rows",) if self.name == "svm" else ()
+        return make_learner({k: v for k, v in self.section.items() if k not in retired})
