@@ -17,7 +17,7 @@ class Pausing(Team):
     """Its leader goes on only when a periodic save is due, so every safe point saves."""
 
     def run(self, work, on_progress):
-        if work.func is not fit_batch:
+        if work.func.__self__.round.work is not fit_batch:
             return super().run(work, on_progress)
         saves = itertools.count(1)
 

@@ -3,41 +3,35 @@
 An order names a method that all ranks then call together.
 """
 
+import array
 import collections
 import contextlib
 import functools
 import itertools
 import math
 import operator
-import pickle
 import pkgutil
 import sys
-import time
-import traceback
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from m3mpi.dataset import resident
-from m3mpi.errors import InputError, RankError, Stopped, failed_here
+from m3mpi.errors import InputError
 from m3mpi.io.packing import pieces_of
 from m3mpi.runtime import launch
-from m3mpi.runtime.nodes import Nodes
+from m3mpi.runtime.parcels import Parcel, opened
+from m3mpi.runtime.rank import Rank
 from m3mpi.runtime.services import Services
-from m3mpi.runtime.timeline import Timeline, ping_pong
-from m3mpi.runtime.waiting import until
+from m3mpi.runtime.timeline import ping_pong
 from m3mpi.runtime.watchdog import host_timeout
 
-if TYPE_CHECKING:
-    from m3mpi.runtime.workers import Work
+if TYPE_CHECKING:  # It imports numba, which commands without data need not wait for.
+    from m3mpi.runtime.workers import Round, Work
 
 
-class Executor:
-    """Made by all ranks of a communicator together, or by one process with None.
-
-    `born` is when the process started. `may_abort` lets it end the whole program rather than wait
-    for a rank or a host that does not answer, which suits the command line but not a library.
-    """
+class Executor(Rank):
+    """A rank that gives orders, if it is rank 0, or else carries them out."""
 
     def __init__(
         self,
@@ -48,35 +42,18 @@ class Executor:
     ) -> None:
         comm = comm if comm is not None and comm.size > 1 else None
         timeout = host_timeout(comm) if may_abort else None
-        self.comm: Any = None
-        self.rank, self.size = 0, 1
-        self.may_abort = may_abort
-        self.stuck = False  # whether other ranks wait for this one, so that only an abort ends them
-        self.stop_within: float | None = None  # set by a signal: the seconds left to save work
+        super().__init__(comm, born, may_abort)
         self._folders: list[str] = []  # rank 0's `sys.path`, as the others last heard of it
-        self._interruptible = True
-        if comm:
-            self._join(comm)
-        self.nodes = Nodes(comm)
         self.threads, self.cores = self.nodes.threads, self.nodes.cores
         self.use_threads(threads)
         name = uuid.uuid4().hex
         self.resident = resident.begin(self.comm.bcast(name) if self.comm else name, self.rank)
-        self.timeline = Timeline(born or time.time())
         self._services = Services(self.comm, self.nodes, self.resident, self.timeline)
         if timeout:
             self._services.watch_hosts(timeout)
 
     def use_threads(self, threads: int | None) -> None:
         self.threads = [threads] * self.size if threads else self.threads
-
-    def _join(self, comm: Any) -> None:
-        from mpi4py import MPI
-        from mpi4py.util import pkl5
-
-        # pkl5 sends a message's arrays apart from its pickle, so they may have any size.
-        self.comm, self.status = pkl5.Intracomm(comm.Dup()), MPI.Status()
-        self.rank, self.size = comm.rank, comm.size
 
     @property
     def node_ranks(self) -> int:
@@ -99,60 +76,75 @@ class Executor:
         The other ranks return what `for_others` makes of the program's result.
         """
         if self.rank:
-            self.stuck = True  # If this rank fails between tasks, it cannot tell the others.
-            while (order := self._announce())[0] != "end":
-                operator.attrgetter(order[0])(self)(*order[1:])
-            self.stuck = False
-            self._leave()
-            if order[1] is not None:
-                raise order[1]
-            return order[2]
-        failure = result = None
+            return self._follow()
         try:
-            return (result := program())
+            result = program()
+            self._end(None, for_others(result) if for_others and self.comm else None)
         except BaseException as error:
-            failure = _portable(error)
+            try:
+                self._end(error, None)
+            except Exception:  # The other ranks cannot read this kind of error.
+                self._end(self.described(error), None)
             raise
-        finally:
-            self.finish()
-            if self.comm and not self.stuck:
-                self._announce(
-                    ("end", failure, for_others(result) if for_others and not failure else None)
-                )
-                self._leave()
+        return result
+
+    def _follow(self) -> Any:
+        self.stuck = True  # If this rank fails between tasks, it cannot tell the others.
+        while True:
+            match self._announce():
+                case "end", failure, result:
+                    break
+                case name, *arguments:
+                    operator.attrgetter(name)(self)(*arguments)
+        self.stuck = False
+        self._leave()
+        if failure is not None:
+            raise failure
+        return result
+
+    def _end(self, failure: BaseException | None, result: object) -> None:
+        self.finish()
+        if self.comm and not self.stuck:
+            self._announce(("end", failure, result))
+            self._leave()
 
     def _announce(self, order: Any = None) -> Any:
         """Rank 0's next order. While waiting for it, the ranks tell of any signal that they got."""
-        until(self.comm.Ibarrier().Test)
-        seconds = self.comm.reduce(math.inf if self.stop_within is None else self.stop_within, min)
+        parcel = None if self.rank else Parcel.of(order)
+        self.meet()
+        seconds = self._least(math.inf if self.stop_within is None else self.stop_within)
         if self.rank == 0 and seconds < math.inf:
             self.stop_within = seconds
-        return self.comm.bcast(order)
+        parcel = self.comm.bcast(parcel)
+        return self._unpickled(lambda: opened(parcel) if self.rank else order)
 
-    def finish(self) -> None:
-        """From here on a signal changes nothing: the work is done."""
-        self._interruptible = False
+    def _least(self, value: float) -> float:
+        from mpi4py import MPI
 
-    def interrupt(self, seconds: float) -> None:
-        """For a signal handler. Rank 0 stops at once, unless it is in the middle of an order."""
-        first = self.stop_within is None
-        self.stop_within = seconds if first else self.stop_within
-        if first and self.rank == 0 and self._interruptible:
-            raise Stopped
+        least = array.array("d", [value])
+        self.comm.Allreduce(MPI.IN_PLACE, least, MPI.MIN)
+        return least[0]
 
-    @contextlib.contextmanager
-    def uninterrupted(self) -> Iterator[None]:
-        before, self._interruptible = self._interruptible, False
+    def _unpickled(self, unpickle: Callable[[], Any]) -> Any:
+        """Collective. If this fails anywhere, rank 0 raises the error and the others get None."""
+        value = failure = None
         try:
-            yield
-        finally:
-            self._interruptible = before
-        if before and self.stop_within is not None:
-            raise Stopped
+            value = unpickle()
+        except Exception as error:
+            failure = self.described(error)
+        first = self._least(self.rank if failure else math.inf)
+        if first == math.inf:
+            return value
+        failure = self.comm.bcast(failure, int(first))
+        if self.rank:
+            return None
+        self.stuck = False
+        raise failure
 
-    def _order(self, name: str, *arguments: Any, own: tuple[Any, ...] = ()) -> Any:
-        """Has all ranks call the named method. Only rank 0 passes it `own` as well."""
-        with self.uninterrupted():
+    def _order(self, name: str, *arguments: Any, at_rank_0: tuple[Any, ...] = ()) -> Any:
+        """Has all ranks call the named method. Rank 0 passes it some more arguments."""
+        self.timeline.usage["orders"] += 1
+        with self.uninterrupted(), self.timeline.doing("together"):
             if self.comm and sys.path != self._folders:  # All ranks need a plug-in's folder.
                 self._folders = list(sys.path)
                 self._announce(("_extend_path", self._folders))
@@ -160,7 +152,7 @@ class Executor:
                 self._announce((name, *arguments))
             # A failure in a collective step leaves the others waiting. `_map` handles failures.
             self.stuck = bool(self.comm) and name != "_map"
-            result = operator.attrgetter(name)(self)(*arguments, *own)
+            result = operator.attrgetter(name)(self)(*arguments, *at_rank_0)
             self.stuck = False
             return result
 
@@ -181,10 +173,13 @@ class Executor:
         """Makes the value every rank's `shared`. Its arrays last until the next `share`."""
         if self.comm:
             # What cannot be pickled must fail before the other ranks wait for it.
-            self._order("_services.share", own=(pieces_of(value),))
+            self._order("_share", at_rank_0=(pieces_of(value),))
         else:
             self.resident.shared = value
         return self.resident.shared
+
+    def _share(self, pieces: list[memoryview] | None = None) -> None:
+        self.resident.shared = self._unpickled(self._services.spread(pieces or []))
 
     def allocate(self, size: int) -> None:
         """Gives every rank so many bytes as its resident `rows`, in place of any earlier ones.
@@ -235,9 +230,8 @@ class Executor:
         work = functools.partial(_result_or_refusal, function)
         if sum(self.threads) == 1 or (len(items) < 2 and not any(owners or ())):
             for number, item in enumerate(items):
-                began, result = time.time(), work(None, item, None)
-                if len(items) > 1:
-                    self.timeline.spans.append((self.timeline.activity, began, time.time()))
+                with self.timeline.part() if len(items) > 1 else contextlib.nullcontext():
+                    result = work(None, item, None)
                 (receive or keep)(number, result)
         else:
             self.map(work, items, in_order(receive or keep), owners=owners)
@@ -259,6 +253,8 @@ class Executor:
         how many of each rank's threads share an item. `owners` are the ranks that must take the
         first items. Running items save their progress every `save_every` seconds.
         """
+        from m3mpi.runtime.workers import Round
+
         tasks = enumerate(items)
         queues: dict[int, Any] = collections.defaultdict(collections.deque)
         for owner, task in zip(owners or (), tasks, strict=False):
@@ -267,37 +263,15 @@ class Executor:
         def task_for(rank: int) -> tuple[int, Any] | None:
             return queues[rank].popleft() if queues[rank] else next(tasks, None)
 
-        shape = teams or [1] * self.size, self.threads, width, self.timeline.activity
-        self._order("_map", work, *shape, own=(task_for, receive, save_every))
-
-    def _map(
-        self,
-        work: Work,
-        teams: list[int],
-        threads: list[int],
-        width: int,
-        activity: str,
-        *own: Any,
-    ) -> None:
-        from m3mpi.runtime.workers import Dispatcher, Worker, serve
-
-        firsts = [0, *itertools.accumulate(teams)]
-        number = sum(first <= self.rank for first in firsts) - 1
-        team = self.comm.Split(number) if max(teams) > 1 else None
-        places = {
-            first: max(1, threads[first] // width) if size == 1 else 1
-            for first, size in zip(firsts, teams, strict=False)
-        }
-        comm = team if number < len(teams) and teams[number] > 1 else None
-        worker = Worker(
-            self, work, self.resident.shared, comm, places.get(firsts[number], 1), width, activity
+        shape = teams or [1] * self.size, self.threads, width
+        self._order(
+            "_map",
+            Round(work, *shape, self.timeline.activity),
+            at_rank_0=(task_for, receive, save_every),
         )
-        if self.rank:
-            serve(self, worker, self.rank in places)
-        else:
-            Dispatcher(self, worker, places).run(*own)
-        if team:
-            team.Free()
+
+    def _map(self, round: Round, *dispatching: Any) -> None:
+        round.take_part(self, self.resident.shared, *dispatching)
 
     def wait(self) -> None:
         """Returns once every rank has done what it was told."""
@@ -311,8 +285,7 @@ class Executor:
         return list(self._order("_records"))
 
     def _records(self) -> Any:
-        own = self.timeline.record() | {"cores": sorted(launch.cores())}
-        return self.comm.gather(own) if self.comm else [own]
+        return self._each(lambda: self.timeline.record() | {"cores": sorted(launch.cores())})
 
     def message_costs(self, size: int) -> dict[str, float] | None:
         return self._order("_message_costs", size) if self.comm else None
@@ -347,13 +320,3 @@ def _result_or_refusal(function: Callable[[Any], Any], _: Any, item: Any, grid: 
         return function(item)
     except InputError as error:
         return error
-
-
-def _portable(error: BaseException) -> BaseException:
-    """The error as other ranks will raise it."""
-    if isinstance(error, (InputError, RankError, Stopped)):
-        return error
-    try:
-        return pickle.loads(pickle.dumps(error))
-    except Exception:
-        return RankError(f"{failed_here(0, error)}\n{traceback.format_exc()}")

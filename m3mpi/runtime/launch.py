@@ -113,13 +113,14 @@ def is_mpich_wheel() -> bool:
     return chosen.startswith(sys.prefix) and any(metadata.distributions(name="mpich"))
 
 
-def threads_for(own: set[int], neighbours: list[set[int]]) -> int:
+def threads_for(allowed: set[int], neighbours: list[set[int]]) -> int:
     """A rank's share of the cores that it may use, unless its environment grants fewer."""
     share = min(
-        len(own) // sum(bool(own & other) for other in neighbours), cpu_quota() / len(neighbours)
+        len(allowed) // sum(bool(allowed & other) for other in neighbours),
+        cpu_quota() / len(neighbours),
     )
     # A launched rank has its task's CPUs. A plain command has all the job's CPUs on its node.
     is_launched = _first_number(_SIZES, 0) > 0 and not _is_in_a_shell()
     names = "OMP_NUM_THREADS", "SLURM_CPUS_PER_TASK" if is_launched else "SLURM_CPUS_ON_NODE"
     in_step = is_launched and "SLURM_STEP_NUM_TASKS" in os.environ
-    return max(1, int(min(share, _first_number(names, 1 if in_step else len(own)))))
+    return max(1, int(min(share, _first_number(names, 1 if in_step else len(allowed)))))

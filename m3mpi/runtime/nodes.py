@@ -11,9 +11,9 @@ class Nodes:
     """Made and closed by all ranks of a communicator together, or by one process with None."""
 
     def __init__(self, comm: Any) -> None:
-        own = launch.cores()
-        self.threads = [launch.threads_for(own, [own])]  # for each rank
-        self.cores = len(own)  # of all ranks together
+        allowed = launch.cores()
+        self.threads = [launch.threads_for(allowed, [allowed])]  # for each rank
+        self.cores = len(allowed)  # of all ranks together
         self.local: Any = None  # the communicator of this node's ranks
         self.leaders: Any = None  # that of each node's first rank; false on the other ranks
         self.hosts: list[str] = []  # in the order of the leaders
@@ -21,18 +21,18 @@ class Nodes:
         self.latency = 0.0  # seconds for a sum among the nodes
         self.is_thread_safe = False  # whether several threads may call MPI at once
         if comm:
-            self._survey(comm, own)
+            self._survey(comm, allowed)
 
-    def _survey(self, comm: Any, own: set[int]) -> None:
+    def _survey(self, comm: Any, allowed: set[int]) -> None:
         from mpi4py import MPI
 
         self.local = comm.Split_type(MPI.COMM_TYPE_SHARED)
         self.leaders = comm.Split(0 if self.local.rank == 0 else MPI.UNDEFINED)
         self.is_thread_safe = MPI.Query_thread() == MPI.THREAD_MULTIPLE
         host = socket.gethostname()
-        everyone = comm.allgather((host, own))
+        everyone = comm.allgather((host, allowed))
         neighbours = [cores for where, cores in everyone if where == host]
-        self.threads = comm.allgather(launch.threads_for(own, neighbours))
+        self.threads = comm.allgather(launch.threads_for(allowed, neighbours))
         self.cores = len({(where, core) for where, cores in everyone for core in cores})
         leader_of = comm.allgather(self.local.bcast(comm.rank))
         self.hosts = [everyone[leader][0] for leader in sorted(set(leader_of))]

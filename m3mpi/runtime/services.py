@@ -5,9 +5,11 @@ it is needed, so that commands without data start quickly.
 """
 
 import time
+from collections.abc import Callable
 from typing import Any
 
 from m3mpi.dataset.resident import Resident
+from m3mpi.io.packing import unpacked
 from m3mpi.runtime.nodes import Nodes
 from m3mpi.runtime.timeline import Timeline
 from m3mpi.runtime.watchdog import Watchdog
@@ -26,16 +28,18 @@ class Services:
         if nodes.far_ranks and nodes.leaders and nodes.is_thread_safe:
             self._watchdog = Watchdog(nodes.leaders, nodes.hosts, seconds)
 
-    def share(self, pieces: list[memoryview] | None = None) -> None:
-        """Only rank 0 gives the pieces of the value."""
+    def spread(self, pieces: list[memoryview]) -> Callable[[], Any]:
+        """Returns what unpickles the value whose pieces rank 0 gives, in place of the last one."""
         from m3mpi.runtime.sharing import spread
 
         began = time.time()
-        self.resident.shared, memory = spread(pieces or [], self.comm, self.nodes)
+        memory, places = spread(pieces, self.comm, self.nodes)
+        self.resident.shared = None
         self._free("shared")
         self._memories["shared"] = memory
         if self.comm.rank:
             self.timeline.spans.append(("distribute", began, time.time()))
+        return lambda: unpacked(memory.memory.data, places)
 
     def allocate(self, size: int) -> None:
         import numpy as np

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from m3mpi.io.packing import ALIGNMENT, places_for, unpacked
-from m3mpi.model.budget import has_window
+from m3mpi.io.packing import ALIGNMENT, places_for
+from m3mpi.limits import has_window
 from m3mpi.runtime.nodes import Nodes
 
 _MESSAGE_BYTES = 1 << 30  # Open MPI refuses a message of 2 GiB.
@@ -25,7 +25,7 @@ class NodeMemory(NamedTuple):
         from mpi4py import MPI
 
         node, leaders = nodes.local, nodes.leaders
-        if node.size > 1 and node.bcast(has_window(size + ALIGNMENT)):
+        if node.size > 1 and node.bcast(has_window(size + ALIGNMENT, node.size)):
             window = MPI.Win.Allocate_shared((size + ALIGNMENT) * (node.rank == 0), 1, comm=node)
             memory = np.asarray(window.Shared_query(0)[0])
             window.Fence()
@@ -33,7 +33,7 @@ class NodeMemory(NamedTuple):
             return cls(memory[skip : skip + size], window, [leaders] if leaders else [])
         memory = np.empty(size + ALIGNMENT, np.uint8)
         skip = -memory.ctypes.data % ALIGNMENT
-        return cls(memory[skip : skip + size], None, [own for own in (leaders, node) if own])
+        return cls(memory[skip : skip + size], None, [comm for comm in (leaders, node) if comm])
 
     def _messages(self) -> list[np.ndarray]:
         return [
@@ -74,11 +74,11 @@ class NodeMemory(NamedTuple):
             self.window.Free()
 
 
-def spread(pieces: list[memoryview], world: Any, nodes: Nodes) -> tuple[Any, NodeMemory]:
-    """Collective. The value that rank 0's pieces make, and the memory that its arrays lie in."""
+def spread(pieces: list[memoryview], world: Any, nodes: Nodes) -> tuple[NodeMemory, list[slice]]:
+    """Collective. Memory that holds rank 0's pieces, and their places in it."""
     places = world.bcast(places_for(pieces))
     held = NodeMemory.allocate(places[-1].stop, nodes)
     for place, piece in zip(places, pieces, strict=False):
         held.memory[place] = np.frombuffer(piece, np.uint8)
     held.broadcast()
-    return unpacked(held.memory.data, places), held
+    return held, places

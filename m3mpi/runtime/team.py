@@ -54,7 +54,7 @@ class Team:
             self._in_place = MPI.IN_PLACE
             function = ctypes.c_int64.from_buffer(ctypes.CDLL(MPI.__file__).MPI_Allreduce).value
             handles = int(MPI.IN_PLACE), MPI.INT64_T.handle, MPI.SUM.handle, comm.handle
-            self._link[:CALLS] = function, *(ctypes.c_int64(own).value for own in handles)
+            self._link[:CALLS] = function, *(ctypes.c_int64(handle).value for handle in handles)
 
     @property
     def costs(self) -> dict[str, float]:
@@ -136,10 +136,10 @@ class Team:
         """Each thread adds up one slice of everyone's values, and then hands it back to all."""
         self._terms[thread] = values
         self._meet(thread)
-        own = slice(
+        share = slice(
             len(values) * thread // self.threads, len(values) * (thread + 1) // self.threads
         )
-        total, *others = (terms[own] for terms in self._terms)
+        total, *others = (terms[share] for terms in self._terms)
         for other in others:
             total += other
         if self.comm:

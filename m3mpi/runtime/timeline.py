@@ -1,6 +1,7 @@
 """Where each rank's time went."""
 
 import array
+import collections
 import contextlib
 import resource
 import socket
@@ -27,7 +28,41 @@ class Timeline:
         self.phases: dict[str, float] = {}
         self.collectives = {"seconds": 0.0, "count": 0, "bytes": 0}
         self.gathered = {"seconds": 0.0, "count": 0}  # rank 0's time to store results
-        self._inside = ""
+        self._usages: dict[str, dict[str, float]] = {}
+        self._inside, self._doing, self._counted = "", "alone", time.thread_time()
+
+    @property
+    def usage(self) -> dict[str, float]:
+        """The present phase's processor seconds by what they went on, and some counts.
+
+        Unlike the clock, they show what limits a run even where ranks outnumber cores. The main
+        thread is `alone`, `serving` other threads and ranks, or in a step that all take `together`.
+        Any thread may be `working` on one of the `parts` that `orders` hand out.
+        """
+        return self._usages.setdefault(self._inside or "other", collections.defaultdict(float))
+
+    def _count(self) -> None:
+        before, self._counted = self._counted, time.thread_time()
+        self.usage[self._doing] += self._counted - before
+
+    @contextlib.contextmanager
+    def doing(self, what: str) -> Iterator[None]:
+        self._count()
+        before, self._doing = self._doing, what
+        try:
+            yield
+        finally:
+            self._count()
+            self._doing = before
+
+    @contextlib.contextmanager
+    def part(self) -> Iterator[None]:
+        """Work that any rank could have done, and that the main thread does."""
+        began = time.time()
+        with self.doing("working"):
+            yield
+        self.usage["parts"] += 1
+        self.spans.append((self.activity, began, time.time()))
 
     @contextlib.contextmanager
     def phase(self, name: str) -> Iterator[None]:
@@ -35,10 +70,12 @@ class Timeline:
         if self._inside:
             yield
             return
+        self._count()
         began, self._inside = time.time(), name
         try:
             yield
         finally:
+            self._count()
             self._inside = ""
             self.spans.append((name, began, time.time()))
             self.phases[name] = self.phases.get(name, 0.0) + time.time() - began
@@ -58,6 +95,7 @@ class Timeline:
             "spans": self.spans,
             "collectives": self.collectives,
             "gathered": self.gathered,
+            "processor": self._usages,
             "peak_bytes": peak_bytes(),
         }
 

@@ -41,14 +41,14 @@ class Watchdog:
     def _watch(self) -> None:
         silent, sent, has_ended = 0, list[Any](), False
         while not self._is_closed.wait(self.seconds / _BEATS):
-            sent = [own for own in sent if not own.Test()]
+            sent = [beat for beat in sent if not beat.Test()]
             sent.append(self.comm.Isend(b"", self.next, _BEAT))
             silent, has_ended = (0, True) if has_ended else self._listen(silent + 1)
             self._give_up_if(silent >= _BEATS)
         sent.append(self.comm.Isend(b"", self.next, _LAST))
         for nap in range(1000 * self.seconds, -1, -1):
             has_ended = has_ended or self._listen(0)[1]
-            if has_ended and all(own.Test() for own in sent):
+            if has_ended and all(beat.Test() for beat in sent):
                 return
             self._give_up_if(nap == 0)
             threading.Event().wait(0.001)

@@ -8,23 +8,22 @@ compute here, so they answer signals and messages at once.
 import collections
 import enum
 import functools
+import itertools
 import math
 import queue
 import threading
 import time
-import traceback
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from m3mpi.errors import InputError, RankError, Stopped, failed_here
+from m3mpi.errors import InputError, RankError, Stopped
 from m3mpi.learners.core.grid import Grid, TeamFailedError
+from m3mpi.runtime.parcels import Parcel, opened
+from m3mpi.runtime.rank import Rank
 from m3mpi.runtime.team import Team
 from m3mpi.runtime.waiting import POLL_SECONDS, announce
-
-if TYPE_CHECKING:
-    from m3mpi.runtime.executor import Executor
 
 Work = Callable[[Any, Any, Grid], Any]
 TaskFor = Callable[[int], tuple[int, Any] | None]  # a rank's next numbered item, if it has one
@@ -32,9 +31,9 @@ _STATUS_SECONDS = _SHORT_SECONDS = 1.0
 
 
 class Tag(enum.Enum):
-    ITEM, SAVE, CANCEL, END = range(4)  # from rank 0
-    RESULT, PROGRESS, STATUS, FAILURE, SIGNAL, ENDED = range(4, 10)  # to it
-    BROKEN = 10  # from a thread to its own rank
+    ITEM, SAVE, CANCEL = range(3)  # from rank 0
+    RESULT, PROGRESS, STATUS, FAILURE, SIGNAL = range(3, 8)  # to it
+    BROKEN = 8  # from a thread to its own rank
 
 
 class BrokenError(RuntimeError):
@@ -55,31 +54,50 @@ class Status(NamedTuple):
     done: float
 
 
+class Round(NamedTuple):
+    """What all ranks are told about a round. `Executor.map` describes the fields."""
+
+    work: Work
+    teams: list[int]
+    threads: list[int]
+    width: int
+    activity: str
+
+    def take_part(self, process: Rank, shared: Any, *dispatching: Any) -> None:
+        """Collective. Only rank 0 gives the arguments of `Dispatcher.run`."""
+        firsts = [0, *itertools.accumulate(self.teams)]
+        number = sum(first <= process.rank for first in firsts) - 1
+        team = process.comm.Split(number) if max(self.teams) > 1 else None
+        places = {
+            first: max(1, self.threads[first] // self.width) if size == 1 else 1
+            for first, size in zip(firsts, self.teams, strict=False)
+        }
+        comm = team if number < len(self.teams) and self.teams[number] > 1 else None
+        worker = Worker(process, self, shared, comm, places.get(firsts[number], 1))
+        if process.rank:
+            serve(process, worker, process.rank in places)
+        else:
+            Dispatcher(process, worker, places).run(*dispatching)
+        if team:
+            team.Free()
+
+
 class Worker:
     """A rank's computing threads. They take numbered items, and post what comes of them.
 
     `comm` joins the ranks of this one's team, or is None for a rank that works alone. It
-    takes `places` items at once, each with `width` threads.
+    takes `places` items at once.
     """
 
-    def __init__(
-        self,
-        executor: Executor,
-        work: Work,
-        context: Any,
-        comm: Any,
-        places: int,
-        width: int = 1,
-        activity: str = "compute",
-    ) -> None:
-        self.executor, self.work, self.context, self.comm = executor, work, context, comm
+    def __init__(self, process: Rank, round: Round, shared: Any, comm: Any, places: int) -> None:
+        self.process, self.round, self.shared, self.comm = process, round, shared, comm
         self.items: queue.SimpleQueue[Any] = queue.SimpleQueue()
         # Not a SimpleQueue, whose timed wait never ends if a signal handler outlasts it.
         self.posts: queue.Queue[tuple[Tag, Any]] = queue.Queue()
         self.teams: list[Team] = []
         self.threads: list[threading.Thread] = []
-        self.places, self.width, self.busy = places, width, 0
-        self.activity = activity
+        self.places, self.busy = places, 0
+        self._spent: list[float] = []  # each item's processor seconds
         self._running: dict[Team, list[Any]] = {}  # each one's item, and when to tell of it
 
     def receive(self, tag: Tag, item: Any) -> None:
@@ -98,7 +116,7 @@ class Worker:
         except queue.Empty:
             return self._status()
         if post[0] == Tag.BROKEN:
-            self.executor.stuck = True
+            self.process.stuck = True
             raise BrokenError(str(post[1]))
         self.busy -= post[0] != Tag.PROGRESS
         return post
@@ -119,10 +137,12 @@ class Worker:
             thread.join()
         for team in self.teams:
             for key, cost in team.costs.items():
-                self.executor.timeline.collectives[key] += cost
+                self.process.timeline.collectives[key] += cost
+        self.process.timeline.usage["parts"] += len(self._spent)
+        self.process.timeline.usage["working"] += sum(self._spent)
 
     def start_thread(self) -> None:
-        self.teams.append(Team(self.comm, self.width))
+        self.teams.append(Team(self.comm, self.round.width))
         self.threads.append(
             threading.Thread(target=self._guarded, args=self.teams[-1:], daemon=True)
         )
@@ -133,31 +153,36 @@ class Worker:
         try:
             self._work(team)
         except BaseException as error:
-            self.posts.put((Tag.BROKEN, self._described(error)))
+            self.posts.put((Tag.BROKEN, self.process.described(error)))
 
     def _work(self, team: Team) -> None:
         while (task := self._next_task()) is not None:
             number, item = task
-            began = time.time()
+            began, used = time.time(), time.thread_time()
             self._running[team] = [number, began + _STATUS_SECONDS]
             faults: list[Exception | None] = []
             try:
                 result = team.run(
-                    functools.partial(self.work, self.context, item),
+                    functools.partial(self._result_of, item),
                     functools.partial(self._post_progress, number),
                 )
             except TeamFailedError:
                 faults = [None]
             except BaseException as error:
-                faults = [self._described(error)]
+                faults = [self.process.described(error)]
             del self._running[team]
-            self.executor.timeline.spans.append((self.activity, began, time.time()))
+            self._spent.append(time.thread_time() - used)
+            self.process.timeline.spans.append((self.round.activity, began, time.time()))
             if faults and self.comm:
                 faults = self.comm.allgather(faults[0])
             if faults:
                 self.posts.put((Tag.FAILURE, next(filter(None, faults), None)))
             else:
                 self.posts.put((Tag.RESULT, (number, result)))
+
+    def _result_of(self, item: Any, grid: Grid) -> Any:
+        result = self.round.work(self.shared, opened(item), grid)
+        return Parcel.of(result) if self.process.rank and grid.rank == 0 else result
 
     def _next_task(self) -> Any:
         task = self.items.get() if not self.comm or self.comm.rank == 0 else None
@@ -166,45 +191,39 @@ class Worker:
     def _post_progress(self, number: int, state: np.ndarray) -> None:
         self.posts.put((Tag.PROGRESS, Progress(number, state)))
 
-    def _described(self, error: BaseException) -> Exception:
-        if isinstance(error, InputError):
-            return error
-        return RankError(f"{failed_here(self.executor.rank, error)}\n{traceback.format_exc()}")
 
-
-def serve(executor: Executor, worker: Worker, is_leader: bool) -> None:
+def serve(process: Rank, worker: Worker, is_leader: bool) -> None:
     """The part of every rank but 0. Only a team's leader gets items and posts results."""
-    comm, has_signalled = executor.comm, False
+    comm, signal = process.comm, None
     if worker.comm and not is_leader:
         worker.start_thread()
-    while True:
+    dismissal = comm.Ibarrier()
+    while not dismissal.Test():
         if comm.iprobe(0):
-            tag, item = comm.recv(source=0)
-            if tag == Tag.END:
-                break
-            worker.receive(tag, item)
-        elif executor.stop_within is not None and not has_signalled:
-            has_signalled = True
-            comm.send((Tag.SIGNAL, executor.stop_within), 0)
+            worker.receive(*comm.recv(source=0))
+        elif process.stop_within is not None and signal is None:
+            signal = comm.issend((Tag.SIGNAL, process.stop_within), 0)
         elif not is_leader:
             worker.next_post(POLL_SECONDS)
-        elif post := worker.next_post(0.05 if worker.busy >= worker.places else POLL_SECONDS / 10):
+        elif post := worker.next_post(0.05 if worker.busy >= worker.places else process.idle_nap):
             comm.send(post, 0)
     worker.finish()
-    comm.send((Tag.ENDED, None), 0)
+    if signal is not None:
+        signal.wait()
+    process.meet()
 
 
 class Dispatcher:
     """The part of rank 0. `places` gives each leader's rank and how many items it can take."""
 
-    def __init__(self, executor: Executor, worker: Worker, places: dict[int, int]) -> None:
+    def __init__(self, process: Rank, worker: Worker, places: dict[int, int]) -> None:
         self.tells_status, self.began = False, time.monotonic()
-        self.executor, self.worker, self.leaders = executor, worker, list(places)
+        self.process, self.worker, self.leaders = process, worker, list(places)
         turns = range(max(places.values()))
         self.free = collections.deque(
             rank for turn in turns for rank in places if turn < places[rank]
         )
-        self.busy, self.serving = 0, executor.size - 1
+        self.busy = 0
         self.heard: dict[int, float] = {}  # when each rank on another node last gave a result
         self.ahead: set[int] = set()  # those that are sent an item before they are free
         self.sending: collections.deque[Any] = collections.deque()
@@ -215,9 +234,10 @@ class Dispatcher:
         """With `every`, the seconds between checkpoints, `receive` hears of progress too."""
         self.tells_status = every is not None
         try:
-            self._dispatch(task_for, receive, math.inf if every is None else every)
+            with self.process.timeline.doing("serving"):
+                self._dispatch(task_for, receive, math.inf if every is None else every)
         except Stopped:
-            self._wind_down(receive, self.executor.stop_within or 0.0)
+            self._wind_down(receive, self.process.stop_within or 0.0)
             raise
         except BrokenError:
             raise
@@ -232,13 +252,15 @@ class Dispatcher:
         next_save, news = time.monotonic() + every, None
         while True:
             # The next item goes out before the last result is stored, so no rank waits for a disk.
-            while self.free and self.executor.stop_within is None:
+            while self.free and self.process.stop_within is None:
                 if task := task_for(rank := self.free.popleft()):
+                    number, item = task
+                    travels = rank or self.worker.comm
+                    self._tell(rank, Tag.ITEM, (number, Parcel.of(item) if travels else item))
                     self.busy += 1
-                    self._tell(rank, Tag.ITEM, task)
             if news:
                 receive(*news)
-            if self.executor.stop_within is not None:
+            if self.process.stop_within is not None:
                 raise Stopped
             if not self.busy:
                 return
@@ -255,26 +277,31 @@ class Dispatcher:
         return POLL_SECONDS if len(self.leaders) > 1 else 0.05
 
     def _listen(self) -> tuple[int, Any] | None:
-        comm, rank = self.executor.comm, 0
-        if comm and comm.iprobe(status=self.executor.status):
-            rank = self.executor.status.Get_source()
+        comm, rank = self.process.comm, 0
+        if comm and comm.iprobe(status=self.process.status):
+            rank = self.process.status.Get_source()
             post = comm.recv(source=rank)
         else:
-            post = self.worker.next_post(self._wait_seconds)
+            with self.process.timeline.doing("together"):
+                post = self.worker.next_post(self._wait_seconds)
         if post is None:
             return None
         tag, content = post
         if tag == Tag.SIGNAL:
-            self.executor.stop_within = content
+            self.process.stop_within = content
         if tag in (Tag.RESULT, Tag.FAILURE):
             self.free.extend([rank] * self._items_due(rank))
             self.busy -= 1
-        self.serving -= tag == Tag.ENDED
         if tag == Tag.FAILURE and content:
             raise content
         if tag == Tag.PROGRESS or (tag == Tag.STATUS and self.tells_status):
             return content.number, content
-        return content if tag == Tag.RESULT else None
+        if tag != Tag.RESULT:
+            return None
+        try:
+            return content[0], opened(content[1])
+        except Exception as error:
+            raise self.process.described(error) from None
 
     def _items_due(self, rank: int) -> int:
         """How many items to send a rank that has finished one.
@@ -282,7 +309,7 @@ class Dispatcher:
         A rank on another node whose items are short gets one ahead, so that it need not wait for
         a reply. A long item is never queued, since it might wait there while others are idle.
         """
-        if rank not in self.executor.nodes.far_ranks:
+        if rank not in self.process.nodes.far_ranks:
             return 1
         now, was_ahead = time.monotonic(), rank in self.ahead
         is_quick = now - self.heard.get(rank, self.began) < _SHORT_SECONDS
@@ -294,9 +321,9 @@ class Dispatcher:
         """Asks all to stop at their next safe point. If it may abort, it waits only so long."""
         self._tell_all(Tag.CANCEL)
         deadline = time.monotonic() + seconds
-        self.executor.stuck = True
+        self.process.stuck = True
         while self.busy:
-            if self.executor.may_abort and time.monotonic() > deadline:
+            if self.process.may_abort and time.monotonic() > deadline:
                 return
             try:
                 if news := self._listen():
@@ -304,16 +331,23 @@ class Dispatcher:
             except InputError, RankError:
                 continue  # the first failure is the one to report
         self._dismiss()
-        self.executor.stuck = False
+        self.process.stuck = False
 
     def _dismiss(self) -> None:
-        for rank in range(1, self.executor.size):
-            self._tell(rank, Tag.END, None)
-        self.worker.finish()
-        while self.serving:  # A rank may still report a signal before it ends.
-            self._listen()
+        """Barriers end the round, since a message to each rank would take long with many.
+
+        The first dismisses the ranks, and they enter the second once any signal has been heard.
+        """
+        comm = self.process.comm
         for request in self.sending:
             request.wait()
+        if comm:
+            self.process.meet()
+        self.worker.finish()
+        if comm:
+            ending = comm.Ibarrier()
+            while not ending.Test():
+                self._listen()
 
     def _tell_all(self, tag: Tag) -> None:
         for rank in self.leaders:
@@ -323,6 +357,8 @@ class Dispatcher:
         if rank == 0:
             self.worker.receive(tag, item)
             return
-        self.sending.append(self.executor.comm.isend((tag, item), rank))
+        # An item's result shows that it arrived. Any other message must be known to have.
+        send = self.process.comm.isend if tag == Tag.ITEM else self.process.comm.issend
+        self.sending.append(send((tag, item), rank))
         while self.sending and self.sending[0].test()[0]:
             self.sending.popleft()

@@ -168,3 +168,58 @@ def test_spare_ranks_join_the_dearest_modules_only_while_that_helps():
     assert schedule.team_sizes(needs, 2, 2, "auto") == [1, 1]
     assert schedule.team_sizes(needs, 16, 16, "auto") == [4, 1]
     assert schedule.team_sizes(needs, 5, 5, 2) == [2, 2, 1]
+
+
+UNREADABLE = """
+import functools
+import pytest
+from mpi4py import MPI
+from m3mpi import M3Classifier, RankError
+from m3mpi.runtime.executor import Executor
+from tests.support import blobs
+
+world = MPI.COMM_WORLD
+
+def only_on(ranks):
+    assert world.rank in ranks, "no such class here"
+
+class Local:
+    def __init__(self, *ranks): self.ranks = ranks
+    def __reduce__(self): return only_on, (self.ranks,)
+
+def make(_): return Local(1, 2)
+def nameless(_): return lambda: 0
+def skip(*_): pass
+def fail(_): raise KeyError(Local(0, 1))
+
+for program, said in [
+    (lambda ex: ex.share(Local(0, 1)), "rank 2 .*no such class"),
+    (lambda ex: ex.each(functools.partial(str, Local(0, 2))), "rank 1 .*no such class"),
+    (lambda ex: ex.run(functools.partial(skip, Local(0)), [1, 2, 3]), "rank 1 .*no such class"),
+    (lambda ex: ex.run(str, [Local(0, 1)] * 3), "rank 2 .*no such class"),
+    (lambda ex: ex.map(skip, [Local(0, 1)], skip, teams=[3]), "rank 2 .*no such class"),
+    (lambda ex: ex.run(make, [1, 2, 3]), "rank 0 .*no such class"),
+    (lambda ex: Local(0), "rank 1 .*no such class"),
+    (fail, "Local"),
+    (lambda ex: ex.run(nameless, [1, 2, 3]), "pickle"),
+    (lambda ex: ex.run(str, [lambda: 0] * 3), "pickle"),
+    (lambda ex: ex.run(lambda _: 0, [1, 2, 3]), "pickle"),
+    (lambda ex: lambda: 0, "pickle"),
+]:
+    executor = Executor(world, threads=1)
+    with pytest.raises(Exception, match=said):
+        executor.lead(functools.partial(program, executor), lambda result: result)
+
+if world.rank == 0:
+    from centroid import Centroid
+    class Mine(Centroid): pass
+with pytest.raises(RankError, match="rank 1 .*Mine"):
+    M3Classifier("__main__:Mine", comm=world).fit(*blobs())
+print("survived")
+"""
+
+
+def test_what_cannot_be_pickled_or_unpickled_fails_on_every_rank():
+    Path("program.py").write_text(UNREADABLE)
+    said = succeed("program.py", program=PYTHON[:3], ranks=3, env=YIELDING)
+    assert said.count("survived") == 3
