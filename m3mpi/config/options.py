@@ -42,6 +42,7 @@ class Data(Section, frozen=True, kw_only=True):
     decimal: Literal[".", ","] | None = None
     skip: Annotated[int, Meta(ge=0)] | None = None
     encoding: str = "utf-8-sig"
+    date_order: Literal["day_first", "month_first"] | None = None
     first_index: Literal[0, 1] | None = None
     missing: list[str] | None = None
     case: Literal["refuse", "fold", "keep"] = "refuse"

@@ -13,7 +13,7 @@ from m3mpi.errors import InputError, nearest
 from m3mpi.learners import BUILT_IN
 from m3mpi.learners.protocol import Learner
 
-CLASS_WEIGHT = "class_weight"
+CLASS_WEIGHT, BALANCED_ROWS = "class_weight", "balanced_rows"  # options of every learner
 _fields_of = functools.cache(msgspec.structs.fields)  # It reads the annotations, which is slow.
 
 
@@ -34,7 +34,8 @@ def learner_class(name: str) -> type[Learner]:
 
 def make_learner(section: dict[str, Any]) -> Learner:
     """From a job's `learner` section. Its class weights wait until the classes are known."""
-    options = {key: value for key, value in section.items() if key not in ("name", CLASS_WEIGHT)}
+    general = "name", CLASS_WEIGHT, BALANCED_ROWS
+    options = {key: value for key, value in section.items() if key not in general}
     return convert(options, learner_class(str(section.get("name", DEFAULT_LEARNER))), "learner.")
 
 
@@ -71,6 +72,4 @@ class StoredLearner(msgspec.Struct, frozen=True):
         return {"name": self.name} | self.given | self.defaults
 
     def make(self) -> Learner:
-        # Format 3 stored the svm's `balanced_rows`, which never bore on its answers.
-        retired = ("balanced_rows",) if self.name == "svm" else ()
-        return make_learner({k: v for k, v in self.section.items() if k not in retired})
+        return make_learner(self.section)
