@@ -12,14 +12,14 @@ from m3mpi.studies.record import machine
 
 
 def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
-    (facts, problems), own = examine(executor, Path(arguments.output)), machine()
+    (facts, problems), host = examine(executor, Path(arguments.output)), machine()
     latency = "not measured; run doctor under a launcher"
     if facts["latency_seconds"]:
         speed = megabytes(facts["bytes_per_second"])
         latency = f"{1e6 * facts['latency_seconds']:.0f} us and {speed}/s, first rank to last"
     lines = {
-        "software": ", ".join(f"{name} {version}" for name, version in own["versions"].items()),
-        "machine": f"{own['cpu']}, {own['system']}",
+        "software": ", ".join(f"{name} {version}" for name, version in host["versions"].items()),
+        "machine": f"{host['cpu']}, {host['system']}",
         "MPI": facts["mpi"] or "none",
         "launcher": facts["launcher"] or "none",
         "latency": latency,
@@ -30,9 +30,9 @@ def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
         ["node", "ranks", "cores", "threads", "memory", "ulimit -v"],
         *map(_node, facts["nodes"]),
     ]
-    found = [f"problem: {problem}\n   cure: {cure}" for problem, cure in problems]
-    text = "\n\n".join([listing(lines), columns(nodes), *(found or ["no problems found"])])
-    return Output(facts | {"machine": own, "problems": [one._asdict() for one in problems]}, text)
+    advice = [f"problem: {problem}\n   cure: {cure}" for problem, cure in problems]
+    text = "\n\n".join([listing(lines), columns(nodes), *(advice or ["no problems found"])])
+    return Output(facts | {"machine": host, "problems": [one._asdict() for one in problems]}, text)
 
 
 def _folder(facts: dict[str, Any]) -> str:

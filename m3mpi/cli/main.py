@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import io
 import json
 import os
 import pkgutil
@@ -10,20 +11,25 @@ import sys
 import time
 import traceback
 from argparse import Namespace
+from pathlib import Path
 from typing import NoReturn
 
 from m3mpi.cli import parser
 from m3mpi.cli.loading import load_numba
 from m3mpi.errors import BAD_INPUT, STOPPED, InputError, RankError, Stopped, failed_here
+from m3mpi.io.files import writing
 from m3mpi.reporting import Console
 from m3mpi.runtime import launch
 from m3mpi.runtime.executor import Executor
 
 # The seconds that each signal leaves to save work in: launchers kill soon after the last two.
 _GRACE = {signal.SIGUSR1: 30.0, signal.SIGTERM: 0.5, signal.SIGINT: 0.5}
+_RESUMABLE = ("train", "tune", "validate", "extend", "scale")
 
 
 def main() -> NoReturn:
+    if launch.is_spare_copy():
+        sys.exit()
     born = time.time() - time.process_time()
     # m3mpi's own threads use the cores, and starting BLAS's would slow every launch.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -33,8 +39,7 @@ def main() -> NoReturn:
         signal.signal(number, lambda *_, seconds=seconds: early.append(seconds))
     executor, speaks = None, launch.launched_rank() == 0
     try:
-        with contextlib.redirect_stdout(sys.stdout if speaks else None):
-            arguments = parser.build().parse_args()
+        arguments = _parsed(speaks)
         executor = Executor(launch.world(), born, may_abort=True)
         speaks = executor.rank == 0
         if executor.rank:
@@ -44,12 +49,11 @@ def main() -> NoReturn:
     except InputError as error:
         status = _fail(speaks, BAD_INPUT, f"error: {error}")
     except Stopped:
-        resumes = arguments.command in ("train", "extend", "scale")
+        resumes = arguments.command in _RESUMABLE
         status = _fail(
             speaks, STOPPED, "stopped" + "; run the same command again to resume" * resumes
         )
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 128 + signal.SIGPIPE
     except RankError as error:
         status = _fail(speaks, 1, f"error: {error}")
@@ -63,6 +67,22 @@ def main() -> NoReturn:
         )
         status = _fail(speaks or alone, 1, f"error: {failure}{detail}")
     _exit(executor, status, speaks)
+
+
+def _parsed(speaks: bool) -> Namespace:
+    """argparse would ignore a failure to print --help or --version."""
+    try:
+        with contextlib.redirect_stdout(text := io.StringIO()):
+            return parser.build().parse_args()
+    except SystemExit:
+        if speaks:
+            _print(text.getvalue().rstrip())
+        raise
+
+
+def _print(text: str) -> None:
+    with writing(Path("the standard output")):
+        print(text, flush=True)
 
 
 def _handle_signals(executor: Executor) -> None:
@@ -85,7 +105,7 @@ def _run(arguments: Namespace, executor: Executor, early_signals: list[float]) -
     output = command(arguments, executor, Console())
     executor.finish()
     if arguments.json or output.text:
-        print(json.dumps(output.facts) if arguments.json else output.text, flush=True)
+        _print(json.dumps(output.facts) if arguments.json else output.text)
 
 
 def _fail(speaks: bool, status: int, message: str) -> int:
@@ -95,8 +115,10 @@ def _fail(speaks: bool, status: int, message: str) -> int:
 
 
 def _exit(executor: Executor | None, status: int, speaks: bool) -> NoReturn:
-    with contextlib.suppress(OSError):
-        sys.stdout.flush()
+    try:
+        print(end="", flush=True)
+    except OSError:  # Python would try again as it exits, and change the status.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     mpi = sys.modules.get("mpi4py.MPI")
     if executor is None and not speaks:
         # A launcher ends all ranks when one exits, perhaps before rank 0 has printed the message.

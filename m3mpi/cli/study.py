@@ -4,19 +4,22 @@ import shlex
 from argparse import Namespace
 from pathlib import Path
 
+from m3mpi.cli import parser
 from m3mpi.cli.common import Output, columns, job_tree, run_of
 from m3mpi.cluster import batch
 from m3mpi.cluster.launcher import command as launch_command
 from m3mpi.config import jobfile
 from m3mpi.config.options import Job
 from m3mpi.errors import InputError
-from m3mpi.io.files import shipped, write_text, writing
+from m3mpi.io.files import check_output, shipped, write_text, writing
+from m3mpi.limits import MB
 from m3mpi.reporting import Reporter, plural
 from m3mpi.runtime.executor import Executor
 from m3mpi.studies import study
 from m3mpi.studies.queueing import Queueing
 
 WARNING_SECONDS = 120
+_COMPILER_MB = 512
 
 
 def init(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
@@ -31,9 +34,8 @@ def init(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output
     for path, text in copies.items():
         write_text(path, text)
     job, script = (shlex.quote(str(path)) for path in copies)
-    text = (
-        f"wrote {job} and {script}; try\n  mpiexec -n 2 m3mpi train {job}\n  sbatch {script} {job}"
-    )
+    tries = f"mpiexec -n 2 m3mpi train {job}", f"sbatch --mem=2G {script} {job}"
+    text = "\n  ".join([f"wrote {job} and {script}; try", *tries])
     return Output({"files": list(map(str, copies))}, text)
 
 
@@ -51,54 +53,80 @@ def _site(arguments: Namespace) -> batch.Site:
     return site
 
 
-def _check_input(job: Job, ranks_per_node: int, executor: Executor, reporter: Reporter) -> None:
-    """Finds now what would otherwise fail after the wait in the queue."""
-    from m3mpi.cli.plan import free_disk
-    from m3mpi.cli.train import read_job
+def _check_input(job: Job, ranks_per_node: int, executor: Executor, reporter: Reporter) -> int:
+    """Finds now what would fail after the wait in the queue. Returns the MB to ask for."""
+    from m3mpi.cli.plan import free_disk, needs_of
     from m3mpi.model import budget
-    from m3mpi.training.train import Training
 
-    run = run_of(job, executor, reporter)
-    needed = Training.of(read_job(job, run)[0], job, run).needs(
-        run, (ranks_per_node, job.threads or 1)
-    )
+    needed = needs_of(job, run_of(job, executor, reporter), (ranks_per_node, job.threads or 1))
     # This machine's memory says nothing about the nodes', so only memory_mb can limit the job.
     budget.check(needed, job.memory_mb or 2**40, free_disk(job))
-    reporter.say(
-        f"{plural(needed.modules, 'module')}, in about {needed.memory_bytes >> 20} MB on a node"
-    )
+    estimate = needed.memory_bytes // MB
+    reporter.say(f"{plural(needed.modules, 'module')}, in about {estimate} MB on a node")
+    return job.memory_mb or 2 * estimate + _COMPILER_MB  # Slurm kills a job that outgrows it.
+
+
+def _submitted_words(arguments: Namespace) -> list[str]:
+    """The command that the job runs, with those of these arguments that are meant for it."""
+    command = arguments.submitted or ("tune" if arguments.tries else "train")
+    names = "test", "learner", "label", "output", "folds", "plot"
+    flags = [(name, getattr(arguments, name)) for name in names]
+    flags += [("set", setting) for setting in arguments.set]
+    flags += [("try", values) for values in arguments.tries or ()]
+    words = [f"--{name}={value}" for name, value in flags if value is not None]
+    return [command, *words, "--", arguments.source]
+
+
+def _job_and_output(words: list[str]) -> tuple[Job, Path | None]:
+    """Refuses the arguments that the command itself would."""
+    from m3mpi.model import file as network_file
+    from m3mpi.training.tune import trials_of
+
+    arguments, strays = parser.build().parse_known_args(words)
+    if strays:
+        raise InputError(f"{words[0]} takes no {strays[0].partition('=')[0]}; see --command")
+    tree = job_tree(arguments, names_output=arguments.command == "train")
+    job = jobfile.to_job(tree)
+    inputs = [arguments.source, job.data.train, job.data.test]
+    if arguments.command == "train":
+        network_file.check_target(Path(str(job.output)), inputs)
+        return job, Path(str(job.output))
+    if arguments.command == "tune":
+        trials_of(tree, arguments.tries)
+    output = Path(arguments.output) if arguments.output else None
+    if output:
+        check_output(output, inputs)
+    return job, output
 
 
 def submit(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
-    from m3mpi.model import file as network_file
-
-    job, site = jobfile.to_job(job_tree(arguments)), _site(arguments)
-    output, tasks = Path(str(job.output)), arguments.tasks_per_node or 2
-    network_file.check_target(output, [arguments.source, job.data.train, job.data.test])
-    _check_input(job, tasks, executor, reporter)
+    words, site, tasks = (
+        _submitted_words(arguments),
+        _site(arguments),
+        arguments.tasks_per_node or 2,
+    )
+    job, output = _job_and_output(words)
+    memory_mb = _check_input(job, tasks, executor, reporter)
     if arguments.launcher:
-        site.variables["M3MPI_LAUNCHER"] = arguments.launcher.replace(
-            "{ranks}", str(arguments.nodes * tasks)
-        )
+        site.variables["M3MPI_LAUNCHER"] = arguments.launcher
     if arguments.requeues is not None:
         site.variables["M3MPI_REQUEUES"] = str(arguments.requeues)
-    flags = {flag: getattr(arguments, flag) for flag in ("test", "learner", "label", "output")}
-    words = [f"--{flag}={value}" for flag, value in flags.items() if value is not None]
-    words += [*(f"--set={setting}" for setting in arguments.set), "--", arguments.source]
     warning = min(WARNING_SECONDS, batch.seconds_of(site.time) // 2 or WARNING_SECONDS)
     options: batch.Directives = {
-        "job-name": batch.job_name(output.stem),
+        "job-name": batch.job_name(output.stem if output else words[0]),
         "nodes": str(arguments.nodes),
         "ntasks-per-node": str(tasks),
         "signal": f"B:USR1@{warning}",
         **({"cpus-per-task": str(job.threads)} if job.threads else {}),
+        **({} if site.sets_memory else {"mem": f"{memory_mb}M"}),
     }
     script = batch.fill("train.sbatch", site, options, words)
     if arguments.dry_run:
         return Output({"script": script}, script.rstrip())
-    number = batch.submit(script, options | site.options)
+    number = batch.submit(script, site, options)
     return Output(
-        {"job_id": number, "output": str(output)}, f"submitted job {number}, which writes {output}"
+        {"job_id": number, "output": output and str(output)},
+        f"submitted job {number}, which writes {output or 'its results to its log'}",
     )
 
 
@@ -109,30 +137,33 @@ def scale(arguments: Namespace, executor: Executor, reporter: Reporter) -> Outpu
     asked = study.Study(
         tree, arguments.ranks, arguments.repeats, arguments.weak, arguments.launcher
     )
-    whole, site = asked.continuing(folder), _site(arguments)
+    whole, site, rank_mb = asked.continuing(folder), _site(arguments), None
     if arguments.slurm:
         smallest = whole.job_for(whole.ranks[0]) | {"output": str(folder / "network.h5")}
-        _check_input(jobfile.to_job(smallest), 1, executor, reporter)
+        rank_mb = _check_input(jobfile.to_job(smallest), 1, executor, reporter)
     whole.write(folder)
     if arguments.slurm or arguments.dry_run:
-        return _queue(arguments, Queueing(whole, folder, site))
+        return _queue(arguments, Queueing(whole, folder, site, rank_mb))
     study.measure(whole, folder, arguments.ranks, reporter)
     return _report(folder)
 
 
 def _queue(arguments: Namespace, queueing: Queueing) -> Output:
-    scripts = queueing.scripts(arguments.ranks, arguments.tasks_per_node)
+    jobs = queueing.jobs(arguments.ranks, arguments.tasks_per_node)
+    scripts = {ranks: queueing.measuring(ranks, shape) for ranks, shape in jobs.items()}
     hours = sum(scripts) * batch.seconds_of(queueing.site.time) / 3600
     is_limited = hours > 0 or not scripts
     cost = f"for at most {hours:.3g} core-hours" if is_limited else "with no time limit"
     summary = f"{plural(len(scripts), 'size')} to run, {cost}"
+    if scripts and not queueing.site.sets_sharing:
+        summary += ", plus the idle cores of their nodes, which they do not share"
     facts = {"sizes": list(scripts), "core_hours": hours if is_limited else None}
     if arguments.dry_run:
         shown = scripts.values() if arguments.slurm else ()
         return Output(facts | {"scripts": scripts}, "\n".join([*shown, f"# {summary}"]))
-    jobs = queueing.submit(scripts)
-    text = f"{summary}\nsubmitted {', '.join(jobs)}; the last writes {queueing.folder}/report.html"
-    return Output(facts | {"job_ids": jobs}, text)
+    ids = queueing.submit(jobs)
+    text = f"{summary}\nsubmitted {', '.join(ids)}; the last writes {queueing.folder}/report.html"
+    return Output(facts | {"job_ids": ids}, text)
 
 
 def _refuse_launcher(executor: Executor) -> None:

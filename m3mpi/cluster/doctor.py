@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from m3mpi import limits
 from m3mpi.cluster import launcher
 from m3mpi.errors import InputError
+from m3mpi.learners.core.internals import MISSING_NAMES
 from m3mpi.learners.core.jit import cache_root
 from m3mpi.runtime import launch
 from m3mpi.runtime.executor import Executor
@@ -53,8 +54,8 @@ def _rank_facts(folder: str, markers: dict[str, str]) -> dict[str, Any]:
         if os.path.isdir("/dev/shm")
         else None,
         **{
-            f"sees_{name}": (places[name] / Path(own).name).is_file()
-            for name, own in markers.items()
+            f"sees_{name}": (places[name] / Path(marker).name).is_file()
+            for name, marker in markers.items()
         },
         **{f"writes_{name}": os.access(place, os.W_OK) for name, place in places.items()},
     }
@@ -73,7 +74,8 @@ def examine(executor: Executor, folder: Path) -> tuple[dict[str, Any], list[Prob
         cause, _, cure = str(error).rpartition("; ")
         problems.append(Problem(cause, cure))
     facts["nodes"] = [
-        _node(ranks, host, executor.threads) for host in dict.fromkeys(own["host"] for own in ranks)
+        _node(ranks, host, executor.threads)
+        for host in dict.fromkeys(rank["host"] for rank in ranks)
     ]
     messages = executor.message_costs(1 << 20)
     facts["latency_seconds"] = messages and messages["seconds"]
@@ -82,7 +84,7 @@ def examine(executor: Executor, folder: Path) -> tuple[dict[str, Any], list[Prob
         facts[name] = {
             "path": str(place),
             "writable": bool(markers[name]),
-            "shared": all(own[f"sees_{name}"] and own[f"writes_{name}"] for own in ranks),
+            "shared": all(rank[f"sees_{name}"] and rank[f"writes_{name}"] for rank in ranks),
             "free_bytes": shutil.disk_usage(place).free if place.is_dir() else 0,
         }
     problems += [problem for node in facts["nodes"] for problem in _node_problems(node)]
@@ -90,11 +92,15 @@ def examine(executor: Executor, folder: Path) -> tuple[dict[str, Any], list[Prob
 
 
 def _node(ranks: list[dict[str, Any]], host: str, threads: list[int]) -> dict[str, Any]:
-    own = [rank for rank, found in enumerate(ranks) if found["host"] == host]
+    local = [rank for rank, facts in enumerate(ranks) if facts["host"] == host]
     kept = ("host", "cpu_quota", "memory_bytes", "process_bytes", "shared_memory_bytes")
-    cores = set().union(*(ranks[rank]["cores"] for rank in own))
-    counts = {"ranks": len(own), "cores": len(cores), "threads": sum(threads[rank] for rank in own)}
-    return {key: ranks[own[0]][key] for key in kept} | counts
+    cores = set().union(*(ranks[rank]["cores"] for rank in local))
+    counts = {
+        "ranks": len(local),
+        "cores": len(cores),
+        "threads": sum(threads[rank] for rank in local),
+    }
+    return {key: ranks[local[0]][key] for key in kept} | counts
 
 
 def _node_problems(node: dict[str, Any]) -> Iterator[Problem]:
@@ -136,6 +142,11 @@ def _job_problems(facts: dict[str, Any], executor: Executor) -> Iterator[Problem
         yield Problem(
             f"not all ranks can use the kernel cache {cache['path']}, so each node will compile",
             "set NUMBA_CACHE_DIR to a writable folder that all nodes share",
+        )
+    if MISSING_NAMES:
+        yield Problem(
+            f"this numba lacks {', '.join(MISSING_NAMES)}, so every run compiles its kernels",
+            "upgrade m3mpi, or install the oldest numba that it allows",
         )
     if executor.size > 1 and not executor.can_team:
         yield Problem(

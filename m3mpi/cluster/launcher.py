@@ -56,8 +56,8 @@ def _mpiexec_of(library: str) -> str:
     folders = [*(f"{prefix}/bin" for prefix in loaded[:1]), os.path.dirname(sys.executable)]
     names = ["mpiexec", "mpiexec.openmpi" if library == "Open MPI" else "mpiexec.mpich"]
     for folder, name in itertools.product([*folders, *os.get_exec_path()], names):
-        if found := shutil.which(name, path=folder):
-            is_open_mpi = re.search("Open MPI|OpenRTE", _output_of(found, "--version"))
+        if mpiexec := shutil.which(name, path=folder):
+            is_open_mpi = re.search("Open MPI|OpenRTE", _output_of(mpiexec, "--version"))
             if bool(is_open_mpi) == (library == "Open MPI"):
-                return found
+                return mpiexec
     raise InputError(f"no mpiexec of {library} was found; load its module, or use --launcher")

@@ -25,6 +25,15 @@ def _first_number(names: tuple[str, ...], default: int) -> int:
     return next((int(os.environ[n]) for n in names if os.environ.get(n, "").isdigit()), default)
 
 
+def _is_slurms_task() -> bool:
+    return os.environ.get("SLURM_TASK_PID") == str(os.getpid())
+
+
+def _launched() -> int:
+    """How many ranks were started. If srun did so, other variables may be an earlier job's."""
+    return _first_number(_SIZES[::-1] if _is_slurms_task() else _SIZES, 0)
+
+
 def launched_rank() -> int:
     return 0 if _is_in_a_shell() else _first_number(_RANKS, 0)
 
@@ -32,15 +41,31 @@ def launched_rank() -> int:
 def _is_in_a_shell() -> bool:
     """Whether this is a plain command in the shell of `srun --pty` or `salloc`, whose variables
     are those of a step's task although no launcher started the command."""
-    task = os.environ.get("SLURM_TASK_PID", "")
-    if os.environ.keys() & _OF_MPIEXEC or task == str(os.getpid()):
+    if os.environ.keys() & _OF_MPIEXEC or _is_slurms_task():
         return False
     if os.environ.get("SLURM_STEP_ID") == _INTERACTIVE_STEP:
         return True
-    # An srun from that shell passes its variables on, but gives its tasks no terminal.
-    keyboard = Path(f"/proc/{task}/fd/0")
-    is_typed = not keyboard.exists() or str(keyboard.resolve()).startswith("/dev/pts/")
-    return "SLURM_PTY_PORT" in os.environ and is_typed
+    if "SLURM_PTY_PORT" not in os.environ:
+        return False
+    # An srun from that shell passes the variable on, but gives its tasks pipes. Under --pty the
+    # first task has a terminal, and the others have /dev/null for all three streams, of which a
+    # shell keeps copies while it redirects them.
+    task = os.environ.get("SLURM_TASK_PID")
+    streams = [os.path.realpath(link) for link in Path(f"/proc/{task}/fd").glob("*")]
+    return not streams or _has_terminal() or streams.count(os.devnull) >= 3
+
+
+def _has_terminal() -> bool:
+    try:
+        os.close(os.open("/dev/tty", os.O_RDONLY))
+    except OSError:
+        return False
+    return True
+
+
+def is_spare_copy() -> bool:
+    """`srun --pty sh -c ...` runs its command once for each task, and shows only the first."""
+    return _is_in_a_shell() and _first_number(("SLURM_PROCID",), 0) > 0
 
 
 def cores() -> set[int]:
@@ -79,7 +104,7 @@ def is_cray() -> bool:
 
 def world() -> Any:
     """MPI's world, or None for one process, which needs no MPI at all."""
-    launched = _first_number(_SIZES, 0)
+    launched = _launched()
     if (
         _is_in_a_shell()
         or launched == 1
@@ -120,7 +145,7 @@ def threads_for(allowed: set[int], neighbours: list[set[int]]) -> int:
         cpu_quota() / len(neighbours),
     )
     # A launched rank has its task's CPUs. A plain command has all the job's CPUs on its node.
-    is_launched = _first_number(_SIZES, 0) > 0 and not _is_in_a_shell()
+    is_launched = _launched() > 0 and not _is_in_a_shell()
     names = "OMP_NUM_THREADS", "SLURM_CPUS_PER_TASK" if is_launched else "SLURM_CPUS_ON_NODE"
     in_step = is_launched and "SLURM_STEP_NUM_TASKS" in os.environ
     return max(1, int(min(share, _first_number(names, 1 if in_step else len(allowed)))))

@@ -34,6 +34,7 @@ class Study(msgspec.Struct, frozen=True):
     weak: bool
     launcher: str | None = None
     submitted: dict[int, str] = {}  # the last Slurm job of each size
+    report_job: str | None = None
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -57,7 +58,9 @@ class Study(msgspec.Struct, frozen=True):
             return self
         before = self.read(folder)
         ranks = sorted({*before.ranks, *self.ranks})
-        joined = msgspec.structs.replace(self, ranks=ranks, submitted=before.submitted)
+        joined = msgspec.structs.replace(
+            self, ranks=ranks, submitted=before.submitted, report_job=before.report_job
+        )
         if any(before.job_for(size) != joined.job_for(size) for size in before.ranks):
             raise InputError(f"{folder} holds a study of another job; choose another folder")
         return joined

@@ -40,14 +40,17 @@ def configuration(home):
         "SlurmdPidFile": f"{home}/%n.pid",
         "ProctrackType": "proctrack/linuxproc",
         "SelectType": "select/cons_tres",
-        "SelectTypeParameters": "CR_CPU",
+        "SelectTypeParameters": "CR_CPU_Memory",
         "SlurmdParameters": "config_overrides",
         "SchedulerParameters": "sched_interval=1,batch_sched_delay=0",
         "PreemptType": "preempt/partition_prio",
         "PreemptMode": "REQUEUE",
+        "DefMemPerNode": 100,  # too little for any job
         "MailProg": "/bin/true",
     }
-    nodes = [f"NodeName={node} CPUs=2 Port={7100 + n}" for n, node in enumerate(NODES)]
+    nodes = [
+        f"NodeName={node} CPUs=2 RealMemory=4000 Port={7100 + n}" for n, node in enumerate(NODES)
+    ]
     return "\n".join(
         [
             *(f"{k}={v}" for k, v in keys.items()),

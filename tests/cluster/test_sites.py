@@ -2,6 +2,7 @@
 
 import errno
 import os
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -107,12 +108,12 @@ def test_the_shell_of_salloc_gives_a_plain_command_its_cores(monkeypatch):
 @pytest.mark.parametrize("mpi", ["mpich", "openmpi"])
 def test_the_launcher_is_the_librarys_and_binds_all_of_a_tasks_cores(mpi):
     words, environment = support.launcher(1, mpi)
-    found = facts("launcher", "--ranks=1", env=environment | {"SLURM_CPUS_PER_TASK": "2"})[
+    command = facts("launcher", "--ranks=1", env=environment | {"SLURM_CPUS_PER_TASK": "2"})[
         "command"
     ]
-    assert os.path.samefile(found[0], words[0])
+    assert os.path.samefile(command[0], words[0])
     ask = "import os; print(len(os.sched_getaffinity(0)))"
-    assert succeed("-c", ask, program=[*found, sys.executable], env=environment) == "2\n"
+    assert succeed("-c", ask, program=[*command, sys.executable], env=environment) == "2\n"
 
 
 def test_crays_missing_module_is_named_with_the_loaders_error(monkeypatch):
@@ -179,8 +180,40 @@ def test_the_time_of_a_sum_is_the_links_delay_whichever_node_comes_first(lag, mo
     assert timeline.sum_seconds(SimpleNamespace(Allreduce=exchange)) == pytest.approx(delay)
 
 
+WINDOW = """
+import shutil
+from mpi4py import MPI
+from m3mpi.runtime.executor import Executor
+
+executor = Executor(MPI.COMM_WORLD)
+
+def nearly_fill():
+    executor.allocate(int(0.98 * shutil.disk_usage("/dev/shm").free))
+    executor.resident.rows[:] = 1
+    executor.combine()
+    print("held")
+
+executor.lead(nearly_fill)
+"""
+
+
+def test_rows_that_nearly_fill_the_shared_memory_are_copied():
+    small = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs -o size=300m shm /dev/shm && "$@"']
+    if subprocess.run([*small, "sh", "true"], check=False).returncode:
+        support.unavailable("a small /dev/shm needs a mount namespace")
+    words, environment = support.launcher(2, "openmpi")
+    program = [*small, "sh", *words, sys.executable, "-c"]
+    assert succeed(WINDOW, program=program, env=environment) == "held\n"
+
+
+@pytest.mark.parametrize("words", [[*GZC, "--json"], ["init"], ["--help"]], ids=lambda w: w[0])
+def test_a_full_standard_output_gets_a_message(words):
+    full = ["sh", "-c", '"$@" > /dev/full', "sh", *support.M3MPI]
+    assert "standard output: No space left" in refusal(*words, program=full)
+
+
 def test_the_doctor_alone_and_under_a_launcher():
     assert "MPICH" in succeed("doctor") and not facts("doctor")["latency_seconds"]
-    found = facts("doctor", "-o", "absent", ranks=2)
-    assert found["nodes"][0]["ranks"] == 2 and found["cache"]["shared"] and found["latency_seconds"]
-    assert any("not writable" in own["problem"] and own["cure"] for own in found["problems"])
+    site = facts("doctor", "-o", "absent", ranks=2)
+    assert site["nodes"][0]["ranks"] == 2 and site["cache"]["shared"] and site["latency_seconds"]
+    assert any("not writable" in one["problem"] and one["cure"] for one in site["problems"])

@@ -1,4 +1,5 @@
 import json
+import os
 import shlex
 import sys
 from pathlib import Path
@@ -11,6 +12,7 @@ from tests.cluster import pretend as cluster
 from tests.support import M3MPI, blobs, facts, launcher, refusal, succeed, write_csv
 
 SLOW = ["synthetic:blobs,rows=200,classes=40", "--learner=tests.plugins:Slow"]
+QUICK = ["synthetic:blobs,rows=50", "--learner=gzc", "-o", "n.h5"]
 TWO_NODES = ["--nodes=2", "--tasks-per-node=1"]
 
 
@@ -60,14 +62,107 @@ def test_a_preempted_job_resumes_and_a_cancelled_one_ends(slurm):
     assert facts("train", *SLOW, "-o", "n.h5")["reused"] > 0
 
 
+@pytest.mark.parametrize(
+    "before, ranks",
+    [("", 1), ("[ ! -t 0 ] || ", 1), ("[ ! -t 0 ] || srun --overlap --mpi=pmi2 sh wrapper ", 2)],
+    ids=["on every task", "typed", "launched from it"],
+)
 @pytest.mark.slow
-def test_a_plain_command_in_a_shell_of_srun_runs_alone(slurm):
-    command = shlex.join([*M3MPI, "train", "sklearn:iris", "--learner=gzc", "--json"])
-    shell = shlex.join(
-        ["srun", "-n2", "--mpi=pmi2", "--pty", "sh", "-c", f"[ ! -t 0 ] || {command} > said; true"]
-    )
+def test_a_plain_command_in_a_shell_of_srun_runs_as_one_process(slurm, before, ranks):
+    Path("wrapper").write_text('"$@" 2>/dev/null; true')
+    command = f"{before}{shlex.join(M3MPI)} doctor --json >> said 2>&1; true"
+    shell = shlex.join(["srun", "-n2", "--mpi=pmi2", "--pty", "sh", "-c", command])
     slurm.ask(sys.executable, "-c", f"import pty; pty.spawn(['sh', '-c', {shell!r}])")
-    assert json.loads(Path("said").read_text())["ranks"] == 1
+    assert json.loads(Path("said").read_text())["ranks"] == ranks
+
+
+@pytest.mark.slow
+def test_ranks_get_the_scripts_environment_under_export_none(slurm):
+    script = facts("submit", *QUICK, "--launcher=srun sh -c env", "--dry-run")["script"]
+    Path("job").write_text(script.replace("\nm3mpi=", "\nexport LOADED=by-a-module\nm3mpi="))
+    slurm.ask("sbatch", "--wait", "--export=NONE", "job")
+    assert logs().count("LOADED=by-a-module") == 2
+
+
+@pytest.mark.parametrize("way", ["submit", "sbatch", "study"])
+@pytest.mark.slow
+def test_a_job_submitted_from_a_rank_of_another_runs_like_any_other(slurm, way):
+    Path("job").write_text(facts("submit", *QUICK, *TWO_NODES, "--dry-run")["script"])
+    study = ["scale", *QUICK[:2], "--ranks=2", "--repeats=1", "--slurm", "-o", "study"]
+    inner = {
+        "submit": [*M3MPI, "submit", *QUICK, *TWO_NODES],
+        "sbatch": ["sbatch", "job"],
+        "study": [*M3MPI, *study],
+    }[way]
+    rank = shlex.join(["srun", "--mpi=pmi2", *inner])
+    outer = "sbatch", "--array=7", "--mem-per-cpu=150", "--cpus-per-task=2", "--ntasks=1"
+    open_mpi = launcher(1, "openmpi")[1]["MPI4PY_LIBMPI"]  # whose launch sets no PMI_SIZE
+    slurm.ask("env", f"MPI4PY_LIBMPI={open_mpi}", *outer, "--wrap", rank)
+    slurm.drain()
+    made = "study/report.html" if way == "study" else "n.h5"
+    assert Path(made).exists() and "2 ranks" in logs(), logs()
+
+
+@pytest.mark.slow
+def test_srun_knows_best_how_many_ranks_it_started(slurm):
+    stale = slurm.env | {"PMI_SIZE": "1"}
+    words = {"program": slurm.inside("srun", "-n2", "--mpi=none", *M3MPI), "env": stale}
+    assert "2 ranks were launched" in refusal("doctor", **words)
+
+
+@pytest.mark.slow
+def test_each_task_of_an_array_requeues_only_itself(slurm):
+    # The last task has the array's id. It stops once, while the first waits for its return.
+    Path("task").write_text(
+        "echo $SLURM_ARRAY_TASK_ID >> started\n"
+        '[ $SLURM_ARRAY_TASK_ID = 1 ] || [ -n "$SLURM_RESTART_COUNT" ] || exit 75\n'
+        "until [ $(grep -c 2 started) = 2 ]; do sleep 0.1; done"
+    )
+    job = facts("submit", *QUICK, "--launcher=sh task", "--sbatch=--array=1-2", **on(slurm))
+    cluster.until(lambda: "requeueing" in logs(), logs())
+    slurm.drain()
+    assert f"job {job['job_id']}_2" in logs()
+    assert sorted(Path("started").read_text().split()) == ["1", "2", "2"]
+
+
+@pytest.mark.slow
+def test_all_ranks_start_where_slurm_leaves_their_count_unset(slurm):
+    script = facts("submit", *QUICK, "--nodes=2", "--dry-run")["script"]
+    Path("job").write_text(
+        script.replace("\nwarned=", "\nunset SLURM_NTASKS SLURM_NPROCS\nwarned=")
+    )
+    slurm.ask("sbatch", "--wait", "job")
+    assert "on 4 ranks" in logs(), logs()
+
+
+@pytest.mark.parametrize("memory_mb, granted", [(900, "900M"), (90_000, "0")])
+@pytest.mark.slow
+def test_a_job_gets_its_memory_or_else_all_that_a_node_has(slurm, memory_mb, granted):
+    job = facts("submit", *QUICK, f"--set=memory_mb={memory_mb}", **on(slurm))["job_id"]
+    slurm.drain()
+    assert f"MinMemoryNode={granted} " in slurm.ask("scontrol", "show", "job", job)
+    assert Path("n.h5").exists(), logs()
+
+
+@pytest.mark.slow
+def test_options_that_leave_no_job_id_get_a_message(slurm):
+    assert "to start at" in refusal("submit", *QUICK, "--sbatch=--test-only", **on(slurm))
+    assert "--quiet" in refusal("submit", *QUICK, "--sbatch=--quiet", **on(slurm))
+    assert not slurm.ask("squeue", "--noheader")
+
+
+@pytest.mark.slow
+def test_a_study_submits_nothing_twice_whatever_squeue_says(slurm):
+    study = "scale", *QUICK[:2], "--ranks=1,2", "--slurm", "--sbatch=--hold", "-o", "study"
+    ids = facts(*study, **on(slurm))["job_ids"]
+    filtered = {"SQUEUE_STATES": "RUNNING", "SQUEUE_PARTITION": "urgent"}
+    assert facts(*study, **on(slurm, filtered))["job_ids"] == ids[-1:]
+    Path("squeue").write_text("#!/bin/sh\necho Socket timed out >&2; exit 1")
+    Path("squeue").chmod(0o700)
+    failing = {"PATH": f"{Path.cwd()}:{os.environ['PATH']}"}
+    assert "Socket timed out" in refusal(*study, **on(slurm, failing))
+    assert sorted(slurm.ask("squeue", "--noheader", "--format=%i").split()) == sorted(ids)
+    slurm.ask("scancel", *ids)
 
 
 @pytest.mark.slow
@@ -98,9 +193,9 @@ def test_awkward_names_stay_text(slurm, mpi):
 
 @pytest.mark.slow
 def test_the_script_from_init_works_by_hand(slurm, monkeypatch):
-    succeed("init")
+    suggested = succeed("init").splitlines()[-1].split()
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
-    slurm.ask("sbatch", "train.sbatch", "digits.yaml")
+    slurm.ask(*suggested)
     slurm.drain()
     assert "on 2 ranks" in logs() and "test error" in logs(), logs()
 
@@ -142,6 +237,33 @@ def test_submit_finds_mistakes_before_the_queue():
         script.splitlines()
     )
     assert script.count("--nodes") == 1
+
+
+def directives(script):
+    return {line.split()[1] for line in script.splitlines() if line.startswith("#SBATCH")}
+
+
+def test_scripts_ask_for_memory_and_a_study_for_whole_nodes_unless_the_user_does():
+    def asked(*words, **options):
+        given = directives(succeed(*words, "--dry-run", **options))
+        return {word for word in given if word.startswith(("--mem", "--excl"))}
+
+    (memory,) = asked("submit", *QUICK)
+    needed = facts("plan", *QUICK, "--ranks-per-node=2")["memory_bytes"] >> 20
+    assert needed < int(memory.removeprefix("--mem=").removesuffix("M")) < 4 * needed
+    assert asked("submit", *QUICK, "--sbatch=--mem-per-cpu=1G") == {"--mem-per-cpu=1G"}
+    assert not asked("submit", *QUICK, "--sbatch=--mem=")
+    assert not asked("submit", *QUICK, env={"SBATCH_MEM_PER_CPU": "1G"})
+    study = "scale", *QUICK[:2], "--ranks=2", "--slurm", "-o", "study"
+    assert asked(*study) == {"--exclusive", "--mem=0"}
+    (memory,) = asked(*study, "--sbatch=--oversubscribe")
+    assert memory.startswith("--mem-per-cpu=")
+
+
+def test_submit_refuses_what_the_submitted_command_would():
+    assert "train takes no --folds" in refusal("submit", *QUICK, "--folds=3")
+    assert "--try" in refusal("submit", *QUICK, "--command=tune")
+    assert "learner.c" in refusal("submit", "sklearn:iris", "--try=learner.c=1,2", "--dry-run")
 
 
 def test_times_are_read_as_slurm_reads_them():
