@@ -3,13 +3,13 @@
 Neither involves a sum of floats over the table, so neither depends on how its rows are divided.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from m3mpi.dataset import kernels
 from m3mpi.dataset.vocabulary import MISSING
-from m3mpi.io.table import dense
+from m3mpi.learners.core.rows import Rows
 
 _LEAST_OF_A_CLASS = 16
 _DOUBLE_STEPS, _SINGLE_STEPS = 64, 8  # How far apart rounding leaves values that should be equal.
@@ -38,13 +38,18 @@ class Summary(NamedTuple):
         lowest, highest, missing, nonzero = np.zeros((4, width))
         flags = np.ones(width, bool), np.zeros(width, bool)
         whole = Summary(np.arange(width), lowest, highest, missing, nonzero, *flags)
-        for line, own in zip(whole, self, strict=True):
-            line[self.columns] = own
+        for line, known in zip(whole, self, strict=True):
+            line[self.columns] = known
         return whole
 
     @property
     def varies(self) -> np.ndarray:
         return differ(self.lowest, self.highest, self.single)
+
+    @property
+    def varying(self) -> int:
+        """The width of the table's numbers, without its empty and constant columns."""
+        return int(self.varies.sum())
 
 
 def differ(low: np.ndarray, high: np.ndarray, single: np.ndarray) -> np.ndarray:
@@ -53,7 +58,7 @@ def differ(low: np.ndarray, high: np.ndarray, single: np.ndarray) -> np.ndarray:
     is_whole = (low % 1 == 0) & (high % 1 == 0)
     # Small values that float32 holds exactly were widened from it on their way here.
     with np.errstate(over="ignore"):
-        holds = [(own == np.float32(own), own != np.float16(own)) for own in (low, high)]
+        holds = [(end == np.float32(end), end != np.float16(end)) for end in (low, high)]
     widened = (holds[0][0] & holds[1][0]) | np.logical_and(*holds[0]) | np.logical_and(*holds[1])
     steps = np.where(
         single | (widened & (size < 1024)), _SINGLE_STEPS * 2.0**-24, _DOUBLE_STEPS * 2.0**-53
@@ -64,7 +69,7 @@ def differ(low: np.ndarray, high: np.ndarray, single: np.ndarray) -> np.ndarray:
     return np.asarray((high - low > np.where(is_exact, 0, steps * size)) & ~is_residue)
 
 
-def count(numbers: Any) -> Counts:
+def count(numbers: Rows) -> Counts:
     if isinstance(numbers, np.ndarray):
         out = kernels.blank_summary(numbers.shape[1])
         kernels.summarise(numbers, out)
@@ -80,8 +85,8 @@ def count(numbers: Any) -> Counts:
 def merged(first: Counts, other: Counts) -> Counts:
     columns = first[0] if np.array_equal(first[0], other[0]) else np.union1d(first[0], other[0])
     out = kernels.blank_summary(len(columns))
-    for own, lines in (first, other):
-        at = np.searchsorted(columns, own)
+    for counted, lines in (first, other):
+        at = np.searchsorted(columns, counted)
         out[kernels.LOWEST, at] = np.minimum(out[kernels.LOWEST, at], lines[kernels.LOWEST])
         out[kernels.HIGHEST, at] = np.maximum(out[kernels.HIGHEST, at], lines[kernels.HIGHEST])
         out[kernels.MISSING :, at] += lines[kernels.MISSING :]
@@ -114,18 +119,8 @@ def sample_rows(labels: np.ndarray, counts: np.ndarray, size: int, seed: int) ->
 
 
 class Sample(NamedTuple):
-    numbers: Any
+    numbers: Rows
     labels: np.ndarray
-
-    def lines(self, columns: np.ndarray) -> np.ndarray:
-        """These features, each as one line of float64."""
-        return np.add(dense(self.numbers[:, columns]).T, 0.0, dtype=np.float64, order="C")
-
-    def marks_a_class(self, marked: np.ndarray, share: float) -> np.ndarray:
-        """For each line of marks, whether they fall on that share of some class's rows."""
-        counts = np.bincount(self.labels)
-        hits = (np.bincount(self.labels[line], minlength=len(counts)) for line in marked)
-        return np.array([(own > share * counts).any() for own in hits], bool)
 
 
 class Tally(NamedTuple):
@@ -154,6 +149,6 @@ def count_pairs(
 def tally_of(parts: list[tuple[np.ndarray, np.ndarray]], classes: int) -> Tally:
     pairs, counts = parts[0]
     if len(parts) > 1:
-        pairs, places = np.unique(np.concatenate([own for own, _ in parts]), return_inverse=True)
-        counts = np.bincount(places, np.concatenate([own for _, own in parts])).astype(np.int64)
+        pairs, places = np.unique(np.concatenate([part[0] for part in parts]), return_inverse=True)
+        counts = np.bincount(places, np.concatenate([part[1] for part in parts])).astype(np.int64)
     return Tally(pairs // classes, pairs % classes, counts)

@@ -3,107 +3,98 @@
 An encoding has stages. Training makes the first, and `extend` adds one when its rows hold
 something that the earlier stages cannot show. A module always sees rows as they were encoded at
 the stage at which it was trained, which is why it never has to change.
+
+A stage is a `Coding`, a `Block` or a `SparseBlock`. It lays out what each kind of column makes:
+`BinnedNumbers` or `ScaledNumbers`, and `Categories`.
 """
 
 import functools
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Self, cast
+from typing import Any, Literal, Self
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from m3mpi.dataset.dataset import Dataset
 from m3mpi.dataset.schema import Features, Schema
-from m3mpi.encoding import codes, floats
-from m3mpi.encoding.codes import Binning, Coding
-from m3mpi.encoding.floats import Block
-from m3mpi.io.table import resized
+from m3mpi.encoding.codes import Coding
+from m3mpi.encoding.floats import Block, SparseBlock
 from m3mpi.learners.core.columns import ColumnWeights
+from m3mpi.learners.core.rows import Rows
 from m3mpi.learners.protocol import Learner
 
 Form = Literal["codes", "dense", "sparse"]
+type Stage = Coding | Block
+_STAGE_TYPES: dict[Form, type[Stage]] = {"codes": Coding, "dense": Block, "sparse": SparseBlock}
 
 
 @dataclass(frozen=True)
 class Encoding:
-    """Stages of codes replace one another. Stages of floats stand side by side."""
-
     form: Form
-    stages: tuple[Any, ...]  # each a Coding, or each a Block
+    stages: tuple[Any, ...]  # all of the form's `stage_type`
 
     @staticmethod
-    def stage_type(form: Form) -> type[Coding] | type[Block]:
-        return Coding if form == "codes" else Block
+    def stage_type(form: Form) -> type[Stage]:
+        return _STAGE_TYPES[form]
+
+    @property
+    def _last(self) -> Stage:
+        stage: Stage = self.stages[-1]
+        return stage
+
+    @property
+    def shown(self) -> tuple[Stage, ...]:
+        """The stages whose columns stand side by side in an encoded row."""
+        return self.stages[-1:] if self._last.replaces_earlier else self.stages
 
     @property
     def schema(self) -> Schema:
-        return self.stages[-1].schema
+        return self._last.schema
 
     @functools.cached_property
     def width(self) -> int:
-        return int(sum(stage.width for stage in self.stages[-1 if self.form == "codes" else 0 :]))
+        return sum(stage.width for stage in self.shown)
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self.stages[-1].dtype if self.form == "codes" else np.dtype(np.float32)
+        return self._last.dtype
 
     @property
     def levels(self) -> np.ndarray:
-        return self.stages[-1].levels if self.form == "codes" else np.empty(0, np.int64)
+        return self._last.levels
 
     @property
     def ordered(self) -> np.ndarray:
-        return self.stages[-1].ordered if self.form == "codes" else np.empty(0, bool)
+        return self._last.ordered
 
     @property
     def columns(self) -> ColumnWeights:
-        weights = None if self.form == "codes" else self.stages[-1].column_weights
+        weights = self._last.column_weights
         return ColumnWeights() if weights is None else ColumnWeights.of(weights)
 
     @functools.cached_property
     def source_columns(self) -> np.ndarray:
         """The column of the table that each encoded column is made from."""
-        return np.concatenate(
-            [own.source_columns for own in self.stages[-1 if self.form == "codes" else 0 :]]
-        )
+        return np.concatenate([stage.source_columns for stage in self.shown])
 
-    def imagined_rows(self, count: int, random: np.random.Generator) -> Any:
+    def imagined_rows(self, count: int, random: np.random.Generator) -> Rows:
         """Rows whose columns are independent, and each spread about as in training."""
-        if self.form == "codes":  # Bins hold equal shares. The last code of a category is for none.
-            levels = self.levels - ~self.ordered
-            return random.integers(1, np.maximum(levels, 2), (count, self.width)).astype(self.dtype)
-        shares, means, deviations = np.hstack(
-            [
-                np.tile([[1], [0], [1]], own.width) if own.moments is None else own.moments
-                for own in self.stages
-            ]
-        )
-        from scipy import sparse
+        return _side_by_side([stage.imagined_rows(count, random) for stage in self.shown])
 
-        columns = np.arange(self.width).repeat(random.binomial(count, shares))
-        rows = random.integers(0, count, len(columns))
-        if self.form == "dense":
-            rows, columns = np.nonzero(random.random((count, self.width)) < shares)
-        values = (means[columns] + deviations[columns] * random.standard_normal(len(rows))).astype(
-            np.float32
-        )
-        found = sparse.csr_array((values, (rows, columns)), (count, self.width))
-        return found.toarray() if self.form == "dense" else found
-
-    def with_moments(self, rows: Any) -> Self:
+    def with_moments(self, rows: Rows) -> Self:
         """Records the means and deviations of these encoded rows, for the last stage's columns."""
-        rows = rows[:, self.width - self.stages[-1].width :].astype(np.float64)
+        rows = rows[:, self.width - self._last.width :].astype(np.float64)
         counts = np.asarray((rows != 0).sum(axis=0))
-        means, squares = (
-            np.asarray(own.sum(axis=0)) / np.maximum(counts, 1) for own in (rows, rows * rows)
-        )
-        moments = np.array(
-            [counts / rows.shape[0], means, np.sqrt(np.maximum(squares - means**2, 0))], np.float32
-        )
-        return replace(self, stages=(*self.stages[:-1], replace(self.stages[-1], moments=moments)))
+        means = rows.sum(axis=0) / np.maximum(counts, 1)
+        squares = (rows * rows).sum(axis=0) / np.maximum(counts, 1)
+        moments = [counts / rows.shape[0], means, np.sqrt(np.maximum(squares - means**2, 0))]
+        return self._with_last(moments=np.array(moments, np.float32))
 
     def with_column_weights(self, weights: np.ndarray) -> Self:
-        last = replace(self.stages[-1], column_weights=weights)
-        return replace(self, stages=(*self.stages[:-1], last))
+        return self._with_last(column_weights=weights)
+
+    def _with_last(self, **changes: np.ndarray) -> Self:
+        return replace(self, stages=(*self.stages[:-1], replace(self.stages[-1], **changes)))
 
     def at(self, stage: int) -> Self:
         """As it was at that stage."""
@@ -118,42 +109,26 @@ class Encoding:
         is_binary = dataset.summary.is_binary.all() and not dataset.summary.missing.any()
         return np.dtype(np.uint8) if is_binary else self.dtype
 
-    def encode(self, features: Features, dtype: Any = np.float32, clip: bool = True) -> Any:
+    def encode(self, features: Features, dtype: DTypeLike = np.float32, clip: bool = True) -> Rows:
         """Unless `clip`, values far outside the training range stay there."""
-        if self.form == "codes":
-            return self.stages[-1].rows(features)
-        if self.form == "sparse":
-            from scipy import sparse
+        return _side_by_side([stage.rows(features, dtype, clip) for stage in self.shown])
 
-            parts = [stage.sparse_rows(features, clip) for stage in self.stages]
-            return parts[0] if len(parts) == 1 else sparse.hstack(parts, format="csr")
-        parts = [stage.dense_rows(features, dtype, clip) for stage in self.stages]
-        return parts[0] if len(parts) == 1 else np.hstack(parts)
-
-    def converted(self, rows: Any, source: Encoding) -> Any:
+    def converted(self, rows: Rows, source: Encoding) -> Rows:
         """Converts rows that an earlier or later stage of this encoding made."""
         if len(source.stages) == len(self.stages):
             return rows
-        if self.form == "codes":
-            return self.stages[-1].recoded(rows, source.stages[-1])
-        return resized(rows, self.width)
+        return self._last.converted(rows, source.stages[-1], self.width)
 
     def further_stage(
-        self, dataset: Dataset, old_sample: Any, learner: Learner, method: str, seed: int
-    ) -> tuple[Any, bool]:
-        """The stage for examples that extend a network, and whether it adds any information."""
-        last = self.stages[-1]
-        if self.form != "codes":
-            block = floats.further_block(list(self.stages), dataset, old_sample, method, seed)
-            return block, block.width > 0
-        coding = codes.finer(last, dataset, cast(Binning, learner), seed)
-        sizes = [(own.width, len(own.edges), own.weights.sum()) for own in (coding, last)]
-        return coding, sizes[0] != sizes[1]
+        self, dataset: Dataset, old_sample: Rows, learner: Learner, method: str, seed: int
+    ) -> tuple[Stage, bool]:
+        """The stage for rows that extend a network, and whether it adds any information."""
+        return self._last.further(self.stages, dataset, old_sample, learner, method, seed)
 
     def grown(
-        self, dataset: Dataset, old_sample: Any, learner: Learner, method: str, seed: int
+        self, dataset: Dataset, old_sample: Rows, learner: Learner, method: str, seed: int
     ) -> Self:
-        """With a further stage, if these examples need one. Learnt column weights always do."""
+        """With a further stage, if these rows need one. Learnt column weights always do."""
         stage, shows_more = self.further_stage(dataset, old_sample, learner, method, seed)
         is_needed = shows_more or dataset.schema != self.schema or len(self.columns.kept) > 0
         return replace(self, stages=(*self.stages, stage)) if is_needed else self
@@ -161,6 +136,16 @@ class Encoding:
 
 def fit_encoding(dataset: Dataset, learner: Learner, method: str, seed: int) -> Encoding:
     if learner.features == "codes":
-        return Encoding("codes", (codes.fit(dataset, cast(Binning, learner), seed),))
-    block, is_sparse = floats.fit(dataset, learner, method, seed)
-    return Encoding("sparse" if is_sparse else "dense", (block,))
+        return Encoding("codes", (Coding.fit(dataset, learner, seed),))
+    block = Block.fit(dataset, learner, method, seed)
+    return Encoding(block.form, (block,))
+
+
+def _side_by_side(parts: list[Rows]) -> Rows:
+    if len(parts) == 1:
+        return parts[0]
+    if isinstance(parts[0], np.ndarray):
+        return np.hstack(parts)
+    from scipy import sparse
+
+    return sparse.hstack(parts, format="csr")

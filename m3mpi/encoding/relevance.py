@@ -1,32 +1,28 @@
-"""How much each column tells about the class, as a few small boosted trees find it.
+"""A weight for each encoded column, by how much it tells about the class.
 
-The trees are thrown away. All that is kept is the gain of each column's splits, which counts
-columns that matter only together too. Each tree chooses its splits on half of the rows, and their
-gains are measured on the other half, so a column of noise gains next to nothing.
+Small trees find the numbers that matter. They see a category only an indicator at a time, and
+most indicators are too rare to split on, so each categorical feature is also judged as a whole.
 """
 
 import numpy as np
 
+from m3mpi.encoding import evidence
 from m3mpi.encoding.encoding import Encoding
+from m3mpi.encoding.kernels import trees
+from m3mpi.encoding.sample import draws
 from m3mpi.io.table import dense
 from m3mpi.learners.core.columns import ColumnWeights
-from m3mpi.learners.core.jit import inlined, kernel, leaf
 from m3mpi.learners.core.moments import mean_distance, total_variance
-from m3mpi.learners.core.products import aligned
 from m3mpi.learners.core.rows import Rows
-from m3mpi.learners.core.simd import load, splat, store, total
-from m3mpi.learners.core.system import draw, uniform
 
-_BINS = 32
-_LANES = 8  # of a row's vector: its weight, and then its weighted residuals
-_TOGETHER = 4  # columns counted in one pass, since each sum must wait for its last term
-_ROWS_FOR_EDGES = 1024
-_TREES, _DEPTH, _RATE = 24, 5, 0.12
-_COLUMNS = 0.6  # the share of them that is tried at each level
-_LEAST_SIDE = 6.0  # rows
-_TRUST = 0.1  # A gain where it was chosen counts a little, or small tables would lose columns.
 _MOST_JUDGED_SPARSE = 256  # columns; the others are too rare for a small tree to split on
 _LEAST_WEIGHT = 0.03  # of the largest, below which a column is dropped
+_ROWS_TO_JUDGE = 12  # With so few, all columns weigh alike. That floor sinks as the rows grow.
+_FEW_INDICATORS = 6  # Trees find what a feature with so few does together with other columns.
+_INDICATOR_SHARE = 0.15  # of its feature's gain, since two rows differ in two whole indicators
+_TELLING_WEIGHT = 0.4  # the least for a feature of very many categories that tells the class
+_COUNTED_ROWS = 3000
+gains = trees.gains
 
 
 def rows_for_weights(encoding: Encoding, rows: int) -> int:
@@ -45,183 +41,61 @@ def column_weights(
     seed: int,
 ) -> np.ndarray:
     """The root of each column's gain, scaled so that these shuffled rows lie about 1 apart."""
-    judged = np.arange(encoding.width)
-    if not isinstance(rows, np.ndarray):
-        counts = np.bincount(rows.indices, minlength=encoding.width)
-        judged = np.sort(np.argsort(-counts, kind="stable")[:_MOST_JUDGED_SPARSE])
-    seen = rows if len(judged) == encoding.width else rows[:, judged]
-    factors = np.zeros(encoding.width, np.float32)
-    factors[judged] = np.sqrt(gains(dense(seen), labels, weights, seed))
-    factors = factors / factors.max() if factors.any() else factors + 1
+    factors = np.sqrt(_gains(rows, labels, weights, encoding, seed), dtype=np.float32)
     telling = np.concatenate([block.telling_indicators for block in encoding.stages])
-    factors = np.maximum(factors * (factors >= _LEAST_WEIGHT), telling)
+    factors = np.maximum(factors, np.float32(_TELLING_WEIGHT) * telling)
     weighed = ColumnWeights.of(factors).applied_to(rows[:1024])
     return np.asarray(
         factors / (mean_distance(weighed) if is_laplace else total_variance(weighed) ** 0.5)
     )
 
 
-def gains(rows: np.ndarray, labels: np.ndarray, weights: np.ndarray, seed: int) -> np.ndarray:
-    """The total gain of the splits on each column of these dense rows."""
-    picks = np.sort(rows[:: -(-len(rows) // _ROWS_FOR_EDGES)].T.copy())
-    edges = picks[:, np.arange(1, _BINS) * picks.shape[1] // _BINS]
-    edges[:, 0] = picks[:, 0]  # A rare value of a nearly constant column still gets a bin.
-    codes, tops = np.empty(rows.shape[::-1], np.uint8), np.empty(rows.shape[1], np.int64)
-    _assign(rows, np.ascontiguousarray(edges), codes, tops)
-    classes = int(labels.max()) + 1
-    targets = np.eye(_LANES, dtype=np.float32)[1 : classes + 1]
-    if classes >= _LANES:  # Many classes share the lanes, each as a random point.
-        targets = np.random.default_rng(seed).standard_normal((classes, _LANES), np.float32)
-        targets[:, 0] = 0
-    weights = (weights / weights.mean()).astype(np.float32)
-    vectors = targets[labels]
-    vectors -= np.average(vectors, axis=0, weights=weights)
-    vectors[:, 0] = 1
-    return np.asarray(np.maximum(_boost(codes, tops, vectors * weights[:, None], seed), 0))
+def _gains(
+    rows: Rows, labels: np.ndarray, weights: np.ndarray, encoding: Encoding, seed: int
+) -> np.ndarray:
+    """As shares of the largest, and 0 for the columns that are dropped."""
+    judged = np.arange(encoding.width)
+    if not isinstance(rows, np.ndarray):
+        counts = np.bincount(rows.indices, minlength=encoding.width)
+        judged = np.sort(np.argsort(-counts, kind="stable")[:_MOST_JUDGED_SPARSE])
+    seen = dense(rows if len(judged) == encoding.width else rows[:, judged])
+    drawn, weights = draws(seen.T, weights, _COUNTED_ROWS)
+    if len(drawn) > len(labels):
+        rows, seen, labels = rows[drawn], seen[drawn], labels[drawn]
+    gains = np.zeros(encoding.width)
+    gains[judged] = trees.gains(seen, labels, weights, seed)
+    proven = _gains_by_categories(rows, labels, weights, encoding, judged)
+    gains = np.maximum(gains, proven)
+    if not gains.any():
+        return gains + 1
+    gains = np.maximum(gains / gains.max(), min(1, _ROWS_TO_JUDGE / len(labels)) ** 2)
+    return gains * (gains >= _LEAST_WEIGHT**2)
 
 
-@kernel
-def _assign(rows: np.ndarray, edges: np.ndarray, codes: np.ndarray, tops: np.ndarray) -> None:
-    """codes[column, row] counts the column's distinct edges below the value."""
-    values = np.empty(len(rows), np.float32)
-    for column in range(len(edges)):
-        line, tops[column] = codes[column], 0
-        for row in range(len(rows)):
-            values[row], line[row] = rows[row, column], 0
-        for at, edge in enumerate(edges[column]):
-            if at == 0 or edge > edges[column, at - 1]:
-                tops[column] += 1
-                for row in range(len(rows)):
-                    line[row] += np.uint8(values[row] > edge)
-
-
-@kernel
-def _boost(codes: np.ndarray, tops: np.ndarray, vectors: np.ndarray, seed: int) -> np.ndarray:
-    (width, count), leaves = codes.shape, 1 << _DEPTH
-    found, sums = np.zeros(width), np.empty((2, leaves, _LANES), np.float32)
-    nodes, halves, fitted = np.empty((3, count), np.int32)
-    counts = aligned(_TOGETHER * leaves // 2 * _BINS * _LANES).reshape(_TOGETHER, -1, _BINS, _LANES)
-    counts[:] = 0
-    splits, merits, tried = (
-        np.empty((leaves, 2), np.int64),
-        np.empty(leaves),
-        np.empty(width, np.int64),
-    )
-    for tree in range(_TREES):
-        own, used = draw(seed, tree), 0
-        for row in range(count):
-            nodes[row], halves[row], fitted[used] = 0, draw(own, row) & np.uint64(1), row
-            used += halves[row] == 0
-        for level in range(_DEPTH):
-            merits[:], splits[:], chosen = 0, -1, 0
-            for column in range(width):
-                tried[chosen] = column
-                chosen += width < 4 or uniform(own, -1 - column - width * level) < _COLUMNS
-            for first in range(0, chosen, _TOGETHER):
-                columns = tried[first : min(first + _TOGETHER, chosen)]
-                _count(codes, columns, tops, fitted[:used], nodes, 1 << level, vectors, counts)
-                for place, column in enumerate(columns):
-                    _compare(counts[place, : 1 << level], tops[column], column, splits, merits)
-            _descend(codes, splits, halves, vectors, nodes, sums)
-            for node in range(1 << level):
-                if splits[node, 0] >= 0:
-                    agreed = _agreement(sums[0, 2 * node :], sums[1, 2 * node :])
-                    found[splits[node, 0]] += agreed + _TRUST * merits[node]
-        _subtract(sums, nodes, vectors)
-    return found
-
-
-@leaf
-def _count(
-    codes: np.ndarray,
-    columns: np.ndarray,
-    tops: np.ndarray,
-    rows: np.ndarray,
-    nodes: np.ndarray,
-    size: int,
-    vectors: np.ndarray,
-    counts: np.ndarray,
-) -> None:
-    """Adds up counts[place of the column, node, code], on a level of so many nodes."""
-    for place, column in enumerate(columns):
-        for node in range(size):
-            for code in range(tops[column] + 1):
-                store(counts[place], (node * _BINS + code) * _LANES, splat(0.0, _LANES))
-    last = len(columns) - 1
-    lines = (
-        codes[columns[0]],
-        codes[columns[min(1, last)]],
-        codes[columns[min(2, last)]],
-        codes[columns[last]],
-    )
-    for row in rows:
-        vector, start = (
-            load(vectors, np.int64(row) * _LANES, _LANES),
-            np.int64(nodes[np.uint32(row)]) * _BINS,
-        )
-        for place, line in enumerate(lines):
-            at = (place * counts.shape[1] * _BINS + start + line[np.uint32(row)]) * _LANES
-            store(counts, at, load(counts, at, _LANES) + vector)
-
-
-@leaf
-def _compare(
-    counts: np.ndarray, top: int, column: int, splits: np.ndarray, merits: np.ndarray
-) -> None:
-    """Notes, for each node, a split of this column that lowers the squared error more."""
-    for node in range(len(counts)):
-        whole, weight = splat(0.0, _LANES), np.float32(0)
-        for code in range(top + 1):
-            whole = whole + load(counts, (node * _BINS + code) * _LANES, _LANES)
-            weight += counts[node, code, 0]
-        below, left, mean = splat(0.0, _LANES), np.float32(0), whole / max(weight, np.float32(1e-9))
-        for code in range(top if weight >= 2 * _LEAST_SIDE else 0):
-            below = below + load(counts, (node * _BINS + code) * _LANES, _LANES)
-            left += counts[node, code, 0]
-            if _LEAST_SIDE <= left <= weight - _LEAST_SIDE:
-                excess = below - mean * left
-                squares = total(excess * excess) * weight
-                if squares > merits[node] * left * (weight - left):
-                    merits[node] = squares / (left * (weight - left))
-                    splits[node, 0], splits[node, 1] = column, code
-
-
-@leaf
-def _descend(
-    codes: np.ndarray,
-    splits: np.ndarray,
-    halves: np.ndarray,
-    vectors: np.ndarray,
-    nodes: np.ndarray,
-    sums: np.ndarray,
-) -> None:
-    """Moves each row a level down, and adds it to sums[its half, its new node]."""
-    sums[:] = 0
-    for row in range(len(nodes)):
-        node = np.uint32(nodes[row])
-        column, code = splits[node, 0], splits[node, 1]
-        nodes[row] = 2 * node + ((column >= 0) & (codes[np.uint64(max(column, 0)), row] > code))
-        at = (np.int64(halves[row]) * sums.shape[1] + nodes[row]) * _LANES
-        store(sums, at, load(sums, at, _LANES) + load(vectors, row * _LANES, _LANES))
-
-
-@inlined
-def _agreement(fitted: np.ndarray, held: np.ndarray) -> float:
-    """A split's gain, from the differences between its two sides' means in either half."""
-    if held[0, 0] == 0 or held[1, 0] == 0:
-        return 0.0
-    ours = load(fitted, 0, _LANES) / fitted[0, 0] - load(fitted, _LANES, _LANES) / fitted[1, 0]
-    theirs = load(held, 0, _LANES) / held[0, 0] - load(held, _LANES, _LANES) / held[1, 0]
-    return total(ours * theirs) * held[0, 0] * held[1, 0] / (held[0, 0] + held[1, 0])
-
-
-@leaf
-def _subtract(sums: np.ndarray, nodes: np.ndarray, vectors: np.ndarray) -> None:
-    for node in range(sums.shape[1]):
-        at, weight = node * _LANES, sums[0, node, 0] + sums[1, node, 0]
-        both = load(sums[0], at, _LANES) + load(sums[1], at, _LANES)
-        store(sums, at, both * (_RATE / (weight + 1)))
-        sums[0, node, 0] = 0
-    for row in range(len(nodes)):
-        step = load(sums, np.int64(nodes[row]) * _LANES, _LANES) * vectors[row, 0]
-        store(vectors, row * _LANES, load(vectors, row * _LANES, _LANES) - step)
+def _gains_by_categories(
+    rows: Rows, labels: np.ndarray, weights: np.ndarray, encoding: Encoding, judged: np.ndarray
+) -> np.ndarray:
+    """For the indicators of each feature that tells the class, and for its best partner."""
+    gains, sources = np.zeros(encoding.width), encoding.source_columns
+    is_indicator = np.isin(sources, list(encoding.schema.categories))
+    if not is_indicator.any():
+        return gains
+    indicators, numeric = np.flatnonzero(is_indicator), judged[~is_indicator[judged]]
+    features = np.unique(sources[indicators], return_inverse=True)[1]
+    members = [indicators[features == feature] for feature in range(features.max() + 1)]
+    places, hot = (rows[:, indicators] != 0).nonzero()
+    lines = np.zeros((len(members), len(labels)), np.int64)
+    lines[features[hot], places] = hot + 1
+    sides = evidence.partners(dense(rows[:, numeric]).T, lines)
+    for line, columns in zip(lines, members, strict=True):
+        tried = sides if len(columns) > _FEW_INDICATORS else sides[:0]
+        shares = evidence.of(line, tried, labels, weights)
+        gains[columns] = np.maximum(gains[columns], _INDICATOR_SHARE * shares.best)
+        if shares.best > shares.alone:
+            partner, gain = int(shares.paired.argmax()), shares.best - shares.alone
+            if partner >= len(numeric):
+                columns, gain = members[partner - len(numeric)], _INDICATOR_SHARE * gain
+            else:
+                columns = numeric[partner]
+            gains[columns] = np.maximum(gains[columns], gain)
+    return gains

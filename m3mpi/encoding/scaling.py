@@ -1,13 +1,26 @@
 """Scaling numeric columns so that no outlier and no one column dominates the distances."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from m3mpi.dataset.kernels import CEILING, FACTOR, FILL, FLOOR, HIGH, LOW, RULES, SHIFT, SHIFT_END
-from m3mpi.dataset.summary import Sample, Summary
+from m3mpi.dataset.summary import Summary
 from m3mpi.encoding import tails
+from m3mpi.encoding.kernels.numbers import (
+    CEILING,
+    FACTOR,
+    FILL,
+    FLOOR,
+    HIGH,
+    LOW,
+    RULES,
+    SHIFT,
+    SHIFT_END,
+)
+from m3mpi.encoding.sample import Sample
 from m3mpi.encoding.tails import Tails
+from m3mpi.learners.core.rows import Rows
 from m3mpi.learners.protocol import RowForm
 
 _MARGIN = 0.2  # A later value may lie this share of the training range beyond it.
@@ -15,13 +28,13 @@ _WIDEST = 8.0  # the most deviations that a column may span, however rare its en
 _ALIKE = 0.75  # If this share of the columns have one range, as pixels do, they stay in proportion.
 _FULL = 0.75  # A sparse table's column with this share of values is centred like a dense one.
 # Sizes in a sparse table, as multiples of its usual value.
-_SPARSE_BAND, _SPARSE_LIMIT, _SPARSE_WILD = (1 / 16, 4.0), 16.0, 100.0
+_SPARSE_BAND, _SPARSE_LIMIT = (1 / 16, 4.0), 16.0
 _ENOUGH_WILD = 16
 _CELLS_AT_ONCE = 1 << 20
 
 
 class Scaling(NamedTuple):
-    """Encoded columns, each made from one numeric feature by the rules of `kernels`."""
+    """Encoded columns, each made from one numeric feature by the rules of `kernels.numbers`."""
 
     columns: np.ndarray
     rules: np.ndarray
@@ -31,7 +44,9 @@ class Scaling(NamedTuple):
     heights: np.ndarray
 
 
-def linear(columns: np.ndarray, shift: Any, factor: Any, fill: Any, gaps: Any = ()) -> Scaling:
+def linear(
+    columns: np.ndarray, shift: ArrayLike, factor: ArrayLike, fill: ArrayLike, gaps: ArrayLike = ()
+) -> Scaling:
     """A scaling of (value - shift) * factor, with no clipping."""
     rules = np.empty((RULES, len(columns)))
     rules[[FLOOR, LOW]], rules[[CEILING, HIGH]] = -np.inf, np.inf
@@ -50,8 +65,8 @@ def joined(parts: list[Scaling]) -> Scaling:
     return Scaling(
         columns[order],
         np.concatenate([part.rules for part in parts], axis=1).take(order, axis=1),
-        np.sort(np.concatenate([own[part.gaps] for own, part in zip(places, parts, strict=True)])),
-        np.concatenate([own[part.curved] for own, part in zip(places, parts, strict=True)]),
+        np.sort(np.concatenate([at[part.gaps] for at, part in zip(places, parts, strict=True)])),
+        np.concatenate([at[part.curved] for at, part in zip(places, parts, strict=True)]),
         np.concatenate([part.knots for part in parts]),
         np.concatenate([part.heights for part in parts]),
     )
@@ -115,43 +130,44 @@ def for_dense(summary: Summary, sample: Sample, rows: int, form: RowForm, mixed:
         return flags
     lines = sample.lines(others.columns)
     ends = [others.lowest[:, None], others.highest[:, None]]  # The sample may lack them.
-    found = tails.measure(np.concatenate([lines, *ends], axis=1))
+    limits = tails.measure(np.concatenate([lines, *ends], axis=1))
     alike = np.zeros(len(lines), bool)
     if not mixed:
-        alike, found = _in_one_range(found, others, len(binary.columns))
-    wild = (lines < found.floor[:, None]) | (lines > found.ceiling[:, None])
+        alike, limits = _in_one_range(limits, others, len(binary.columns))
+    wild = (lines < limits.floor[:, None]) | (lines > limits.ceiling[:, None])
     copies = _telling_wild_values(others, lines, wild, sample.labels)
-    gaps = _gaps(others, wild, found, sample.labels)
+    gaps = _gaps(others, wild, limits, sample.labels)
     lines[wild] = np.nan
-    own = _standardised(others, lines, found, gaps, sample.labels)
+    scaling = _standardised(others, lines, limits, gaps, sample.labels)
     size = 0.5 if mixed else 1.0  # Beside categories, a number weighs as much as an indicator.
     if alike.any():
-        size = _keep_in_proportion(own, lines, found, alike, form)
-    own.rules[FACTOR, ~alike & ~found.is_binary] *= size
-    own.heights[:] *= size
+        size = _keep_in_proportion(scaling, lines, limits, alike, form)
+    scaling.rules[FACTOR, ~alike & ~limits.is_binary] *= size
+    scaling.heights[:] *= size
     copies.rules[FACTOR] *= size
-    return joined([flags, own, copies])
+    return joined([flags, scaling, copies])
 
 
-def _in_one_range(found: Tails, summary: Summary, binary: int) -> tuple[np.ndarray, Tails]:
+def _in_one_range(limits: Tails, summary: Summary, binary: int) -> tuple[np.ndarray, Tails]:
     """Which columns share one range, if most do, and the tails with that range as theirs.
 
     Some may be quiet, as the pixels at an image's edge are, if they rest on the common floor.
     """
-    graded = ~found.is_binary
+    graded = ~limits.is_binary
     if not graded.any():
-        return graded, found
-    floor, top = np.median(found.lowest[graded]), np.median(found.highest[graded])
-    span, on_floor = top - floor, found.lowest == floor
-    inside = (found.lowest >= floor - span / 2) & (found.highest <= top + span / 2)
-    wide = inside & (found.highest - found.lowest >= span / 2) & ~found.is_heavy
-    quiet = on_floor & (inside | found.is_heavy) & (on_floor.mean() >= _ALIKE)
+        return graded, limits
+    floor, top = np.median(limits.lowest[graded]), np.median(limits.highest[graded])
+    span, on_floor = top - floor, limits.lowest == floor
+    inside = (limits.lowest >= floor - span / 2) & (limits.highest <= top + span / 2)
+    wide = inside & (limits.highest - limits.lowest >= span / 2) & ~limits.is_heavy
+    quiet = on_floor & (inside | limits.is_heavy) & (on_floor.mean() >= _ALIKE)
     alike = wide | quiet
     total = len(wide) + binary * (not 0.5 <= span <= 2)  # Columns of 0 and 1 have a range too.
     if alike.sum() < _ALIKE * total or wide.sum() < total / 2:
-        return np.zeros_like(wide), found
-    low, high = found.lowest[wide].min(), found.highest[wide].max()
-    far_low, far_high = low - 2 * span, high + 2 * span
+        return np.zeros_like(wide), limits
+    low, high = limits.lowest[wide].min(), limits.highest[wide].max()
+    far_low = np.minimum(low - 2 * span, np.nan_to_num(limits.floor, neginf=low))
+    far_high = np.maximum(high + 2 * span, np.nan_to_num(limits.ceiling, posinf=high))
     common = Tails(
         floor=np.where(summary.lowest < far_low, far_low, -np.inf),
         ceiling=np.where(summary.highest > far_high, far_high, np.inf),
@@ -162,12 +178,12 @@ def _in_one_range(found: Tails, summary: Summary, binary: int) -> tuple[np.ndarr
         is_heavy=np.array(False),
         is_binary=np.array(False),
     )
-    return alike, Tails(*(np.where(alike, *pair) for pair in zip(common, found, strict=True)))
+    return alike, Tails(*(np.where(alike, *pair) for pair in zip(common, limits, strict=True)))
 
 
-def _gaps(summary: Summary, wild: np.ndarray, found: Tails, labels: np.ndarray) -> np.ndarray:
+def _gaps(summary: Summary, wild: np.ndarray, limits: Tails, labels: np.ndarray) -> np.ndarray:
     """Wild values need no indicator if there are enough to show that they tell nothing."""
-    has_wild = (found.floor > -np.inf) | (found.ceiling < np.inf)
+    has_wild = (limits.floor > -np.inf) | (limits.ceiling < np.inf)
     for line in np.flatnonzero(wild.sum(axis=1) >= _ENOUGH_WILD):
         has_wild[line] = tails.tells_the_class(wild[line], labels)
     return np.flatnonzero((summary.missing > 0) | has_wild)
@@ -183,56 +199,56 @@ def _telling_wild_values(
         if (np.ptp(lines[line, wild[line]]) or summary.missing[line])
         and tails.tells_the_class(wild[line], labels)
     ]
-    own = summary.take(np.array(telling, np.int64))
+    copied = summary.take(np.array(telling, np.int64))
     mean, deviation = _moments(lines[telling])
-    spread = np.maximum(deviation, (own.highest - own.lowest) / _WIDEST)
-    copies = linear(own.columns, mean, 1 / spread, mean)
-    copies.rules[LOW], copies.rules[HIGH] = own.lowest, own.highest
+    spread = np.maximum(deviation, (copied.highest - copied.lowest) / _WIDEST)
+    copies = linear(copied.columns, mean, 1 / spread, mean)
+    copies.rules[LOW], copies.rules[HIGH] = copied.lowest, copied.highest
     return copies
 
 
 def _standardised(
-    summary: Summary, lines: np.ndarray, found: Tails, gaps: np.ndarray, labels: np.ndarray
+    summary: Summary, lines: np.ndarray, limits: Tails, gaps: np.ndarray, labels: np.ndarray
 ) -> Scaling:
     """To a deviation of 1. `lines` have NaN for wild values, and are clipped in place."""
-    margin = _MARGIN * (found.highest - found.lowest)
-    low, high = found.lowest - margin, found.highest + margin
-    has_outliers = (found.lowest < found.low) | (found.highest > found.high)
-    for line in np.flatnonzero(has_outliers & ~found.is_heavy):
-        outliers = (lines[line] < found.low[line]) | (lines[line] > found.high[line])
+    margin = _MARGIN * (limits.highest - limits.lowest)
+    low, high = limits.lowest - margin, limits.highest + margin
+    has_outliers = (limits.lowest < limits.low) | (limits.highest > limits.high)
+    for line in np.flatnonzero(has_outliers & ~limits.is_heavy):
+        outliers = (lines[line] < limits.low[line]) | (lines[line] > limits.high[line])
         if not tails.tells_the_class(outliers, labels):
             low[line], high[line] = (
-                max(low[line], found.low[line]),
-                min(high[line], found.high[line]),
+                max(low[line], limits.low[line]),
+                min(high[line], limits.high[line]),
             )
     np.clip(lines, low[:, None], high[:, None], out=lines)
     mean, deviation = _moments(lines)
-    span = np.minimum(high, found.highest) - np.maximum(low, found.lowest)
-    factor = 1 / np.where(found.is_binary, span, np.maximum(deviation, span / _WIDEST))
-    own = linear(summary.columns, mean, factor, np.clip(mean, low, high), gaps)
-    own.rules[[FLOOR, CEILING, LOW, HIGH]] = found.floor, found.ceiling, low, high
-    curved = np.flatnonzero(found.is_heavy)
+    span = np.minimum(high, limits.highest) - np.maximum(low, limits.lowest)
+    factor = 1 / np.where(limits.is_binary, span, np.maximum(deviation, span / _WIDEST))
+    scaling = linear(summary.columns, mean, factor, np.clip(mean, low, high), gaps)
+    scaling.rules[[FLOOR, CEILING, LOW, HIGH]] = limits.floor, limits.ceiling, low, high
+    curved = np.flatnonzero(limits.is_heavy)
     knots, heights = np.empty((2, len(curved), tails.KNOTS))
     for curve, line in enumerate(curved):
         values = lines[line][~np.isnan(lines[line])]
         knots[curve], scores = tails.normal_scores(values)
         heights[curve] = scores - np.interp(values, knots[curve], scores).mean()
-        own.rules[FILL, line] = np.interp(0, heights[curve], knots[curve])
-        own.rules[[LOW, HIGH], line] = knots[curve, [0, -1]]
-    return own._replace(curved=curved, knots=knots, heights=heights)
+        scaling.rules[FILL, line] = np.interp(0, heights[curve], knots[curve])
+        scaling.rules[[LOW, HIGH], line] = knots[curve, [0, -1]]
+    return scaling._replace(curved=curved, knots=knots, heights=heights)
 
 
 def _keep_in_proportion(
-    own: Scaling, lines: np.ndarray, found: Tails, alike: np.ndarray, form: RowForm
+    scaling: Scaling, lines: np.ndarray, limits: Tails, alike: np.ndarray, form: RowForm
 ) -> float:
     """Gives those columns one factor, and returns the deviation that is typical of them."""
-    span = float((found.highest - found.lowest)[alike].max())
+    span = float((limits.highest - limits.lowest)[alike].max())
     # Distances need no factor, unless their squares would leave the range of float32.
     factor = np.full(alike.sum(), 1.0 if form == "distances" and 1e-6 < span < 1e6 else 1 / span)
     mean, deviation = _moments(lines[alike])
     shift = mean if form == "plain" else _near_zero(np.zeros(len(mean)), mean, deviation, factor)
-    own.rules[SHIFT, alike] = own.rules[SHIFT_END, alike] = shift
-    own.rules[FACTOR, alike] = factor
+    scaling.rules[SHIFT, alike] = scaling.rules[SHIFT_END, alike] = shift
+    scaling.rules[FACTOR, alike] = factor
     return float(np.sqrt(np.mean((deviation * factor) ** 2))) or 1.0
 
 
@@ -244,16 +260,15 @@ def for_sparse(summary: Summary, sample: Sample, rows: int, form: RowForm) -> Sc
     usual = float(np.median(sizes))
     in_band = (sizes >= _SPARSE_BAND[0] * usual) & (sizes <= _SPARSE_BAND[1] * usual)
     units, wanted = np.where(in_band, usual, sizes), usual if 1e-6 < usual < 1 else 1.0
-    own = linear(thin.columns, 0, wanted / units, 0, np.flatnonzero(thin.missing))
-    own.rules[[FLOOR, CEILING]] = -_SPARSE_WILD * units, _SPARSE_WILD * units
-    own.rules[[LOW, HIGH]] = -_SPARSE_LIMIT * units, _SPARSE_LIMIT * units
+    scaling = linear(thin.columns, 0, wanted / units, 0, np.flatnonzero(thin.missing))
+    scaling.rules[[LOW, HIGH]] = -_SPARSE_LIMIT * units, _SPARSE_LIMIT * units
     full = for_dense(summary.take(is_full), sample, rows, form, mixed=True)
     full.rules[FACTOR] *= min(2.0, 4 * wanted)
     full.heights[:] *= min(2.0, 4 * wanted)
-    return joined([own, full])
+    return joined([scaling, full])
 
 
-def usual_sizes(numbers: Any, otherwise: np.ndarray) -> np.ndarray:
+def usual_sizes(numbers: Rows, otherwise: np.ndarray) -> np.ndarray:
     """The geometric mean of each column's values that are not zero."""
     from scipy import sparse
 

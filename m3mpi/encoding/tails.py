@@ -70,8 +70,8 @@ def _sentinel_borders(line: np.ndarray) -> tuple[float, float]:
         else 0
     )
     counted = range(1, min(_MOST_CODES + 1, size))
-    belows = {0, *(own for own in counted if values[own] - values[own - 1] > least)}
-    aboves = {0, *(own for own in counted if values[-own] - values[-own - 1] > least)}
+    belows = {0, *(codes for codes in counted if values[codes] - values[codes - 1] > least)}
+    aboves = {0, *(codes for codes in counted if values[-codes] - values[-codes - 1] > least)}
     for below, above in _CODES_AT_THE_ENDS:
         ordinary, end = size - below - above, size - above
         if below in belows and above in aboves and ordinary >= 2:
@@ -110,12 +110,13 @@ def measure(lines: np.ndarray) -> Tails:
     reach = np.where(is_heavy, np.inf, _FAR * (high - low))
     floor = np.maximum(low - reach, borders[0])
     ceiling = np.minimum(high + reach, borders[1])
-    lowest = ranked[every, count(ranked < floor[:, None])]
-    highest = ranked[every, count(ranked <= ceiling[:, None]) - 1]
+    first, last = count(ranked < floor[:, None]), count(ranked <= ceiling[:, None]) - 1
+    lowest, highest = ranked[every, first], ranked[every, last]
+    wild_below, wild_above = ranked[every, first - 1], ranked[every, last + (top > ceiling)]
     return Tails(
-        # A fence stands only where training had something beyond it.
-        floor=np.where(bottom < floor, floor, -np.inf),
-        ceiling=np.where(top > ceiling, ceiling, np.inf),
+        # A later value is wild only if it is nearer to a wild value of training than to the rest.
+        floor=np.where(bottom < floor, (wild_below + lowest) / 2, -np.inf),
+        ceiling=np.where(top > ceiling, (wild_above + highest) / 2, np.inf),
         lowest=lowest,
         highest=highest,
         low=low - _NEAR * (high - low),

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from m3mpi.encoding.codes import KNOWN, Coding
-from m3mpi.io import cells
-from m3mpi.learners.protocol import Condition, Statement, Symbolic
+from m3mpi.encoding.codes import Coding
+from m3mpi.learners.protocol import Statement, Symbolic
 from m3mpi.model.network import Network
 from m3mpi.reporting import plural
 
@@ -34,7 +33,7 @@ class Model:
         return self.learner.statements(self.words)
 
     def premise(self, statement: Statement) -> str:
-        return " and ".join(self.phrase(own) for own in statement.conditions) or "always"
+        return " and ".join(map(self.coding.phrase, statement.conditions)) or "always"
 
     def conclusion(self, statement: Statement) -> str:
         """An inner node names its class too, which answers where no branch fits."""
@@ -42,37 +41,6 @@ class Model:
         if not statement.is_final:
             return f" ({rows}, {statement.covered - statement.wrong} of them {label})"
         return f" -> {label} ({rows}{f', {statement.wrong} wrong' if statement.wrong else ''})"
-
-    def phrase(self, condition: Condition) -> str:
-        coding, codes, features = self.coding, condition.codes, len(self.coding.is_numeric)
-        column = int(coding.source_columns[condition.column])
-        name, kind = coding.schema.name(column), coding.schema.kinds.get(column, "number")
-        if condition.column >= features:
-            return f"{name} is {'known' if codes[0] == KNOWN else 'missing'}"
-        if len(codes) == 1 and codes[0] == 0:
-            return f"{name} is missing"
-        if not coding.is_numeric[condition.column]:
-            keys = ["(missing)", *coding.schema.categories[column], None]
-            named = [keys[code] or "(other)" for code in codes]
-            return (
-                f"{name} = {named[0]}" if len(named) == 1 else f"{name} in {{{', '.join(named)}}}"
-            )
-        edges = coding.bins(int(coding.is_numeric[: condition.column].sum())).edges
-
-        def spelt(edge: float) -> str:
-            return (
-                f"{edge:.12g}" if kind == "number" else cells.spellings(np.array([edge]), kind)[0]
-            )
-
-        above = spelt(edges[codes[0] - 2]) if codes[0] > 1 else ""
-        below = spelt(edges[codes[-1] - 1]) if codes[-1] <= len(edges) else ""
-        if kind == "boolean" and (above or below):
-            return f"{name} = {bool(above)}"
-        if above and below:
-            return f"{above} < {name} <= {below}"
-        return (
-            f"{name} > {above}" if above else f"{name} <= {below}" if below else f"{name} is known"
-        )
 
 
 def count(network: Network, learner: Symbolic) -> int:

@@ -52,7 +52,7 @@ class Tracer:
     def _premise(self, number: int, gaps: np.ndarray | None) -> str:
         statement = self.statements[number]
         if gaps is not None and statement.conditions and gaps[statement.conditions[0].column]:
-            return self.model.phrase(Condition(statement.conditions[0].column, [0]))
+            return self.model.coding.phrase(Condition(statement.conditions[0].column, [0]))
         if number not in self._premises:
             self._premises[number] = self.model.premise(statement)
         return self._premises[number]

@@ -2,7 +2,6 @@
 
 import itertools
 import json
-from typing import Any
 
 import numpy as np
 
@@ -10,44 +9,37 @@ from m3mpi import __version__
 from m3mpi.errors import InputError
 
 try:
-    from onnx import helper
+    from onnx import ModelProto, helper
 except ImportError:
     raise InputError("ONNX needs the onnx package: pip install 'm3mpi[onnx]'") from None
 
-from m3mpi.export import inputs, modules
-from m3mpi.export.graph import IR_VERSION, OPSETS, Graph, Value, type_of
+from m3mpi.export import columns, inputs, modules
+from m3mpi.export.graph import END, IR_VERSION, OPSETS, Graph, Value, declared
 from m3mpi.learners.protocol import Symbolic
-from m3mpi.model.answers import CERTAIN
+from m3mpi.model.answers import CERTAIN, groups
 from m3mpi.model.calibration import Calibration
 from m3mpi.model.network import Network
 from m3mpi.partition.plan import Cell, Plan
 
 
-def to_onnx(network: Network, labels: np.ndarray, order: np.ndarray | None = None) -> Any:
+def to_onnx(network: Network, labels: np.ndarray, order: np.ndarray | None = None) -> ModelProto:
     """`labels` are the answers for the classes, and `order` is that of the outputs' columns."""
     if network.stored_learner.name not in modules.BY_LEARNER:
         raise InputError(f"the plug-in {network.stored_learner.name!r} cannot be exported to ONNX")
-    graph, encoding, recipe = Graph(), network.encoding, network.recipe
+    graph, recipe = Graph(), network.recipe
     graph.reserve(4 * len(network.modules.words), "its modules")
-    given, rows, parts = inputs.inputs_of(graph, encoding.schema, network.reading), [], []
-    for stage in encoding.stages:
-        if encoding.form == "codes":
-            rows.append(inputs.codes_of(graph, given, stage))
-        else:
-            parts += inputs.floats_of(graph, given, stage, clip=recipe.reject is None)
-            rows.append(graph.joined(parts))
-    found = _answers(graph, _scores(graph, network, rows), network, labels)
+    given = inputs.inputs_of(graph, network)
+    rows = columns.encoded(graph, given, network.encoding, clip=recipe.reject is None)
+    # Some operators fail on no rows, so a row of zeros goes first, and its answer is dropped.
+    scores = _scores(graph, network, [graph.Pad(stage, [1, 0, 0, 0]) for stage in rows])
     order = np.arange(len(labels)) if order is None else order
-    outputs = [
-        helper.make_tensor_value_info(
-            "label", type_of(_label_table(network, labels).dtype), ["rows"]
-        )
-    ]
-    for name, value in found.items():
-        graph.Cast(graph.columns(value, order), to=type_of(np.float32), output=name)
-        outputs.append(
-            helper.make_tensor_value_info(name, type_of(np.float32), ["rows", len(order)])
-        )
+    outputs = []
+    for name, value in _answers(graph, scores, network, labels, order).items():
+        graph.Slice(value, [1], [END], output=name)
+        if name == "label":
+            outputs.append(declared(name, _label_table(network, labels).dtype, ["rows"]))
+        else:
+            outputs.append(declared(name, np.float32, ["rows", len(order)]))
     model = helper.make_model(
         helper.make_graph(graph.nodes, "m3mpi", given.declared, outputs, graph.constants),
         opset_imports=list(itertools.starmap(helper.make_opsetid, OPSETS.items())),
@@ -55,29 +47,31 @@ def to_onnx(network: Network, labels: np.ndarray, order: np.ndarray | None = Non
         producer_name="m3mpi",
         producer_version=__version__,
     )
-    classes = json.dumps([recipe.labels[own] for own in order])
+    classes = json.dumps([recipe.labels[place] for place in order])
     helper.set_model_props(model, {"classes": classes, "digest": network.digest})
     return model
 
 
 def _scores(graph: Graph, network: Network, rows: list[Value]) -> Value:
-    """Each cell scores its own rows, and row 0 too, since some operators fail on no rows."""
+    """Each cell scores its cell_scores rows, and row 0 too, so that it never has none."""
     cells = network.plan.cells
     if len(cells) == 1:
         return _cell_scores(graph, network, cells[0], rows)
-    homes, places, found = _homes(graph, network, rows[0]), [], []
+    homes, places, parts = _homes(graph, network, rows[0]), [], []
     for number, cell in enumerate(cells):
         places.append(graph.Squeeze(graph.NonZero(graph.Equal(homes, ~number)), [0]))
         chosen = graph.Concat([0], places[-1], axis=0)
-        own = _cell_scores(graph, network, cell, [graph.Gather(stage, chosen) for stage in rows])
-        found.append(graph.Slice(own, [1], [2**62]))
-    scores = graph.Concat(*found, axis=0)
-    return str(graph.ScatterND(scores, graph.Unsqueeze(graph.Concat(*places, axis=0), [1]), scores))
+        cell_scores = _cell_scores(
+            graph, network, cell, [graph.Gather(stage, chosen) for stage in rows]
+        )
+        parts.append(graph.Slice(cell_scores, [1], [END]))
+    scores = graph.Concat(*parts, axis=0)
+    return graph.ScatterND(scores, graph.Unsqueeze(graph.Concat(*places, axis=0), [1]), scores)
 
 
 def _homes(graph: Graph, network: Network, rows: Value) -> Value:
     """Each row's cell, as `Gates.children` names it. A row that has arrived stays."""
-    gates, rows = network.gates, graph.cast(rows, np.float32)
+    gates = network.gates
     normals, offsets, children = map(
         graph.constant, (gates.normals, gates.offsets, gates.children.ravel())
     )
@@ -89,50 +83,43 @@ def _homes(graph: Graph, network: Network, rows: Value) -> Value:
         child = graph.Gather(children, graph.Add(graph.Mul(gate, 2), graph.cast(side, np.int64)))
         nodes = graph.Where(graph.Less(nodes, 0), nodes, child)
         level = gates.children[level].ravel()
-    return str(nodes)
+    return nodes
 
 
 def _cell_scores(graph: Graph, network: Network, cell: Cell, rows: list[Value]) -> Value:
     if cell.plan.modules == 0:
-        own = graph.Expand(
+        scores = graph.Expand(
             np.array([[CERTAIN]]), graph.Concat(graph.Shape(rows[0], end=1), [1], axis=0)
         )
     else:
-        own = graph.cast(_outputs(graph, network, cell, rows), np.float64)
-        own = own if cell.plan.whole else _discriminants(graph, cell.plan, own)
+        scores = graph.cast(_outputs(graph, network, cell, rows), np.float64)
+        scores = scores if cell.plan.whole else _discriminants(graph, cell.plan, scores)
     if len(cell.classes) == len(network.plan.classes):
-        return str(own)
+        return scores
     places = np.full(len(network.plan.classes), len(cell.classes))
     places[cell.classes] = np.arange(len(cell.classes))
-    absent = graph.Min(graph.Sub(graph.ReduceMin(own, [1]), 1.0), -CERTAIN)
-    return graph.columns(graph.joined([own, absent]), places)
+    absent = graph.Min(graph.Sub(graph.ReduceMin(scores, [1]), 1.0), -CERTAIN)
+    return graph.columns(graph.joined([scores, absent]), places)
 
 
 def _outputs(graph: Graph, network: Network, cell: Cell, rows: list[Value]) -> Value:
     """The outputs of the cell's modules, each of which sees the rows of its own stage."""
-    numbers, found = cell.first_module + np.arange(cell.plan.modules), []
+    numbers, outputs = cell.first_module + np.arange(cell.plan.modules), []
     subsets = network.plan.subsets_of(numbers)
     export = modules.BY_LEARNER[network.stored_learner.name]
     stages = network.subset_stages[subsets].max(axis=1)
-    for stage in np.unique(stages).tolist():
-        own = stages == stage
-        levels = network.encoding.at(stage).levels
-        trained = network.trained[stage]
-        found.append(
-            export(
-                graph,
-                rows[stage],
-                modules.Part(network.learner, trained, numbers[own], subsets[own], levels),
-            )
+    for stage, chosen in groups(stages):
+        part = modules.Part(
+            network.learner, network.trained[stage], numbers[chosen], subsets[chosen]
         )
+        output = export(graph, rows[stage], part)
         if isinstance(network.learner, Symbolic) and not cell.plan.whole:
-            firsts = 2 * np.arange(own.sum())
-            found[-1] = graph.Sub(
-                graph.columns(found[-1], firsts), graph.columns(found[-1], firsts + 1)
-            )
-    if len(found) == 1:
-        return str(found[0])
-    return graph.columns(graph.joined(found), np.argsort(np.argsort(stages, kind="stable")))
+            firsts = 2 * np.arange(len(chosen))
+            output = graph.Sub(graph.columns(output, firsts), graph.columns(output, firsts + 1))
+        outputs.append(output)
+    if len(outputs) == 1:
+        return outputs[0]
+    return graph.columns(graph.joined(outputs), np.argsort(np.argsort(stages, kind="stable")))
 
 
 def _discriminants(graph: Graph, plan: Plan, outputs: Value) -> Value:
@@ -155,20 +142,25 @@ def _label_table(network: Network, labels: np.ndarray) -> np.ndarray:
     return np.array([*network.recipe.labels, network.refusal], object)
 
 
-def _answers(graph: Graph, scores: Value, network: Network, labels: np.ndarray) -> dict[str, Value]:
-    """As `answers.in_full`. It adds the output `label`, and returns the others."""
-    recipe, found = network.recipe, {"scores": scores}
+def _answers(
+    graph: Graph, raw: Value, network: Network, labels: np.ndarray, order: np.ndarray
+) -> dict[str, Value]:
+    """As `answers.in_full`. Of equals, the class that is first in `order` answers."""
+    recipe, outputs = network.recipe, {"scores": raw}
     if calibration := recipe.calibration:
-        logits = _logits(graph, scores, calibration)
+        logits = _logits(graph, raw, calibration)
         if calibration.weights is not None:
-            found["scores"] = graph.Add(logits, np.log(list(calibration.weights.values())))
-        found["probabilities"] = graph.Softmax(logits)
-    best = graph.ArgMax(found["scores"], axis=1, keepdims=0)
+            outputs["scores"] = graph.Add(logits, np.log(list(calibration.weights.values())))
+        outputs["probabilities"] = graph.Softmax(logits)
+    outputs = {name: graph.columns(value, order) for name, value in outputs.items()}
+    best = graph.Gather(order, graph.ArgMax(outputs["scores"], axis=1, keepdims=0))
     if recipe.reject is not None:
-        is_low = graph.Less(graph.ReduceMax(scores, [1], keepdims=0), float(recipe.reject))
+        is_low = graph.Less(graph.ReduceMax(raw, [1], keepdims=0), float(recipe.reject))
         best = graph.Where(is_low, len(labels), best)
-    graph.Gather(_label_table(network, labels), best, output="label")
-    return found
+    label = graph.Gather(_label_table(network, labels), best)
+    return {"label": label} | {
+        name: graph.cast(value, np.float32) for name, value in outputs.items()
+    }
 
 
 def _logits(graph: Graph, scores: Value, calibration: Calibration) -> Value:
@@ -178,10 +170,8 @@ def _logits(graph: Graph, scores: Value, calibration: Calibration) -> Value:
         np.array(list(calibration.biases.values()), float),
     )
     if knots.size == 1:
-        return str(graph.Add(logits, heights))
+        return graph.Add(logits, heights)
     held = graph.Reshape(graph.Clip(scores, knots[0, 0], knots[0, -1]), [-1, 1])
-    return str(
-        graph.Add(
-            logits, graph.Reshape(graph.piecewise_linear(held, knots, heights), graph.Shape(scores))
-        )
+    return graph.Add(
+        logits, graph.Reshape(graph.piecewise_linear(held, knots, heights), graph.Shape(scores))
     )

@@ -1,18 +1,22 @@
 """The modules of each built-in learner, as nodes. Each function gives outputs[row, module]."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from onnx import helper
 
-from m3mpi.export.graph import Graph, Value, type_of
+from m3mpi.export.graph import Graph, Value
 from m3mpi.io.table import dense
 from m3mpi.learners.aq import learner as aq
+from m3mpi.learners.core.rows import Rows
+from m3mpi.learners.core.runs import offsets_of
 from m3mpi.learners.gzc import learner as gzc
 from m3mpi.learners.id3 import learner as id3
 from m3mpi.learners.id3 import tree
 from m3mpi.learners.protocol import Trained
 from m3mpi.learners.svm import modules as svm
+from m3mpi.learners.svm.kernels import Terms
+from m3mpi.model import answers
 
 
 class Part(NamedTuple):
@@ -22,7 +26,11 @@ class Part(NamedTuple):
     trained: Trained
     numbers: np.ndarray
     subsets: np.ndarray
-    levels: np.ndarray
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether its anchors are, although column weights may make a few columns dense."""
+        return not isinstance(self.trained.anchors, np.ndarray)
 
     @property
     def modules(self) -> list[np.ndarray]:
@@ -31,9 +39,7 @@ class Part(NamedTuple):
 
 def linear(graph: Graph, rows: Value, part: Part) -> Value:
     table = np.array(part.modules).view(np.float32)
-    return str(
-        graph.Mul(graph.Add(graph.MatMul(rows, table[:, :-2].T), table[:, -2]), table[:, -1])
-    )
+    return graph.Mul(graph.Add(graph.MatMul(rows, table[:, :-2].T), table[:, -2]), table[:, -1])
 
 
 def mlp(graph: Graph, rows: Value, part: Part) -> Value:
@@ -43,18 +49,48 @@ def mlp(graph: Graph, rows: Value, part: Part) -> Value:
     weights, biases, outputs, last = np.split(table, hidden * (width + np.arange(3)), axis=1)
     active = graph.Tanh(graph.Add(graph.MatMul(rows, weights.reshape(-1, width).T), biases.ravel()))
     terms = graph.Reshape(graph.Mul(active, outputs.ravel()), [0, -1, hidden])
-    return str(graph.Add(graph.ReduceSum(terms, [2], keepdims=0), last[:, 0]))
+    return graph.Add(graph.ReduceSum(terms, [2], keepdims=0), last[:, 0])
 
 
-def _dense(graph: Graph, anchors: Any) -> np.ndarray:
+def _stored(graph: Graph, anchors: Rows) -> np.ndarray:
     graph.reserve(4 * anchors.shape[0] * anchors.shape[1], "its stored rows")
     return dense(anchors)
 
 
-def _squared_distances(graph: Graph, rows: Value, anchors: np.ndarray) -> tuple[Value, Value]:
+def _sparse_sums(
+    graph: Graph, row: Value, anchors: Rows, term: Callable[[Value, Value], Value]
+) -> Value:
+    """For each anchor, the sum of term(the row's value, its value) where its value is not 0."""
+    from scipy import sparse
+
+    stored = sparse.csr_array(anchors)
+    terms = term(graph.columns(row, stored.indices), graph.constant(stored.data))
+    return graph.cast(graph.sums(terms, stored.indptr), np.float32)
+
+
+def _squared_distances(
+    graph: Graph, rows: Value, anchors: Rows, is_sparse: bool
+) -> tuple[Value, Value]:
     """Two terms whose sum is the squared distance. The second is each row's squared norm."""
-    norms = np.square(anchors, dtype=np.float64).sum(axis=1).astype(np.float32)
-    return graph.Gemm(rows, anchors, norms, alpha=-2.0, transB=1), graph.ReduceSumSquare(rows, [1])
+    norms = (anchors.astype(np.float64) ** 2).sum(axis=1).astype(np.float32)
+    if is_sparse:
+        products = graph.row_by_row(
+            rows, lambda row: _sparse_sums(graph, row, anchors, graph.Mul), np.float32
+        )
+        first = graph.Sub(norms, graph.Add(products, products))
+    else:
+        first = graph.Gemm(rows, _stored(graph, anchors), norms, alpha=-2.0, transB=1)
+    return first, graph.ReduceSumSquare(rows, [1])
+
+
+def _manhattan_distances(graph: Graph, row: Value, anchors: Rows, is_sparse: bool) -> Value:
+    def excess(given: Value, stored: Value) -> Value:
+        return graph.Sub(graph.Abs(graph.Sub(given, stored)), graph.Abs(given))
+
+    if is_sparse:
+        return graph.Add(_sparse_sums(graph, row, anchors, excess), graph.ReduceL1(row, [1]))
+    sizes = graph.Abs(graph.Sub(_stored(graph, anchors).T, graph.Transpose(row)))
+    return graph.MatMul(np.ones((1, anchors.shape[1]), np.float32), sizes)
 
 
 def svms(graph: Graph, rows: Value, part: Part) -> Value:
@@ -65,97 +101,97 @@ def svms(graph: Graph, rows: Value, part: Part) -> Value:
         trained.words, trained.offsets, part.numbers, trained.starts[part.subsets]
     )
     terms = svm.list_terms(wanted, trained.anchor_at(), 0, len(trained.anchor_places))
-    graph.reserve(4 * len(terms.centres) * len(part.numbers), "its coefficients")
-    weights = np.zeros((len(terms.centres), len(part.numbers)), np.float32)
-    weights[np.arange(len(weights)).repeat(np.diff(terms.starts)), terms.targets] = terms.weights
-    anchors = _dense(graph, columns.applied_to(trained.anchors[terms.centres]))
+    anchors = columns.applied_to(trained.anchors[terms.centres])
     if len(columns.kept):
         rows = graph.Mul(graph.columns(rows, columns.kept), columns.weights)
     factor = np.float32(-np.log(2) * learner.sharpnesses(trained.spreads[part.subsets[0, 0]]))
+
+    def sums_at(distances: Value) -> Value:
+        kernel = graph.Exp(graph.Mul(graph.Relu(distances), factor))
+        return _weighted_sums(graph, kernel, terms, part)
+
+    def laplace(row: Value) -> Value:
+        return sums_at(_manhattan_distances(graph, row, anchors, part.is_sparse))
+
     if learner.kernel == "laplace":
-        sums = _laplace_sums(graph, rows, anchors, factor, weights)
+        sums = graph.row_by_row(rows, laplace, np.float32)
     else:
-        distances = graph.Relu(graph.Add(*_squared_distances(graph, rows, anchors)))
-        sums = graph.MatMul(graph.Exp(graph.Mul(distances, factor)), weights)
-    return str(graph.Add(sums, trained.words[wanted.starts].view(np.float32)))
+        sums = sums_at(graph.Add(*_squared_distances(graph, rows, anchors, part.is_sparse)))
+    return graph.Add(sums, trained.words[wanted.starts].view(np.float32))
 
 
-def _laplace_sums(
-    graph: Graph, rows: Value, anchors: np.ndarray, factor: np.float32, weights: np.ndarray
-) -> Value:
-    """Row by row, since all differences from the support vectors would not fit in memory."""
-    outer, graph.nodes, row = graph.nodes, [], graph.name()
-    sizes = graph.Abs(graph.Sub(anchors.T, graph.Unsqueeze(row, [1])))
-    exponents = graph.MatMul(np.full((1, anchors.shape[1]), factor), sizes)
-    sums = graph.Squeeze(graph.MatMul(graph.Exp(exponents), weights), [0])
-    ends = [
-        [helper.make_tensor_value_info(name, type_of(np.float32), [size])]
-        for name, size in ((row, anchors.shape[1]), (sums, weights.shape[1]))
-    ]
-    body, graph.nodes = helper.make_graph(graph.nodes, graph.name(), ends[0], ends[1]), outer
-    return str(graph.Scan(rows, body=body, num_scan_inputs=1))
+def _weighted_sums(graph: Graph, kernel: Value, terms: Terms, part: Part) -> Value:
+    """A subset's support vectors have coefficients only in that subset's modules."""
+    trained, sides = part.trained, part.subsets.ravel()
+    owners = trained.starts.searchsorted(trained.anchor_places[terms.centres], "right") - 1
+    centres = np.arange(len(owners)).repeat(np.diff(terms.starts))
+    sums, terms_of = [], dict(answers.groups(owners[centres]))
+    for subset, places in answers.groups(sides):
+        chosen = terms_of.get(subset, centres[:0])
+        vectors, lines = np.unique(centres[chosen], return_inverse=True)
+        weights = np.zeros((len(vectors), len(places)), np.float32)
+        weights[lines, (places // 2).searchsorted(terms.targets[chosen])] = terms.weights[chosen]
+        sums.append(graph.MatMul(graph.columns(kernel, vectors), graph.matrix(weights)))
+    places, halves = np.argsort(np.argsort(sides, kind="stable")), graph.joined(sums)
+    return graph.Add(graph.columns(halves, places[::2]), graph.columns(halves, places[1::2]))
 
 
 def nearest_neighbours(graph: Graph, rows: Value, part: Part) -> Value:
     trained, power = part.trained, gzc.weight_power(part.trained.width)
     subsets, sides = np.unique(part.subsets, return_inverse=True)
     starts, nearest, ties = trained.anchor_places.searchsorted(trained.starts), [], []
-    for own in (slice(*starts[subset : subset + 2]) for subset in subsets):
-        distances, norms = _squared_distances(graph, rows, _dense(graph, trained.anchors[own]))
+    for members in (slice(*starts[subset : subset + 2]) for subset in subsets):
+        distances, norms = _squared_distances(graph, rows, trained.anchors[members], part.is_sparse)
         if len(trained.anchor_weights):
-            factors = (trained.anchor_weights[own] ** power).astype(np.float32)
+            factors = (trained.anchor_weights[members] ** power).astype(np.float32)
             distances = graph.Mul(graph.Add(distances, norms), factors)
             norms = graph.constant(np.float32(0))
         least = graph.ReduceMin(distances, [1])
         nearest.append(graph.Add(graph.cast(least, np.float64), graph.cast(norms, np.float64)))
         ties.append(graph.ReduceSum(graph.cast(graph.Equal(distances, least), np.float32), [1]))
     weights = np.array(
-        [own[2:].view("f4") if len(own) > 2 else [1, 1] for own in part.modules], float
+        [words[2:].view("f4") if len(words) > 2 else [1, 1] for words in part.modules], "f4"
     )
-    powers = graph.Max(graph.columns(graph.joined(nearest), sides.reshape(-1, 2)), 0.0)
-    powers = graph.Mul(powers, weights**power / part.learner.width**2)
-    votes = graph.Mul(
-        graph.cast(graph.columns(graph.joined(ties), sides.reshape(-1, 2)), np.float64), weights
+    class_weights = graph.cast(graph.constant(weights), np.float64)
+    pairs = graph.constant(sides.reshape(-1, 2).astype(np.int32))
+    powers = graph.Max(graph.Gather(graph.joined(nearest), pairs, axis=1), 0.0)
+    powers = graph.Mul(
+        powers, graph.Div(graph.Pow(class_weights, power), float(part.learner.width**2))
     )
+    votes = graph.cast(graph.Gather(graph.joined(ties), pairs, axis=1), np.float64)
+    votes = graph.Mul(votes, class_weights)
     bell = graph.Exp(graph.Neg(graph.Min(powers, gzc.STEEPEST)))
     bell = graph.Div(bell, graph.Add(graph.Max(graph.Sub(powers, gzc.STEEPEST), 0.0), 1.0))
     bell = graph.Mul(bell, graph.Add(graph.Mul(graph.Sub(votes, 1.0), gzc.VOTE), 1.0))
-    return str(graph.Sub(graph.Gather(bell, 0, axis=2), graph.Gather(bell, 1, axis=2)))
+    return graph.Sub(graph.Gather(bell, 0, axis=2), graph.Gather(bell, 1, axis=2))
 
 
 def rules(graph: Graph, rows: Value, part: Part) -> Value:
     """The class scores of each module, side by side."""
-    sets = [aq.unpack(own) for own in part.modules]
-    firsts, sides = np.cumsum([0, *(len(own.rules) for own in sets)]), part.subsets.shape[1]
-    runs = np.concatenate(
-        [own.runs + np.array([first, 0, 0, 0]) for own, first in zip(sets, firsts, strict=False)]
-    )
+    sets, sides = [aq.unpack(words) for words in part.modules], part.subsets.shape[1]
+    firsts = offsets_of(np.array([len(rule_set.rules) for rule_set in sets]))
+    runs = np.concatenate([rule_set.runs for rule_set in sets])
+    run_rules = runs[:, 0] + firsts[:-1].repeat([len(rule_set.runs) for rule_set in sets])
     # Each class gets one more rule, which fails too often to match and so gives the least score.
-    count, worths = firsts[-1] + sides * len(sets), [aq.worths(own) for own in sets]
-    owners = np.concatenate(
-        [*(n * sides + own.rules[:, 0] for n, own in enumerate(sets)), np.arange(sides * len(sets))]
-    )
-    surprises = np.concatenate([own[1] for own in worths])[owners]
-    worth = np.concatenate([*(own[0] for own in worths), np.zeros(count - firsts[-1])])
-    failed = graph.Add(
-        graph.Mul(graph.cast(graph.columns(rows, [0]), np.int32), np.int32(0)),
-        np.where(worth > 0, 0, aq.FARTHEST).astype(np.int32),
-    )
-    for column in np.unique(runs[:, 1]).tolist():
-        graph.reserve(part.levels[column] * count, "its rules")
-        own, fails = runs[runs[:, 1] == column], np.zeros((part.levels[column], count), bool)
-        fails[:, own[:, 0]] = True
-        for rule, _, low, high in own.tolist():
-            fails[low : high + 1, rule] = False
-        failed = graph.Add(
-            failed, graph.cast(graph.Gather(fails, graph.Gather(rows, column, axis=1)), np.int32)
-        )
-    nearness = graph.Gather(
-        0.5 ** np.arange(aq.FARTHEST + 1), graph.Min(failed, np.int32(aq.FARTHEST))
-    )
-    scores = graph.Where(graph.Equal(failed, np.int32(0)), worth, graph.Mul(nearness, surprises))
-    groups = np.split(np.argsort(owners, kind="stable"), np.cumsum(np.bincount(owners))[:-1])
-    return graph.reduced("ReduceMax", scores, groups)
+    classes = np.arange(sides * len(sets))
+    owners = [number * sides + rule_set.rules[:, 0] for number, rule_set in enumerate(sets)]
+    owner = np.concatenate([*owners, classes])
+    worths, shares = map(np.concatenate, zip(*map(aq.worths, sets), strict=True))
+    selectors = np.unique(np.column_stack([run_rules, runs[:, 1]]), axis=0)
+    conditions = np.bincount(selectors[:, 0], minlength=len(owner)).astype(np.float32)
+    conditions[firsts[-1] :] = aq.FARTHEST
+    groups = [members for _, members in answers.groups(owner)]
+
+    def scores(row: Value) -> Value:
+        codes, (low, high) = graph.columns(row, runs[:, 1]), runs[:, 2:].T.astype(np.float32)
+        inside = graph.And(graph.GreaterOrEqual(codes, low), graph.LessOrEqual(codes, high))
+        met = graph.sums(inside, run_rules.searchsorted(np.arange(len(owner) + 1)))
+        failed = graph.Sub(graph.cast(graph.constant(conditions), np.float64), met)
+        near = graph.Mul(graph.Pow(0.5, graph.Min(failed, float(aq.FARTHEST))), shares[owner])
+        each = graph.Where(graph.Equal(failed, 0.0), np.pad(worths, (0, len(classes))), near)
+        return graph.reduced("ReduceMax", each, groups)
+
+    return graph.row_by_row(rows, scores, np.float64)
 
 
 def trees(graph: Graph, rows: Value, part: Part) -> Value:
@@ -164,10 +200,12 @@ def trees(graph: Graph, rows: Value, part: Part) -> Value:
     for number, module in enumerate(part.modules):
         classes, nodes = id3.unpack(module)
         graph.count(250 * len(nodes), "its trees")
-        own, stops = _two_way_tests(nodes)
-        tests += [(number, *test) for test in own]
+        chains, stops = _two_way_tests(nodes)
+        tests += [(number, *test) for test in chains]
         leaves += [(number, place, float(stop)) for place, stop in stops]
-        tables.append(id3.node_scores(nodes, classes))
+        scores, majority = id3.node_scores(nodes, classes), nodes[:, tree.MAJORITY]
+        every = np.arange(len(nodes))
+        tables.append([majority, scores[every, majority], scores[every, majority - 1]])
     names: tuple[str, ...] = (
         "treeids",
         "nodeids",
@@ -179,22 +217,30 @@ def trees(graph: Graph, rows: Value, part: Part) -> Value:
     )
     names += ("missing_value_tracks_true",)
     numbers, places, weights = zip(*leaves, strict=True)
-    found = graph.TreeEnsembleRegressor(
-        graph.Where(graph.Equal(rows, 0), np.float32(np.nan), graph.cast(rows, np.float32)),
+    reached = graph.TreeEnsembleRegressor(
+        graph.Where(graph.Equal(rows, np.float32(0)), np.float32(np.nan), rows),
         domain="ai.onnx.ml",
         n_targets=len(tables),
         target_treeids=numbers,
         target_ids=numbers,
         target_nodeids=places,
         target_weights=weights,
-        **{f"nodes_{name}": own for name, own in zip(names, zip(*tests, strict=True), strict=True)},
+        **{
+            f"nodes_{name}": line
+            for name, line in zip(names, zip(*tests, strict=True), strict=True)
+        },
     )
-    found = graph.Add(graph.cast(found, np.int64), np.cumsum([0, *map(len, tables[:-1])]))
-    return str(graph.Reshape(graph.Gather(np.concatenate(tables), found), [0, -1]))
+    firsts = offsets_of(np.array([len(table[0]) for table in tables]))[:-1]
+    stop = graph.Unsqueeze(graph.Add(graph.cast(reached, np.int64), firsts), [2])
+    answer, top, rest = (
+        graph.Gather(np.concatenate(line), stop) for line in zip(*tables, strict=True)
+    )
+    is_answer = graph.Equal(answer, np.arange(part.subsets.shape[1], dtype=np.int32))
+    return graph.Reshape(graph.Where(is_answer, top, rest), [0, -1])
 
 
 def _two_way_tests(nodes: np.ndarray) -> tuple[list[tuple[Any, ...]], list[tuple[int, int]]]:
-    """Each node as a chain of tests that starts at its own number, and the nodes of the leaves."""
+    """Each node as a chain of tests that starts at its number, and the nodes of the leaves."""
     tests: list[tuple[Any, ...]] = []
     stops, spare, values = [], len(nodes), nodes[:, tree.VALUE].tolist()
     for node, (column, cut, branches, fallback, first) in enumerate(
@@ -204,7 +250,7 @@ def _two_way_tests(nodes: np.ndarray) -> tuple[list[tuple[Any, ...]], list[tuple
         chain = (
             [("BRANCH_LEQ", cut, first)]
             if cut
-            else [("BRANCH_EQ", values[own], own) for own in children]
+            else [("BRANCH_EQ", values[child], child) for child in children]
         )
         place = node
         for mode, value, child in chain:

@@ -46,7 +46,9 @@ def _shortened(boxes: list[Box], most: int, noun: str) -> list[Box]:
 def _tree(network: Network, learner: Symbolic) -> Box:
     path, model = [Box("all rows")], rules.Model(network, learner, 0)
     for statement in model.statements:
-        phrases = [figures.shortened(model.phrase(own), 60) for own in statement.conditions]
+        phrases = [
+            figures.shortened(text, 60) for text in map(model.coding.phrase, statement.conditions)
+        ]
         premise = textwrap.shorten(" and ".join(phrases) or "always", 150, placeholder=" ...")
         box = Box(premise, conclusion=model.conclusion(statement), verdict=statement.verdict)
         path[statement.depth].children.append(box)

@@ -10,8 +10,8 @@ from sklearn.datasets import load_digits
 from sklearn.preprocessing import minmax_scale, normalize
 
 from m3mpi import InputError, M3Classifier, load
-from m3mpi.dataset.summary import Tally, sample_rows
-from m3mpi.encoding import categories
+from m3mpi.dataset.summary import sample_rows
+from m3mpi.encoding import evidence
 from m3mpi.explain import rules
 from tests.support import LEARNERS, answers, base_table, facts, refusal, succeed, write_csv, written
 
@@ -131,13 +131,11 @@ def test_very_many_categories_that_tell_the_class_are_learnt(learner):
 
 
 @given(st.integers(0, 999), st.integers(2, 9), st.integers(100, 3000))
-def test_categories_drawn_at_random_weigh_next_to_nothing(seed, classes, values):
+def test_categories_drawn_at_random_explain_next_to_nothing(seed, classes, values):
     random = np.random.default_rng(seed)
     labels = random.choice(classes, 4000, p=random.dirichlet(np.ones(classes)))
-    pairs, counts = np.unique(
-        [random.integers(0, values, 4000), labels], axis=1, return_counts=True
-    )
-    assert categories.weights(Tally(*pairs, counts), values).max() < 0.4
+    sides = evidence.partners(random.normal(size=(5, 4000)), random.integers(0, 9, (2, 4000)))
+    assert evidence.of(random.integers(0, values, 4000), sides, labels, np.ones(4000)).best < 0.15
 
 
 @given(st.integers(0, 999), st.integers(1, 30))

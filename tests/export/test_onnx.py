@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
+import pandas as pd
 import pytest
 from scipy import sparse
 
@@ -19,27 +20,27 @@ def outputs(model, rows):
     onnx.checker.check_model(model, full_check=True)
     session = onnxruntime.InferenceSession(model.SerializeToString())
 
-    def column(own):
-        if own.type == "tensor(string)":
-            return rows[own.name].fillna("").to_numpy(object)[:, None]
-        return rows[own.name].to_numpy("f8" if own.type == "tensor(double)" else "f4")[:, None]
+    def values(end):
+        if end.type == "tensor(string)":
+            return rows[end.name].fillna("").to_numpy(object)[:, None]
+        given = rows if end.name == "X" else rows[[end.name]]
+        return np.asarray(given, "f8" if end.type == "tensor(double)" else "f4")
 
-    inputs = session.get_inputs()
-    feed = (
-        {"X": rows.astype("f4")}
-        if inputs[0].name == "X"
-        else {own.name: column(own) for own in inputs}
-    )
-    return dict(
-        zip([own.name for own in session.get_outputs()], session.run(None, feed), strict=True)
-    )
+    results = session.run(None, {end.name: values(end) for end in session.get_inputs()})
+    return dict(zip([end.name for end in session.get_outputs()], results, strict=True))
+
+
+def takes_doubles(exported):
+    return [
+        end.type.tensor_type.elem_type == onnx.TensorProto.DOUBLE for end in exported.graph.input
+    ]
 
 
 def assert_alike(model, rows):
-    found, scores = outputs(model.to_onnx(), rows), model._ask(rows, True).scores[:, model._order]
-    assert np.isclose(found["scores"], scores, rtol=2e-3, atol=2e-3).all(axis=1).mean() >= 0.998
-    assert np.mean(found["label"] == model.predict(rows)) >= 0.998
-    return found
+    results, scores = outputs(model.to_onnx(), rows), model._ask(rows, True).scores[:, model._order]
+    assert np.isclose(results["scores"], scores, rtol=2e-3, atol=2e-3).all(axis=1).mean() >= 0.998
+    assert np.mean(results["label"] == model.predict(rows)) >= 0.998
+    return results
 
 
 @pytest.mark.parametrize("split", [{}, {"subsets": 3}, {"cell_size": 150}], ids=str)
@@ -68,9 +69,9 @@ def test_a_table_of_numbers_is_one_input_with_its_constant_columns(options):
     rows[:, 2], rows[:, 3], rows[::17, 1] = 3, rows[:, 3].round(), np.nan
     rows, weights = rows.astype("f4"), 1 + np.arange(600) % 3
     model = M3Classifier(**options).fit(rows[:600], labels[:600], weights)
-    found = outputs(model.to_onnx(), np.delete(rows[600:], options.get("ignore", []), axis=1))
-    assert found["label"].dtype == np.int64
-    assert np.mean(found["label"] == model.predict(rows[600:])) >= 0.998
+    results = outputs(model.to_onnx(), np.delete(rows[600:], options.get("ignore", []), axis=1))
+    assert results["label"].dtype == np.int64
+    assert np.mean(results["label"] == model.predict(rows[600:])) >= 0.998
 
 
 @pytest.mark.parametrize("learner", ["svm", "aq", "id3", "perceptron"])
@@ -79,16 +80,18 @@ def test_an_extended_network_with_probabilities(learner):
     rows.loc[labels == "high", "job"], later.loc[::4, "job"] = "judge", "judge"
     model = M3Classifier(learner, method="random", probability=True)
     model.fit(rows[labels != "high"], labels[labels != "high"])
-    found = assert_alike(model.extend(rows[labels == "high"], labels[labels == "high"]), later)
-    assert np.isclose(found["probabilities"], model.predict_proba(later), atol=5e-3).mean() > 0.995
+    results = assert_alike(model.extend(rows[labels == "high"], labels[labels == "high"]), later)
+    assert (
+        np.isclose(results["probabilities"], model.predict_proba(later), atol=5e-3).mean() > 0.995
+    )
 
 
 def test_thresholds_rejection_dates_and_sparse_rows():
     rows, labels = mixed_table(600)
     rows["seen"] = np.datetime64("2024-01-01") + (labels == "low") * 50 + np.arange(600) % 70
     model = M3Classifier(threshold=0.2, reject=0.3).fit(rows, labels == "low")
-    found = outputs(model.to_onnx(), rows.assign(seen=rows.seen.to_numpy("M8[D]").astype(float)))
-    assert found["label"].tolist() == list(map(str, model.predict(rows)))
+    results = outputs(model.to_onnx(), rows.assign(seen=rows.seen.to_numpy("M8[D]").astype(float)))
+    assert results["label"].tolist() == list(map(str, model.predict(rows)))
     thin = sparse.random_array((300, 500), density=0.02, format="csr", rng=0)
     model = M3Classifier().fit(thin, np.arange(300) % 2)
     assert (outputs(model.to_onnx(), thin.toarray())["label"] == model.predict(thin)).all()
@@ -104,3 +107,58 @@ def test_the_command_exports_released_files_and_refuses_what_it_cannot(monkeypat
     monkeypatch.setattr(graph, "MOST_BYTES", 1000)
     with pytest.raises(InputError, match="too large for ONNX"):
         model.to_onnx()
+
+
+@pytest.mark.parametrize("learner", LEARNERS)
+@pytest.mark.parametrize("offset, step", [(20240100.0, 1), (1.7e9, 1), (40.712776, 1e-6)])
+def test_values_that_float32_would_merge_come_as_doubles(offset, step, learner):
+    labels = np.arange(60) % 2
+    rows = offset + step * labels[:, None]
+    assert (
+        outputs(M3Classifier(learner).fit(rows, labels).to_onnx(), rows)["label"] == labels
+    ).all()
+    frame = pd.DataFrame({"fine": rows[:, 0], "year": 2024 + labels, "c": ["u", "v", "w"] * 20})
+    assert takes_doubles(M3Classifier(learner).fit(frame, labels).to_onnx()) == [True, False, False]
+
+
+@pytest.mark.parametrize("learner", LEARNERS)
+@pytest.mark.parametrize("split", [{}, {"cell_size": 300, "probability": True}], ids=str)
+def test_an_ordinary_table_takes_float32_and_may_have_no_rows(split, learner):
+    rows, labels = blobs(900, 3, 3)
+    exported = M3Classifier(learner, **split).fit(rows + 10, labels).to_onnx()
+    results = outputs(exported, rows[:0])
+    assert takes_doubles(exported) == [False]
+    assert results["label"].shape == (0,) and results["scores"].shape == (0, 3)
+
+
+def test_inputs_have_distinct_names():
+    names = ["label", "label_input", "scores", "m3mpi/0"]
+    rows, labels = blobs(90, 4, 2)
+    frame = pd.DataFrame(rows, columns=names).assign(c=["u", "v"] * 45)
+    model = M3Classifier().fit(frame, labels)
+    inputs = [end.name for end in model.to_onnx().graph.input]
+    assert inputs == ["label_input_input", "label_input", "scores_input", "m3mpi/0_input", "c"]
+    results = outputs(model.to_onnx(), frame.set_axis(inputs, axis=1))
+    assert (results["label"] == model.predict(frame)).all()
+
+
+def many_categories():
+    codes = np.arange(3000) % 1000
+    rows = pd.DataFrame({"c": [f"k{code}" for code in codes], "x": np.sin(np.arange(3000))})
+    return rows, codes % 2
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"kernel": "rbf"}, {"learner": "gzc"}, {"learner": "id3"}, {"learner": "aq"}],
+    ids=str,
+)
+@pytest.mark.parametrize(
+    "table", [lambda: blobs(1200, 10, 80), many_categories], ids=["classes", "categories"]
+)
+def test_the_size_follows_the_networks(table, options):
+    rows, labels = table()
+    model = M3Classifier(**options).fit(rows, labels)
+    model.save("n.h5")
+    assert model.to_onnx().ByteSize() < 5 * Path("n.h5").stat().st_size
+    assert_alike(model, rows[:200])
