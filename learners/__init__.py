@@ -6,5 +6,6 @@ BUILT_IN = {
     "perceptron": "m3mpi.learners.perceptron.learner:Perceptron",
     "aq": "m3mpi.learners.aq.learner:Aq",
     "id3": "m3mpi.learners.id3.learner:Id3",
+    "boost": "m3mpi.learners.boost.learner:Boost",
     "gzc": "m3mpi.learners.gzc.learner:Gzc",
 }

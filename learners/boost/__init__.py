@@ -1,0 +1,1 @@
+"""Boosted trees on the logistic loss, grown leaf by leaf from histograms of integer gradients."""
