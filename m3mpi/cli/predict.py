@@ -37,8 +37,9 @@ def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
     network, job = open_network(arguments, executor, reporter)
     recipe, source, output = network.recipe, arguments.data, None
     if arguments.output:
-        output, trained_on = Path(arguments.output), [own.options.train for own in recipe.sources]
-        network_file.check_other_output(output, [arguments.network, source, *trained_on])
+        output, jobs = Path(arguments.output), [learnt.options for learnt in recipe.sources]
+        recorded = [paths for options in jobs for paths in (options.train, options.test)]
+        network_file.check_other_output(output, [arguments.network, source, *recorded])
         predictions.check_suffix(output)
     if arguments.probabilities and recipe.calibration is None:
         raise InputError("--probabilities needs a network trained with probability: true")
@@ -46,8 +47,8 @@ def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
         reporter.warn(f"{UNKNOWN!r} is a class, so rejected rows are left empty")
     extras = {"score": arguments.scores, "probability": arguments.probabilities}
     header = [f"{name}_{label}" for name in extras if extras[name] for label in recipe.labels]
-    keep = [column_of(own) for own in dict.fromkeys(arguments.keep)]
-    titles = [f"x{own}" if isinstance(own, int) else own for own in keep]
+    keep = [column_of(word) for word in dict.fromkeys(arguments.keep)]
+    titles = [f"x{column}" if isinstance(column, int) else column for column in keep]
     added = ["prediction", *["explanation"] * arguments.explain, *header]
     if clashes := set(titles) & set(added):
         raise InputError(

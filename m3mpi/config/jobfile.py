@@ -32,12 +32,12 @@ class _Loader(yaml.SafeLoader):
     }
 
     def construct_mapping(self, node: Any, deep: bool = False) -> dict[Any, Any]:
-        found = {}
+        values = {}
         for key, value in node.value:
-            if not isinstance(key.value, str) or key.value in found:
+            if not isinstance(key.value, str) or key.value in values:
                 raise yaml.MarkedYAMLError(None, None, "a repeated or nested key", key.start_mark)
-            found[key.value] = self.construct_object(value, deep=True)
-        return found
+            values[key.value] = self.construct_object(value, deep=True)
+        return values
 
 
 def parse(text: str | bytes, where: str) -> Any:
@@ -68,13 +68,13 @@ def parse_value(text: str) -> Any:
 
 
 def parse_settings(settings: Iterable[str]) -> dict[str, Any]:
-    found = {}
+    values = {}
     for setting in settings:
         key, equals, value = setting.partition("=")
         if not equals:
             raise InputError(f"--set takes KEY=VALUE, not {setting!r}")
-        found[key.strip()] = parse_value(value)
-    return found
+        values[key.strip()] = parse_value(value)
+    return values
 
 
 def overridden(tree: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
@@ -154,7 +154,7 @@ def _output(source: str) -> str:
     path = Path(os.path.abspath(source))
     while not path.exists() and re.search(r"[*?[]", str(path)):  # A glob's folder names it.
         path = path.parent
-    return Path(re.sub(r"(?i)\.(gz|bz2|xz)$", "", path.name) or "network").stem + ".h5"
+    return Path(re.sub(r"(?i)\.(gz|bz2|xz|zst)$", "", path.name) or "network").stem + ".h5"
 
 
 def _read_job_file(path: Path) -> dict[str, Any]:
@@ -176,7 +176,7 @@ def _read_job_file(path: Path) -> dict[str, Any]:
 def located(path: Any, folder: Path) -> Any:
     """A path or a list of them, made absolute."""
     if isinstance(path, list):
-        return [located(str(own), folder) for own in path]
+        return [located(str(entry), folder) for entry in path]
     return (
         path if path.startswith(GENERATED) else os.path.abspath(folder / os.path.expanduser(path))
     )

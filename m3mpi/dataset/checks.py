@@ -33,9 +33,9 @@ def refuse_recoded(table: Table, schema: Schema, features: Features, options: Da
     if not suspects.any() or table.open_ended:
         return
     labelled = table.labels is not None or table.width == schema.unlabelled_width
-    found = schema.locate(table.source, table.names, table.width, labelled, options)[0]
+    places = schema.locate(table.source, table.names, table.width, labelled, options)[0]
     for line in np.flatnonzero(suspects):
-        column, keys = found[~schema.is_numeric][line], list(schema.categories.values())[line]
+        column, keys = places[~schema.is_numeric][line], list(schema.categories.values())[line]
         text = table.text(column)
         new = np.unique(text.codes[features.categories[line] == vocabulary.UNSEEN])
         if 1 < len(new) == len(keys) <= unseen[line] / 5:

@@ -1,5 +1,7 @@
 """Finding a table's classes among its labels, and refusing labels that are no classes."""
 
+import itertools
+
 import msgspec
 import numpy as np
 
@@ -22,7 +24,9 @@ def find(
     if table.labels is not None and table.labels.kind != "untyped":
         options = msgspec.structs.replace(options, missing=None)  # Those words are for columns.
     if strip := options.label_strip:
-        texts = [own._replace(cells=[c.strip().strip(strip) for c in own.cells]) for own in texts]
+        texts = [
+            text._replace(cells=[c.strip().strip(strip) for c in text.cells]) for text in texts
+        ]
     seen: set[str] = set()
     if all(seen.update(text.cells) or len(seen) <= 4 * MAX_CLASSES for text in texts):  # type: ignore[func-returns-value]
         what = f"{table.source}: the label"
@@ -39,7 +43,8 @@ def find(
 
 
 def check_trainable(dataset: Dataset, options: Data) -> None:
-    keys, rows, schema = dataset.classes.keys, len(dataset), dataset.schema
+    keys = list(itertools.compress(dataset.classes.keys, dataset.counts))
+    rows, schema = len(dataset), dataset.schema
     column = advice = ""
     if schema.label is not None:
         name = schema.names and schema.names[schema.label]
@@ -55,7 +60,7 @@ def check_trainable(dataset: Dataset, options: Data) -> None:
             advice,
         )
     if isinstance(options.sample, dict):
-        vocabulary.by_label(options.sample, keys, "data.sample", strict=True)
+        vocabulary.by_label(options.sample, dataset.classes.keys, "data.sample", strict=True)
 
 
 def refuse_unlabelled(

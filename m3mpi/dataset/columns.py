@@ -1,15 +1,16 @@
 """Finding a table's columns by name or position, and reading them as numbers."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from m3mpi.config.options import Column, Data
 from m3mpi.dataset import kernels
 from m3mpi.errors import InputError, nearest
-from m3mpi.io import cells
-from m3mpi.io.cells import Kind
+from m3mpi.io import amounts, cells, dates
+from m3mpi.io.cells import Kind, folded_name
 from m3mpi.io.table import Table, Text, dense
 
 _NOUNS: dict[Kind, str] = {"date": "date", "duration": "duration"}  # All others are numbers.
@@ -21,8 +22,15 @@ def among(columns: np.ndarray, chosen: Collection[int]) -> np.ndarray:
     return np.isin(columns, list(chosen)) if chosen else np.zeros(len(columns), bool)  # quicker
 
 
-def folded_name(name: str) -> str:
-    return cells.tidy(name).casefold()
+class Notation(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What it takes, beyond their kind, to read a column's cells."""
+
+    date_order: dates.Order | None = None
+    unit: str = ""
+    decimal: str = "."  # of the cells with that unit
+
+
+PLAIN = Notation()
 
 
 class Names:
@@ -53,18 +61,30 @@ def find_column(column: Column, names: list[str] | None, count: int, key: str, s
     raise InputError(f"{key}: {source} has no column {column!r}; {hint}")
 
 
-def parsed_cells(text: Text, options: Data) -> tuple[np.ndarray, np.ndarray]:
+def parsed_cells(
+    text: Text, options: Data, notation: Notation = PLAIN
+) -> tuple[np.ndarray, np.ndarray]:
     """The kind of each distinct cell, which is empty for a missing value, and its value."""
-    missing = cells.markers(options.missing)
-    found = [
-        ("", np.nan) if cell.casefold() in missing else cells.parse(cell, text.decimal)
-        for cell in map(cells.tidy, text.cells)
-    ]
-    return np.array([kind for kind, _ in found], str), np.array([value for _, value in found])
+    missing, order = cells.markers(options.missing), options.date_order or notation.date_order
+
+    def parse(cell: str) -> tuple[str, float]:
+        if cell.casefold() in missing:
+            return "", np.nan
+        if notation.unit and (amount := amounts.parse(cell)) and amount.unit == notation.unit:
+            return cells.parse(amount.number, options.decimal or notation.decimal)
+        return cells.parse(cell, text.decimal, order)
+
+    parsed = [parse(cells.tidy(cell)) for cell in text.cells]
+    return np.array([kind for kind, _ in parsed], str), np.array([value for _, value in parsed])
 
 
 def numbers_of(
-    table: Table, columns: np.ndarray, kinds: dict[int, Kind], options: Data, any_dates: bool
+    table: Table,
+    columns: np.ndarray,
+    kinds: dict[int, Kind],
+    options: Data,
+    any_dates: bool,
+    notations: Mapping[int, Notation] = {},
 ) -> Any:
     """These columns as one matrix. Those at -1 are absent, and count as 0.
 
@@ -77,7 +97,8 @@ def numbers_of(
             known = np.flatnonzero(~np.isnan(table.values(column)))
             if len(known):
                 raise _other_kind(table.where(known[0], column), given, wanted)
-    apart = among(columns, table.texts) | (columns < 0)
+    percentages = {column for column in notations if notations[column].unit == "%"}
+    apart = among(columns, table.texts.keys() | percentages) | (columns < 0)
     numbers, places = table.numbers, table.places(columns[~apart])
     if len(places) != numbers.shape[1] or (np.diff(places) != 1).any():
         numbers = numbers.take(places, 1) if isinstance(numbers, np.ndarray) else numbers[:, places]
@@ -85,8 +106,9 @@ def numbers_of(
         plain, numbers = numbers, np.zeros((len(table), len(columns)))
         numbers[:, ~apart] = dense(plain)
     for place in np.flatnonzero(apart & (columns >= 0)):
-        wanted = kinds.get(columns[place], "number")
-        numbers[:, place] = _parsed(table, columns[place], wanted, options, any_dates)
+        column = int(columns[place])
+        wanted, notation = kinds.get(column, "number"), notations.get(column, PLAIN)
+        numbers[:, place] = _parsed(table, column, wanted, notation, options, any_dates)
     return finite(numbers, table, columns)
 
 
@@ -96,25 +118,51 @@ def _fits(given: Any, wanted: Kind, any_dates: bool) -> bool:
 
 def _other_kind(where: str, given: Any, wanted: Kind) -> InputError:
     """A spreadsheet may save dates as its own count of days, which starts in another year."""
-    found, noun = _NOUNS.get(given, "number"), _NOUNS.get(wanted, "number")
-    return InputError(f"{where} is a {found}, but training had {noun}s there{_FORMS.get(noun, '')}")
+    held, noun = _NOUNS.get(given, "number"), _NOUNS.get(wanted, "number")
+    return InputError(f"{where} is a {held}, but training had {noun}s there{_FORMS.get(noun, '')}")
 
 
-def _parsed(table: Table, column: int, wanted: Kind, options: Data, any_dates: bool) -> np.ndarray:
+def _parsed(
+    table: Table, column: int, wanted: Kind, notation: Notation, options: Data, any_dates: bool
+) -> np.ndarray:
     text = table.text(column)
-    kinds, values = parsed_cells(text, options)
-    allowed = [kind for kind in set(kinds) - {"text"} if not kind or _fits(kind, wanted, any_dates)]
-    strays = ~np.isin(kinds, allowed)
-    if strays[text.codes].any():
-        row = text.first_row(strays)
-        where, code = table.where(row, column), text.codes[row]
-        if kinds[code] != "text":
-            raise _other_kind(where, kinds[code], wanted)
-        raise InputError(
-            f"{where}: {text.cells[code].strip()!r} is not a {_NOUNS.get(wanted, 'number')}; "
-            "mend it, list it in data.missing, or list the column in data.categorical"
-        )
+    kinds, values = parsed_cells(text, options, notation)
+    if np.isnan(values[kinds == "date"]).any():
+        notation = Notation(date_order=dates.order_of(map(cells.tidy, text.cells)))
+        kinds, values = parsed_cells(text, options, notation)
+
+    def refuse(marked: np.ndarray, fault: str) -> None:
+        if marked[text.codes].any():
+            row = text.first_row(marked)
+            cell = text.cells[text.codes[row]].strip()
+            raise InputError(f"{table.where(row, column)}: {cell!r} {fault}")
+
+    others = [kind for kind in set(kinds) - {"", "text"} if not _fits(kind, wanted, any_dates)]
+    if (marked := np.isin(kinds, others))[text.codes].any():
+        row = text.first_row(marked)
+        raise _other_kind(table.where(row, column), kinds[text.codes[row]], wanted)
+    strays, noun = kinds == "text", _NOUNS.get(wanted, "number")
+    if notation.unit:
+        strays |= _lacks_unit(text, values, notation.unit)
+        noun = f"number in {notation.unit!r}"
+    elif wanted == "date" and (order := options.date_order or notation.date_order):
+        noun = f"date in the order {order} (see data.date_order)"
+    refuse(
+        strays,
+        f"is not a {noun}; mend it, list it in data.missing, "
+        "or list the column in data.categorical",
+    )
+    refuse(
+        (kinds == "date") & np.isnan(values),
+        "could be more than one date; set data.date_order to day_first or month_first",
+    )
     return np.asarray(values[text.codes])
+
+
+def _lacks_unit(text: Text, values: np.ndarray, unit: str) -> np.ndarray:
+    """A column may leave its unit out altogether, unless 0.12 could then be 12%."""
+    has_unit = np.array([unit in cell for cell in text.cells])
+    return np.asarray(~has_unit & (abs(values) > 0) & (unit == "%" or has_unit.any()))
 
 
 def finite(numbers: Any, table: Table, columns: np.ndarray) -> Any:

@@ -1,23 +1,36 @@
 """Deciding what each column of a training table is. Only untyped cells are guessed at."""
 
 import functools
-from typing import Any, Literal
+import re
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from m3mpi.config.options import Column, Data, Validation
-from m3mpi.dataset import vocabulary
-from m3mpi.dataset.columns import Names, find_column, folded_name, parsed_cells
+from m3mpi.dataset import ids, notation, vocabulary
+from m3mpi.dataset.columns import PLAIN, Names, Notation, find_column, parsed_cells
 from m3mpi.dataset.profile import Profile
 from m3mpi.dataset.schema import Schema, with_width
 from m3mpi.errors import MAX_CATEGORIES, InputError
 from m3mpi.io import cells
-from m3mpi.io.cells import Kind
+from m3mpi.io.cells import Kind, folded_name
 from m3mpi.io.table import Expectation, Roles, Text
 
-_FEW_ROWS = 20  # Below this, values that never repeat prove nothing.
 _MANY_VALUES = 20  # More distinct numbers than this are measurements, not codes.
 _MOST_EMPTY_COLUMNS = 1 << 14
+# Numbers and dates in forms whose value would be a guess.
+_DRESSED_NUMBER = re.compile(
+    r"[-+(]?[$€£¥] ?[-+]?[\d.,' ]+\)?|[-+]?\d[\d.,' ]* ?[%$€£¥]|[-+]?\d{1,3}([' ]\d{3})+([.,]\d+)?"
+    r"|\(\d[\d.,]*\)|[-+]?\d*,\d+|\d{1,4}([-/.])(\d\d?|[A-Za-z]{3})\3\d{1,4}( .*)?|\d[\d.,]*-"
+)
+
+
+class ColumnType(NamedTuple):
+    kind: Kind  # Categories are `text`.
+    notation: Notation = PLAIN
+
+
+_NUMBER = ColumnType("number")
 
 
 def expectation(source: str, options: Data) -> Expectation:
@@ -25,7 +38,16 @@ def expectation(source: str, options: Data) -> Expectation:
     listed = [] if isinstance(options.categorical, str) else options.categorical
     named = [options.label, options.weight, *options.ignore, *options.numeric, *listed]
     names = frozenset(folded_name(name) for name in named if isinstance(name, str))
-    return Expectation(functools.partial(_roles, source, options), names)
+    ignored = {folded_name(name) for name in options.ignore if isinstance(name, str)}
+    return Expectation(
+        functools.partial(_roles, source, options),
+        names,
+        is_needed=functools.partial(_is_not_among, ignored),
+    )
+
+
+def _is_not_among(ignored: set[str], name: str) -> bool:
+    return folded_name(name) not in ignored
 
 
 def _roles(
@@ -38,7 +60,7 @@ def _roles(
         if options.categorical == "auto"
         else options.categorical
     )
-    categories = {find_column(own, names, count, "data.categorical", source) for own in listed}
+    categories = {find_column(c, names, count, "data.categorical", source) for c in listed}
     label = -1 if options.label is None else options.label
     return Roles(
         categories, None if labelled else find_column(label, names, count, "data.label", source)
@@ -61,7 +83,7 @@ def infer(table: Profile, options: Data, group: Column | None, validation: Valid
 
     def find(columns: list[Any], key: str) -> set[int]:
         given = (column for column in columns if column is not None)
-        return {find_column(own, table.names, table.width, key, table.source) for own in given}
+        return {find_column(c, table.names, table.width, key, table.source) for c in given}
 
     Names(table.names or [], table.source)  # It refuses repeated names.
     label = None
@@ -87,32 +109,39 @@ def infer(table: Profile, options: Data, group: Column | None, validation: Valid
     coded = set(range(table.width)) if options.categorical == "all" else listed
     empty = empty_columns(table, options) - unused - numeric - coded
     empty = empty if len(unused | empty) < table.width else set()
-    notable = (
-        coded
-        | table.categorical
-        | table.texts.keys()
-        | table.kinds.keys()
-        | table.first_values.keys()
-    )
-    categories = {}
-    kinds: dict[int, Kind] = {}
-    for column in sorted(notable - unused - empty):
-        if column in numeric:
-            kind = numeric_kind(table, column, options)
-        else:
-            kind = "text" if column in coded else kind_of(table, column, options)
-        if kind == "text":
-            categories[column] = categories_of(table, column, options, column in listed)
-        elif kind != "number":
-            kinds[column] = kind
+    notable = coded | table.categorical | table.texts.keys() | table.kinds.keys()
+    types = {
+        column: ColumnType("text")
+        if column in coded and column not in numeric
+        else type_of(table, column, options, column in numeric)
+        for column in sorted(notable - unused - empty)
+    }
+    kept = numeric | listed | table.categorical
+    suspects = types.keys() | table.counters.keys() | table.first_values.keys()
+    left_out = {
+        column
+        for column in suspects - unused - empty - kept
+        if is_id(table, column, types.get(column, _NUMBER))
+    }
+    if len(unused | empty | left_out) == table.width:
+        _refuse_named_ids(table, left_out)
+        left_out = set()
+    types = {column: types[column] for column in types if column not in left_out}
+    categories = {
+        column: categories_of(table, column, options, column in listed)
+        for column, (kind, _) in types.items()
+        if kind == "text"
+    }
     return Schema(
         columns=table.width,
         names=table.names,
         label=label,
-        ignored=sorted(ignored),
+        ignored=sorted(ignored | left_out),
+        ids=sorted(left_out),
         empty=sorted(empty),
         categories=categories,
-        kinds=kinds,
+        kinds={c: kind for c, (kind, _) in types.items() if kind not in ("text", "number")},
+        notations={c: written for c, (_, written) in types.items() if written != PLAIN},
         origin="untyped" if table.decimal or _is_untyped(table.labels) else "declared",
         first_index=first_index,
         decimal=table.decimal or ".",
@@ -137,27 +166,44 @@ def named(table: Profile, column: int) -> str:
     return f"{table.source}: column {table.column_name(column)}"
 
 
-def kind_of(table: Profile, column: int, options: Data) -> Kind:
-    """What the source declares, or else what the cells suggest. Categories are `text`."""
-    if column in table.categorical:
-        return "text"
-    text = table.text(column) if column in table.texts else None
-    kind = table.kinds.get(column, "number") if text is None else text.kind
-    if text and kind == "untyped":
-        kind = _guess(text, options, named(table, column))
-    elif text and kind == "text":
-        _refuse_measurements_as_text(text, options, named(table, column))
-    if kind == "number" and len(table) >= _FEW_ROWS and column in table.first_values:
-        _refuse_row_numbers(table, column)
-    return kind
-
-
-def numeric_kind(table: Profile, column: int, options: Data) -> Kind:
-    """The kind of a column that the user calls numeric."""
+def type_of(table: Profile, column: int, options: Data, is_numeric: bool = False) -> ColumnType:
+    """What the source declares, or else what the cells suggest, unless the user calls the column
+    numeric."""
+    if column in table.categorical and not is_numeric:
+        return ColumnType("text")
     if column not in table.texts:
-        return table.kinds.get(column, "number")
+        return ColumnType(table.kinds.get(column, "number"))
+    text, what = table.text(column), named(table, column)
+    if text.kind not in ("text", "untyped"):
+        return ColumnType(text.kind)
+    if unit := notation.of_amounts(text, options, what, is_numeric):
+        return ColumnType("number", unit)
+    if is_numeric:
+        kind = _commonest(parsed_cells(text, options)[0], text.counts)
+    else:
+        kind = (_guess if text.kind == "untyped" else _kind_of_declared)(text, options, what)
+    return ColumnType(kind, notation.of_dates(text, options) if kind == "date" else PLAIN)
+
+
+def is_id(table: Profile, column: int, column_type: ColumnType) -> bool:
+    if ids.counts_rows(table, column) or ids.is_named_like_one(table, column):
+        return column_type.kind in ("number", "text")
+    if column_type.kind != "text" or not ids.is_distinct_text(table, column):
+        return False
     text = table.text(column)
-    return _commonest(parsed_cells(text, options)[0], text.counts)
+    sample = text._replace(cells=text.cells[:_MANY_VALUES], repeats=text.counts[:_MANY_VALUES])
+    _refuse_dressed_numbers(sample, np.ones(len(sample.cells), bool), named(table, column))
+    return True
+
+
+def _refuse_named_ids(table: Profile, columns: set[int]) -> None:
+    """In a table that has nothing else, a counter under another name may be a measurement."""
+    for column in sorted(columns):
+        if ids.is_named_like_one(table, column):
+            raise InputError(
+                f"{named(table, column)} looks like an id; "
+                "list it in data.ignore, or in data.numeric to learn from it"
+            )
 
 
 def _commonest(kinds: np.ndarray, counts: np.ndarray) -> Kind:
@@ -178,6 +224,9 @@ def _guess(text: Text, options: Data, what: str) -> Kind:
         return "text"
     if words == 0 or words == 1 < numbers or 20 * words <= numbers:
         return kind
+    lettered = sum(text.cells[code].lstrip()[:1].isalpha() for code in np.flatnonzero(is_word))
+    if kind == "number" and not has_fractions and lettered > _MANY_VALUES:
+        return "text"  # Such as tickets, some 17599 and some PC 17599.
     if (varied or has_fractions) and words < numbers:
         return kind
     if varied and np.count_nonzero(is_word) <= 3:  # Such as "None", however often it stands.
@@ -195,32 +244,33 @@ def _padding_matters(text: Text, is_number: np.ndarray) -> bool:
 
 
 def _refuse_dressed_numbers(text: Text, is_word: np.ndarray, what: str) -> None:
-    tidied = {code: cells.tidy(text.cells[code]) for code in np.flatnonzero(is_word)}
-    dressed = [code for code, cell in tidied.items() if cells.DRESSED_NUMBER.fullmatch(cell)]
-    with_units = [code for code, cell in tidied.items() if cells.WITH_UNIT.fullmatch(cell)]
-    units = {tidied[code].lstrip("+-0123456789., ") for code in with_units}
-    if len(with_units) > 2 * _MANY_VALUES and len(units) <= 3:
-        dressed = sorted({*dressed, *with_units})
-    if 2 * text.counts[dressed].sum() > text.counts[is_word].sum():
+    words = np.flatnonzero(is_word)
+    dressed = [code for code in words if _DRESSED_NUMBER.fullmatch(cells.tidy(text.cells[code]))]
+    if 2 * text.counts[dressed].sum() > text.counts[words].sum():
         raise InputError(
             f"{what} has cells such as {text.cells[dressed[0]].strip()!r}; write plain numbers or "
             "YYYY-MM-DD dates, or list the column in data.categorical or data.ignore"
         )
 
 
-def _refuse_measurements_as_text(text: Text, options: Data, what: str) -> None:
-    """As categories they would lose their order, and no later value would be one of them."""
-    sample = text._replace(cells=text.cells[:5])
-    if len(text.cells) <= _MANY_VALUES or "text" in parsed_cells(sample, options)[0]:
-        return
+def _kind_of_declared(text: Text, options: Data, what: str) -> Kind:
+    """Declared text is categories, unless it is dates. Fractions are refused: as categories they
+    would lose their order, and no later value would be one of them."""
+    sample = parsed_cells(text._replace(cells=text.cells[:_MANY_VALUES]), options)[0]
+    if 2 * np.count_nonzero(sample == "text") > len(sample):
+        return "text"
     kinds, values = parsed_cells(text, options)
-    values, found = values[np.isfinite(values)], set(kinds) - {""}
-    are_fractions = found == {"number"} and (values % 1).any() and len(set(values)) == len(values)
-    if are_fractions or found == {"date"}:
+    values, present = values[np.isfinite(values)], set(kinds) - {""}
+    is_varied = len(text.cells) > _MANY_VALUES
+    if present == {"date"} or (is_varied and 2 * np.count_nonzero(kinds == "date") > len(kinds)):
+        return "date"
+    are_fractions = present == {"number"} and (values % 1).any() and len(set(values)) == len(values)
+    if are_fractions and is_varied:
         raise InputError(
-            f"{what} holds {found.pop()}s as text; list it in data.numeric if they are "
+            f"{what} holds numbers as text; list it in data.numeric if they are "
             "quantities, or in data.categorical if they are codes"
         )
+    return "text"
 
 
 def empty_columns(table: Profile, options: Data) -> set[int]:
@@ -236,8 +286,10 @@ def categories_of(table: Profile, column: int, options: Data, listed: bool) -> l
     what = named(table, column)
     keys = vocabulary.collect(table.text(column), options, what)[0].keys
     is_declared = listed or (column in table.categorical and options.categorical != "all")
-    if len(keys) > 0.98 * len(table) and len(table) >= _FEW_ROWS and not is_declared:
-        raise InputError(f"{what} differs in every row, like an id; list it in data.ignore")
+    if len(keys) > ids.DISTINCT * len(table) and len(table) >= ids.FEW_ROWS and not is_declared:
+        raise InputError(
+            f"{what} differs in every row, like an id or free text; list it in data.ignore"
+        )
     refuse_too_many(keys, what)
     return list(keys)
 
@@ -247,14 +299,4 @@ def refuse_too_many(keys: list[Any], what: str) -> None:
         raise InputError(
             f"{what} has {len(keys)} categories, and the limit is {MAX_CATEGORIES}; "
             "list it in data.ignore"
-        )
-
-
-def _refuse_row_numbers(table: Profile, column: int) -> None:
-    """An id that is a number would give the class away wherever the rows are sorted by it."""
-    values = [cell.strip().removesuffix(".0") for cell in table.first_values[column]]
-    if len(set(values)) == len(values) and all(map(str.isdigit, values)):
-        raise InputError(
-            f"{named(table, column)} looks like an id; "
-            "list it in data.ignore, or in data.numeric to learn from it"
         )

@@ -1,6 +1,7 @@
 """What a table's columns hold, without its rows. The profiles of its blocks merge into one."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
@@ -8,10 +9,11 @@ import numpy as np
 
 from m3mpi.errors import MAX_CATEGORIES, InputError
 from m3mpi.io.cells import Kind
-from m3mpi.io.shards import in_order_of
-from m3mpi.io.table import Table, Text
+from m3mpi.io.shards import check_columns, places_of
+from m3mpi.io.table import Table, Text, dense
 
 _FIRST_VALUES = 10_000
+_WHOLE = re.compile(r" *-?[0-9]+(\.0)? *")
 _ID_NAME = re.compile(
     r"(?i)|(.*[ _.-])?(id|idx|index|row|no|nr)\.?|unnamed: 0|#|(?-i:.*[a-z]I[dD])"
 )
@@ -24,6 +26,8 @@ class Profile(Table):
     rows: int = 0
     blank: frozenset[int] = frozenset()  # the columns of `numbers` that have no value
     first_values: dict[int, list[str]] = field(default_factory=dict)  # of columns named like ids
+    # The named columns that rise by one on every row, each with its value in the first.
+    counters: dict[int, float] = field(default_factory=dict)
     indices: tuple[int, int] = (0, 0)
     occupied: Any = None  # the columns in which a sparse matrix stores any value
 
@@ -52,15 +56,15 @@ def profile_of(table: Table, spelt: set[int]) -> Profile:
         suspects = np.flatnonzero(np.isnan(table.numbers[0]))
         if len(suspects):
             places = suspects[np.isnan(table.numbers[:, suspects]).all(axis=0)]
-            blank = np.delete(np.arange(table.width), list(table.texts))[places].tolist()
+            blank = table.numeric_columns[places].tolist()
     first_values = {}
     for column, name in enumerate(table.names or ()):
         if _ID_NAME.fullmatch(name) and not (
             column in texts and texts[column].kind == "unreadable"
         ):
-            own = table.texts.get(column) or Text.of_numbers(table.values(column)[:_FIRST_VALUES])
-            first_values[column] = [own.cells[code] for code in own.codes[:_FIRST_VALUES]]
-    facts = {own.name: getattr(table, own.name) for own in fields(Table)}
+            text = table.texts.get(column) or Text.of_numbers(table.values(column)[:_FIRST_VALUES])
+            first_values[column] = [text.cells[code] for code in text.codes[:_FIRST_VALUES]]
+    facts = {fact.name: getattr(table, fact.name) for fact in fields(Table)}
     return replace(
         Profile(**facts),
         numbers=_no_rows(table.numbers, table.width - len(texts)),
@@ -70,12 +74,24 @@ def profile_of(table: Table, spelt: set[int]) -> Profile:
         rows=len(table),
         blank=frozenset(blank) - texts.keys(),
         first_values=first_values,
+        counters=_counters(table) if table.names else {},
         indices=table.index_range,
         occupied=None
         if isinstance(table.numbers, np.ndarray)
         else np.unique(table.numbers.indices),
         weights=None,
     )
+
+
+def _counters(table: Table) -> dict[int, float]:
+    top, bottom = dense(table.numbers[[0, len(table) - 1]]).astype(np.float64)
+    with np.errstate(invalid="ignore"):  # Infinity is refused later.
+        likely = table.numeric_columns[(bottom - top == len(table) - 1) & (top % 1 == 0)]
+    series = {c: table.values(c) for c in likely.tolist() if c not in table.kinds}
+    for column, text in table.texts.items():
+        if len(text.cells) == len(table) and all(map(_WHOLE.fullmatch, text.cells)):
+            series[column] = np.array(text.cells, np.float64)[text.codes]
+    return {c: float(values[0]) for c, values in series.items() if (np.diff(values) == 1).all()}
 
 
 def _no_rows(like: Any, width: int) -> Any:
@@ -95,7 +111,8 @@ def _abridged(text: Text) -> Text:
 class Merger:
     """Takes the profiles of a source's blocks in order, and refuses those that disagree."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_needed: Callable[[str], bool]) -> None:
+        self.is_needed = is_needed
         self.first: Profile | None = None
         self.counts: dict[int, dict[str, int]] = {}
         self.texts: dict[int, Text] = {}
@@ -112,7 +129,8 @@ class Merger:
             self.first, other_kinds = other, self._kinds(other)
         for column, kind in other_kinds.items():
             known, source = self.kinds.setdefault(column, (kind, other.source))
-            if known != kind and "untyped" not in (known, kind):
+            differs = known != kind and "untyped" not in (known, kind)
+            if differs and (not other.names or self.is_needed(other.names[column])):
                 raise InputError(
                     f"{other.source}: column {other.column_name(column)} holds {_plural(kind)}, "
                     f"but in {source} it holds {_plural(known)}"
@@ -174,9 +192,12 @@ def _check_shape(first: Profile, other: Profile) -> None:
     if first.open_ended != other.open_ended or (first.labels is None) != (other.labels is None):
         raise InputError(f"{other.source} is not in the format of {first.source}")
     if first.names and other.names and other.names != first.names:
-        places = in_order_of(other.names, first.names, other.source)
-        moved = next(name for at, name in enumerate(first.names) if places[at] != at)
-        raise InputError(f"{other.source} has the column {moved!r} elsewhere than {first.source}")
+        check_columns(first.names, other.names, other.source, lambda _: True)
+        places = places_of(first.names, other.names)
+        if moved := [name for at, name in enumerate(first.names) if places[at] != at]:
+            raise InputError(
+                f"{other.source} has the column {moved[0]!r} elsewhere than {first.source}"
+            )
     if first.width != other.width and not first.open_ended:
         raise InputError(
             f"{other.source} has {other.width} columns, but {first.source} has {first.width}"
@@ -186,8 +207,8 @@ def _check_shape(first: Profile, other: Profile) -> None:
 def _merged(first: Profile, other: Profile) -> Profile:
     """All but the texts and kinds."""
     values = {
-        column: (own + other.first_values.get(column, []))[:_FIRST_VALUES]
-        for column, own in first.first_values.items()
+        column: (earlier + other.first_values.get(column, []))[:_FIRST_VALUES]
+        for column, earlier in first.first_values.items()
     }
     return replace(
         first,
@@ -198,6 +219,11 @@ def _merged(first: Profile, other: Profile) -> Profile:
         rows=first.rows + other.rows,
         blank=first.blank & other.blank,
         first_values=values,
+        counters={
+            column: start
+            for column, start in first.counters.items()
+            if other.counters.get(column) == start + first.rows
+        },
         occupied=None
         if first.occupied is None or other.occupied is None
         else np.union1d(first.occupied, other.occupied),

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from m3mpi.config.options import Data
+from m3mpi.config.options import Column, Data
 from m3mpi.dataset import vocabulary
-from m3mpi.dataset.columns import Names, among, find_column, finite, folded_name, numbers_of
+from m3mpi.dataset.columns import Names, Notation, among, find_column, finite, numbers_of
 from m3mpi.dataset.vocabulary import MISSING, Known, Origin
 from m3mpi.errors import InputError, some
-from m3mpi.io.cells import Kind
+from m3mpi.io.cells import Kind, folded_name
 from m3mpi.io.table import Expectation, Roles, Table, resized
 
 
@@ -40,6 +40,8 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     added: list[int] = []  # the features that `extend` brought, which a table may lack
     appended: int = 0  # how many of the last columns the first table did not have at all
     occupied: list[int] | None = None  # If given, all other columns count as `empty`.
+    ids: list[int] = []  # those of the `ignored` columns that training left out by itself
+    notations: dict[int, Notation] = {}  # of the numeric columns that need one
 
     @property
     def _labels(self) -> list[int]:
@@ -49,10 +51,10 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     def used(self) -> np.ndarray:
         """The columns that are features."""
         others = [*self.ignored, *self.empty, *self.added, *self._labels]
-        own = np.arange(self.columns) if self.occupied is None else np.array(self.occupied)
+        columns = np.arange(self.columns) if self.occupied is None else np.array(self.occupied)
         if not others:
-            return own
-        return np.append(own[~np.isin(own, others)], np.array(self.added, np.int64))
+            return columns
+        return np.append(columns[~np.isin(columns, others)], np.array(self.added, np.int64))
 
     @functools.cached_property
     def is_numeric(self) -> np.ndarray:
@@ -63,7 +65,7 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     def _has_only_numbers(self) -> bool:
         """Whether each column but the label is a feature, and a plain number."""
         return len(self.used) == self.unlabelled_width and not (
-            self.categories or self.kinds or self.added
+            self.categories or self.kinds or self.notations or self.added
         )
 
     @property
@@ -73,6 +75,16 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     def name(self, column: int) -> str:
         return self.names[column] if self.names and self.names[column] else f"x{column}"
 
+    @property
+    def note_on_ids(self) -> str:
+        """One line for the user, or nothing."""
+        if not self.ids:
+            return ""
+        return (
+            f"left out as ids: {some(map(self.name, self.ids), len(self.ids))}; "
+            "list one in data.numeric or data.categorical to learn from it"
+        )
+
     def known(self, keys: Any) -> Known:
         return Known(keys, self.origin)
 
@@ -81,23 +93,37 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     ) -> Roles:
         if labelled and not self.categories:
             return Roles(set(), None)  # A wider sparse matrix may be bringing new columns.
-        found, label = self.locate(source, names, count, labelled, options)
-        return Roles(set(found[~self.is_numeric].tolist()) - {-1}, label)
+        places, label = self.locate(source, names, count, labelled, options)
+        return Roles(set(places[~self.is_numeric].tolist()) - {-1}, label)
 
     def expectation(self, source: str, options: Data, classes: list[str]) -> Expectation:
-        values = [*classes, *(key for keys in self.categories.values() for key in keys if key)]
+        categories = {folded_name(key) for keys in self.categories.values() for key in keys if key}
+        labels = frozenset(map(folded_name, classes))
         names = [*(self.names or []), *([options.label] if isinstance(options.label, str) else [])]
         return Expectation(
             functools.partial(self.roles, source, options),
             names=frozenset(map(folded_name, names)) - {""},
-            values=frozenset(map(folded_name, values)) - {""},
+            values=(labels | categories) - {""},
+            classes=labels - categories,
+            is_needed=self._is_needed,
             widths=(self.unlabelled_width, self.unlabelled_width + 1),
             label=-1 if self.label is None else self.label,
             decimal=self.decimal,
         )
 
+    @functools.cached_property
+    def _feature_names(self) -> set[str]:
+        return {folded_name(self.name(column)) for column in self.used}
+
+    def _is_needed(self, name: str) -> bool:
+        return folded_name(name) in self._feature_names or not self._has_named_features
+
+    @functools.cached_property
+    def _has_named_features(self) -> bool:
+        return bool(self.names and all(self.names[column] for column in self.used))
+
     def is_matched_by_name(self, names: list[str] | None) -> bool:
-        return bool(names and self.names and all(self.names[column] for column in self.used))
+        return bool(names) and self._has_named_features
 
     def locate(
         self, source: str, names: list[str] | None, count: int, labelled: bool, options: Data
@@ -119,8 +145,8 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True, dict=True):
             raise InputError(f"{source} needs a header, since extend gave the network new columns")
         if label is None and count == bare + 1 and not labelled:
             label = count - 1 if self.label is None else self.label
-        # Only the columns that the user set aside may be left out, and then all of them.
-        for absent in ([], self.ignored):
+        # The columns that the user set aside may be left out, all of them, and the ids with them.
+        for absent in ([], sorted(set(self.ignored) - set(self.ids)), self.ignored):
             if count - (label is not None) == bare - len(absent):
                 places = used - np.searchsorted(sorted([*absent, *self._labels]), used)
                 return places if label is None else places + (places >= label), label
@@ -129,6 +155,20 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         raise InputError(
             f"{source} has {count} columns, but the network needs {bare}, or {bare + 1} with labels"
         )
+
+    def place_in(self, table: Table, column: Column) -> int | None:
+        """Where a later table has this column of the training table, if it has it at all."""
+        width = self.columns - self.appended
+        if isinstance(column, int):
+            if not (table.names and self.names):
+                is_whole = table.width == width and not table.open_ended
+                return column % width if is_whole else None
+            column = self.names[column % width]
+        if not table.names and self.names:
+            place = Names(self.names, table.source).find([column])[0]
+            return self.place_in(table, place) if 0 <= place < width else None
+        place = Names(table.names or [], table.source).find([column])[0]
+        return place if place >= 0 else None
 
     def extract(
         self, table: Table, options: Data, labelled: bool = False
@@ -141,18 +181,23 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         if labelled and is_matrix and self._has_only_numbers and table.width == len(self.used):
             numbers = finite(table.numbers, table, np.arange(table.width))
             return Features(numbers, np.empty((0, len(table)), np.int32)), None
-        found, label = self.locate(table.source, table.names, table.width, labelled, options)
+        places, label = self.locate(table.source, table.names, table.width, labelled, options)
         used, is_numeric = self.used, self.is_numeric
-        typed = among(used, self.kinds)
-        kinds = {
-            int(at): self.kinds[own] for at, own in zip(found[typed], used[typed], strict=True)
-        }
-        numbers = numbers_of(table, found[is_numeric], kinds, options, self.origin == "respelt")
+        written = among(used, self.kinds.keys() | self.notations.keys())
+        place_of = dict(zip(used[written].tolist(), places[written].tolist(), strict=True))
+        numbers = numbers_of(
+            table,
+            places[is_numeric],
+            {place_of[c]: kind for c, kind in self.kinds.items() if c in place_of},
+            options,
+            self.origin == "respelt",
+            {place_of[c]: notation for c, notation in self.notations.items() if c in place_of},
+        )
         if self.added:
             numbers = _gaps_as_zeros(numbers, among(used[is_numeric], self.added))
         codes = np.full((len(self.categories), len(table)), MISSING, np.int32)
         for line, column, keys in zip(
-            codes, found[~is_numeric], self.categories.values(), strict=True
+            codes, places[~is_numeric], self.categories.values(), strict=True
         ):
             if column >= 0:
                 line[:] = vocabulary.look_up(table.text(column), self.known(keys), options)

@@ -4,14 +4,14 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import xxhash
+from numpy.typing import ArrayLike
 
 from m3mpi.config.options import Column, Data, Validation
-from m3mpi.dataset import inference
 from m3mpi.dataset.columns import find_column, numbers_of
-from m3mpi.dataset.profile import Profile
+from m3mpi.dataset.inference import ColumnType, type_of
+from m3mpi.dataset.profile import Profile, profile_of
 from m3mpi.errors import InputError
-from m3mpi.io import cells
-from m3mpi.io.cells import Kind
+from m3mpi.io import cells, memory
 from m3mpi.io.table import Table, Text, dense
 
 
@@ -20,7 +20,7 @@ class SplitColumns(NamedTuple):
 
     group: int | None = None
     time: int | None = None
-    time_kind: Kind = "number"
+    time_type: ColumnType | None = None
 
     @classmethod
     def of(cls, profile: Profile, validation: Validation, options: Data) -> Self:
@@ -28,7 +28,7 @@ class SplitColumns(NamedTuple):
         time = _place(profile, validation.time, "validation.time")
         if time is None:
             return cls(group)
-        return cls(group, time, inference.numeric_kind(profile, time, options))
+        return cls(group, time, type_of(profile, time, options, is_numeric=True))
 
     def group_hashes(self, table: Table, used: np.ndarray, options: Data) -> np.ndarray | None:
         """Hashes need no list of the groups, so there may be as many groups as rows."""
@@ -42,20 +42,29 @@ class SplitColumns(NamedTuple):
         return np.asarray(np.array(hashes, np.uint64)[text.codes])
 
     def times(self, table: Table, used: np.ndarray, options: Data) -> np.ndarray | None:
-        if self.time is None:
+        if self.time is None or self.time_type is None:
             return None
-        numbers = numbers_of(
-            table, np.array([self.time]), {self.time: self.time_kind}, options, False
-        )
+        kinds, notations = {self.time: self.time_type.kind}, {self.time: self.time_type.notation}
+        numbers = numbers_of(table, np.array([self.time]), kinds, options, False, notations)
         times = dense(numbers)[:, 0].astype(np.float64)
         _refuse_gaps(table, self.time, np.isnan(times) & used, "validation.time")
         return times
 
 
-def numbered(hashes: np.ndarray) -> np.ndarray:
-    """Each row's group, counted from 0 in the order in which the groups first appear."""
-    _, first_rows, groups = np.unique(hashes, return_index=True, return_inverse=True)
-    return np.asarray(first_rows.argsort().argsort().astype(np.int32)[groups])
+def from_memory(
+    groups: ArrayLike | None, times: ArrayLike | None, rows: int
+) -> tuple[np.ndarray | None, np.ndarray | None]:
+    """The hashes and the times that these values would give as columns of a file."""
+    options, used = Data(), np.ones(rows, bool)
+    hashes = days = None
+    if groups is not None:
+        table = memory.from_column(groups, "groups", rows, as_text=True)
+        hashes = SplitColumns(group=0).group_hashes(table, used, options)
+    if times is not None:
+        table = memory.from_column(times, "times", rows, as_text=False)
+        columns = SplitColumns.of(profile_of(table, set()), Validation(time=0), options)
+        days = columns.times(table, used, options)
+    return hashes, days
 
 
 def _place(table: Table, column: Column | None, key: str) -> int | None:

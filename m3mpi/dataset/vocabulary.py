@@ -116,9 +116,9 @@ def collect(
         spelt.setdefault(key_of[code], cell.strip() if text.kind == "untyped" else cell)
     keys = sorted(spelt, key=cells.rank)
     place_of = {key: place for place, key in enumerate(keys)}
-    found = np.full(len(text.cells), MISSING, np.int32)
-    found[list(key_of)] = [place_of[key] for key in key_of.values()]
-    return Vocabulary(keys, [spelt[key] for key in keys], label_type), found[text.codes]
+    codes = np.full(len(text.cells), MISSING, np.int32)
+    codes[list(key_of)] = [place_of[key] for key in key_of.values()]
+    return Vocabulary(keys, [spelt[key] for key in keys], label_type), codes[text.codes]
 
 
 def collect_parts(
@@ -137,11 +137,11 @@ def collect_parts(
         np.add.at(counts, table, part.counts)
     typed = max(parts, key=lambda part: (any(part.cells), part.decimal == ","))
     whole = typed._replace(codes=np.arange(len(numbers)), cells=list(numbers), repeats=counts)
-    found, places = collect(whole, options, what, known, learning)
-    own = (
+    values, places = collect(whole, options, what, known, learning)
+    codes = (
         places[table].astype(dtype)[part.codes] for part, table in zip(parts, tables, strict=True)
     )
-    return found, np.concatenate(list(own))
+    return values, np.concatenate(list(codes))
 
 
 def _one_case(keys: list[str], text: Text, known: Known, options: Data, what: str) -> list[str]:
@@ -230,16 +230,17 @@ class _Forms:
 
 
 def _unambiguous(forms: Iterable[tuple[Any, int]]) -> dict[Any, int]:
-    found: dict[Any, int] = {}
+    places: dict[Any, int] = {}
     for form, place in forms:
-        found[form] = UNSEEN if form in found else place
-    return found
+        places[form] = UNSEEN if form in places else place
+    return places
 
 
 def places_of(labels: Sequence[str], classes: Sequence[str]) -> np.ndarray:
     """Where labels that a user typed stand among the classes, or UNSEEN."""
     find = _finder(Text(np.empty(0), [], "untyped"), Known(classes, "untyped"), Data(), False)
-    return np.array([classes.index(own) if own in classes else find(own) for own in labels], int)
+    places = [classes.index(label) if label in classes else find(label) for label in labels]
+    return np.array(places, int)
 
 
 def by_label(given: dict[str, Any], classes: list[str], key: str, strict: bool) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_array, column_or_1d
 
 from m3mpi.errors import InputError
 from m3mpi.io import cells
-from m3mpi.io.memory import from_memory, is_frame
+from m3mpi.io.memory import from_memory, is_frame, is_missing
 from m3mpi.io.table import Expectation, Table
 from m3mpi.model.network import Network
 
@@ -23,19 +23,21 @@ def as_labels(given: Any) -> np.ndarray:
     labels: np.ndarray = given if is_plain else column_or_1d(given, warn=True)
     if labels.dtype.kind == "O":  # Categorical columns arrive as objects.
         types = set(map(type, labels))
-        if type(None) in types or (len(types) > 1 and str in types):
-            row = next(
-                row
-                for row, label in enumerate(labels)
-                if type(label) is not type(labels[0]) or label is None
-            )
-            raise InputError(
-                f"y, row {row + 1}: {labels[row]!r} is missing, or not of the other labels' type"
-            )
+        if types != {str}:
+            _refuse_odd_labels(labels, is_mixed=len(types) > 1 and str in types)
         labels = np.array(labels.tolist()) if types <= {bool, np.bool_} else labels
     if labels.dtype.kind not in "biuUSMm" and not isinstance(next(iter(labels), ""), str):
         check_classification_targets(labels)
     return labels
+
+
+def _refuse_odd_labels(labels: np.ndarray, is_mixed: bool) -> None:
+    for row, label in enumerate(labels, 1):
+        if is_missing(label):
+            raise InputError(f"y, row {row}: {label!r} is missing")
+    for row, label in enumerate(labels if is_mixed else (), 1):
+        if type(label) is not type(labels[0]):
+            raise InputError(f"y, row {row}: {label!r} is not of the other labels' type")
 
 
 def as_table(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -40,8 +41,30 @@ def read_hdf5(
     with h5py.File(path, locking=False) as file:
         if "digest" in file.attrs:
             raise InputError(f"{path} is a network, not a table")
+        for name in file:
+            _refuse_dangling(path, file, name)
         from_matlab |= any("MATLAB_class" in member.attrs for member in file.values())
         yield from _read(path, file, label, expected, from_matlab, span or (0, 1))
+
+
+def _refuse_dangling(path: str, file: Any, name: str) -> None:
+    """HDF5 itself would give zeros for a virtual dataset whose source is gone."""
+    import h5py
+
+    member = file.get(name)
+    if member is None:
+        link = file.get(name, getlink=True)
+        target = f"{getattr(link, 'filename', file.filename)}:{getattr(link, 'path', name)}"
+        raise InputError(f"{path} needs {target}, which is missing")
+    mappings = member.virtual_sources() if getattr(member, "is_virtual", False) else ()
+    for other, dataset in {(mapping.file_name, mapping.dset_name) for mapping in mappings}:
+        here = Path(member.file.filename)
+        places = [here] if other == "." else [here.parent / other, here.parent / Path(other).name]
+        place = next(filter(Path.is_file, [*places, Path(other)]), None)
+        if place is None:
+            raise InputError(f"{path} takes {name} from {other}, which is missing")
+        with h5py.File(place, locking=False) as source:
+            _refuse_dangling(path, source, dataset)
 
 
 def _read(
@@ -53,8 +76,8 @@ def _read(
     share: tuple[int, int],
 ) -> Iterator[Table]:
     arrays = {name: array for name, array in members.items() if getattr(array, "shape", None)}
-    tables = [name for name, own in arrays.items() if own.ndim == 2 - bool(own.dtype.names)]
-    vectors = {name: own.size for name, own in arrays.items() if own.size == max(own.shape)}
+    tables = [name for name, array in arrays.items() if array.ndim == 2 - bool(array.dtype.names)]
+    vectors = {name: array.size for name, array in arrays.items() if array.size == max(array.shape)}
     rows_name = _pick(tables, _ROW_NAMES) or _pick([n for n in tables if n not in vectors], ())
     if rows_name is None:
         raise InputError(
@@ -63,7 +86,7 @@ def _read(
     rows = arrays.pop(rows_name)
     fitting = [name for name in arrays if vectors.get(name) in rows.shape]
     is_field = label in (rows.dtype.names or ())
-    label_name = None if is_field else _label_array(path, label, arrays, fitting, rows)
+    label_name = None if is_field else _label_array(path, label, arrays, fitting, rows, from_matlab)
     labels = arrays[label_name] if label_name else None
     by_columns = rows.ndim == 2 and _rows_are_columns(rows.shape, labels, from_matlab)
     count = rows.shape[by_columns]
@@ -74,8 +97,9 @@ def _read(
     for first in range(start, end, max(step, 1)):
         span = slice(first, min(first + step, end))
         block = rows[:, span].T if by_columns else rows[span]
-        own = None if labels is None else _entries(labels, span)
-        yield replace(from_memory(block, own, path, expected, labels is not None), first_row=first)
+        entries = None if labels is None else _entries(labels, span)
+        table = from_memory(block, entries, path, expected, labels is not None)
+        yield replace(table, first_row=first)
 
 
 def _entries(vector: Any, span: slice) -> np.ndarray:
@@ -88,7 +112,12 @@ def _pick(candidates: list[str], usual: tuple[str, ...]) -> str | None:
 
 
 def _label_array(
-    path: str, label: object, arrays: dict[str, Any], fitting: list[str], rows: Any
+    path: str,
+    label: object,
+    arrays: dict[str, Any],
+    fitting: list[str],
+    rows: Any,
+    from_matlab: bool,
 ) -> str | None:
     """`fitting` are the vectors that are as long as a side of the rows."""
     if isinstance(label, str):
@@ -96,8 +125,11 @@ def _label_array(
             known = [*fitting, *(rows.dtype.names or ())] or ["a position"]
             raise InputError(f"{path} has no labels named {label!r}; {nearest(label, known)}")
         return label
-    # A vector with an entry for each column is more often their names, unless it is called y.
-    likely = [n for n in fitting if n.lower() in _LABEL_NAMES or arrays[n].size == rows.shape[0]]
+    count = rows.shape[-1 if from_matlab else 0]
+    by_row = [name for name in fitting if arrays[name].size == count]
+    # A vector along the other side is the columns' names, or labels of a transposed matrix.
+    likely = [name for name in fitting if name.lower() in _LABEL_NAMES]
+    likely = likely or by_row or [name for name in fitting if from_matlab or _repeats(arrays[name])]
     name = _pick(likely, _LABEL_NAMES)
     if name is None and (strays := [n for n in arrays if n.lower() in _LABEL_NAMES]):
         shape = arrays[strays[0]].shape
@@ -105,6 +137,10 @@ def _label_array(
     if name is None and likely:
         raise InputError(f"{path}: name the labels with --label, from {some(likely)}")
     return name
+
+
+def _repeats(vector: Any) -> bool:
+    return 1 < len(set(np.ravel(vector).tolist())) <= vector.size / 2
 
 
 def _rows_are_columns(shape: tuple[int, int], labels: Any, from_matlab: bool) -> bool:

@@ -83,13 +83,46 @@ def as_text(column: Any, strings: Kind = "text") -> Text:
     return Text(view(encoded.indices, np.int32), spelt, strings if kind == "text" else kind)
 
 
-def frame_columns(schema: Any, wanted: frozenset[str]) -> list[str]:
+def pandas_types(schema: pa.Schema) -> dict[str, str]:
+    """They also cover the columns that were moved out of a file, into its folders' names."""
+    notes = (schema.pandas_metadata or {}).get("columns", ())
+    return {note.get("field_name"): note.get("pandas_type") for note in notes}
+
+
+def _index_notes(schema: pa.Schema) -> list[Any]:
+    return list((schema.pandas_metadata or {}).get("index_columns", ()))
+
+
+def _range_indices(schema: pa.Schema) -> dict[str, range]:
+    """pandas stores such an index as three numbers, and not as a column."""
+    return {
+        str(note["name"]): range(note["start"], note["stop"], note["step"])
+        for note in _index_notes(schema)
+        if isinstance(note, dict) and note.get("name") not in (None, *schema.names)
+    }
+
+
+def frame_columns(schema: pa.Schema, wanted: frozenset[str], rows: int) -> list[str]:
     """Without a pandas index, unless its case-folded name is wanted. It then stands first, where
     it is not taken for the label."""
-    noted = (schema.pandas_metadata or {}).get("index_columns", ())
+    noted = _index_notes(schema)
     index = [name for name in schema.names if name in noted]
-    asked_for = [name for name in index if cells.tidy(name).casefold() in wanted]
+    index += [name for name, values in _range_indices(schema).items() if len(values) == rows]
+    asked_for = [name for name in index if cells.folded_name(name) in wanted]
     return [*asked_for, *(name for name in schema.names if name not in index)]
+
+
+def columns_of(rows: Any, schema: pa.Schema, names: list[str], first_row: int = 0) -> list[Any]:
+    """The `frame_columns` of a table, or of the batch that starts at this row."""
+    if rows.schema.names == names:
+        return list(rows.columns)
+    ranges = _range_indices(schema)
+    return [
+        pa.array(ranges[name][first_row : first_row + len(rows)], pa.int64())
+        if name in ranges
+        else rows.column(name)
+        for name in names
+    ]
 
 
 def from_arrow(
@@ -99,7 +132,7 @@ def from_arrow(
     columns = [_without_extension(column) for column in columns]
     types = [column.type for column in columns]
     kinds = list(map(kind_of, types))
-    categorical = {c for c, own in enumerate(types) if pa.types.is_dictionary(own)}
+    categorical = {c for c, arrow_type in enumerate(types) if pa.types.is_dictionary(arrow_type)}
     worded = spelt | categorical | {c for c, k in enumerate(kinds) if k in ("text", "unreadable")}
     numeric = [c for c in range(len(columns)) if c not in worded]
     single = frozenset(c for c in numeric if types[c] == pa.float32())
@@ -132,8 +165,8 @@ def _without_extension(column: Any) -> Any:
 def original(table: Table, column: int) -> Any:
     """A column to copy to the output: as Arrow read it, or else rebuilt from the table."""
     if column in table.originals:
-        own = _without_extension(table.originals[column])
-        return own.dictionary_decode() if pa.types.is_dictionary(own.type) else own
+        array = _without_extension(table.originals[column])
+        return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
     if column in table.texts or column in table.kinds:
         text = table.text(column)
         return pa.array(text.cells, pa.string()).take(text.codes)

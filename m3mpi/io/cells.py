@@ -3,36 +3,37 @@
 import re
 import unicodedata
 from collections.abc import Iterable
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from decimal import Decimal
 from typing import Literal
 
 import numpy as np
 
+from m3mpi.io import dates
+
 # The type of a column. That of delimited text is `untyped` until its cells have been seen.
 Kind = Literal["number", "boolean", "date", "duration", "text", "untyped", "unreadable"]
 
-DAY = 86_400
-USUAL_MISSING = ("?", "NA", "N/A", "#N/A", "NaN", "null")
+DAY = dates.DAY
+USUAL_MISSING = (
+    *("?", "NA", "N/A", "NaN", "null", "<NA>", ".", "\\N"),
+    *("#N/A", "#NULL!", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NAME?"),  # from spreadsheets
+)
 BOOLEANS = {"false": 0.0, "true": 1.0}
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?", re.ASCII)
 ZERO_PADDED = re.compile(r"[-+]?0\d")
+MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _INFINITY = re.compile(r"[-+]?inf(inity)?", re.IGNORECASE)
-_YEAR_FIRST = re.compile(r"(\d{4})([-/.])(\d\d?)\2(\d\d?)(?:([ T])(\d\d?)(.*))?", re.ASCII)
 _DURATION = re.compile(r"(?:(-?\d+) days?(?:,? \+?|$))?(?:(\d+):(\d\d):(\d\d)(\.\d+)?)?", re.ASCII)
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-# Amounts, percentages and dates in forms whose value would be a guess.
-DRESSED_NUMBER = re.compile(
-    r"[-+(]?[$€£¥] ?[-+]?[\d.,' ]+\)?|[-+]?\d[\d.,' ]* ?[%$€£¥]|[-+]?\d{1,3}([' ]\d{3})+([.,]\d+)?"
-    r"|\(\d[\d.,]*\)|[-+]?\d*,\d+|\d{1,4}([-/.])(\d\d?|[A-Za-z]{3})\3\d{1,4}( .*)?"
-    r"|\d[\d.,]*-|(\d\d? [A-Z][a-z]{2,8}|[A-Z][a-z]{2,8} \d\d?,) \d{4}"
-)
-WITH_UNIT = re.compile(r"[-+]?\d[\d.,]* ?[^\d\s.,+-]{1,8}")
 
 
 def tidy(cell: str) -> str:
     """Without the differences that nobody sees: blanks, and how accents are composed."""
     return unicodedata.normalize("NFC", " ".join(cell.replace("\N{MINUS SIGN}", "-").split()))
+
+
+def folded_name(name: str) -> str:
+    return tidy(name).casefold()
 
 
 def markers(missing: Iterable[str] | None) -> frozenset[str]:
@@ -41,30 +42,19 @@ def markers(missing: Iterable[str] | None) -> frozenset[str]:
     return frozenset({"", *(tidy(word).casefold() for word in words)})
 
 
-def parse(cell: str, decimal: str = ".") -> tuple[Kind, float]:
+def parse(cell: str, decimal: str = ".", order: dates.Order | None = None) -> tuple[Kind, float]:
     """The type of a tidy cell and its value, which is NaN for text."""
     number = with_decimal_point(cell, decimal)
     if NUMBER.fullmatch(number) or _INFINITY.fullmatch(number):
         return "number", float(number)
     if cell.lower() in BOOLEANS:
         return "boolean", BOOLEANS[cell.lower()]
-    if found := _YEAR_FIRST.fullmatch(cell):
-        year, _, month, day, mark, hour, rest = found.groups()
-        clock = f"T{hour:0>2}{rest.removesuffix(' UTC')}" if mark else ""
-        try:
-            return "date", days_of(datetime.fromisoformat(f"{year}-{month:0>2}-{day:0>2}{clock}"))
-        except ValueError:
-            return "text", np.nan
-    if cell and (found := _DURATION.fullmatch(cell)):
-        days, hours, minutes, seconds = (int(part or 0) for part in found.groups()[:4])
-        return "duration", days * DAY + hours * 3600 + minutes * 60 + seconds + float(found[5] or 0)
+    if (since_1970 := dates.parse(cell, order)) is not None:
+        return "date", since_1970
+    if cell and (span := _DURATION.fullmatch(cell)):
+        days, hours, minutes, seconds = (int(part or 0) for part in span.groups()[:4])
+        return "duration", days * DAY + hours * 3600 + minutes * 60 + seconds + float(span[5] or 0)
     return "text", np.nan
-
-
-def days_of(moment: datetime) -> float:
-    """Days since 1970. It rounds exactly as a typed column of Arrow does."""
-    since = moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH
-    return (since.days * DAY + since.seconds + since.microseconds / 1e6) / DAY
 
 
 def spellings(values: np.ndarray, kind: Kind) -> list[str]:

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -15,9 +15,11 @@ from m3mpi.config.options import Data
 from m3mpi.errors import InputError
 from m3mpi.io import cells, textfile
 from m3mpi.io.arrow import from_arrow
-from m3mpi.io.dialect import BLANK, Dialect, records
+from m3mpi.io.dialect import BLANK, Dialect, records, with_doubled_quotes, without_footer
 from m3mpi.io.table import Expectation, Table
 from m3mpi.io.textfile import Span
+
+_BYTES_IN_CACHE = 1 << 16
 
 
 def read(
@@ -26,13 +28,11 @@ def read(
     spelt = expected.text_columns(dialect.names, len(dialect.used))
     numeric = {c for c, is_number in enumerate(dialect.numeric) if is_number} - spelt
     kept = expected.roles(dialect.names, len(dialect.used), False).kept
+    kept = tuple(column for column in kept if column < len(dialect.used))
     line_of = functools.partial(_line_of_row, path, options.encoding, dialect, expected.empty_rows)
     place = Table(path, np.empty((0, 0)), names=dialect.names, first_row=first_row, line_of=line_of)
-    for block in textfile.blocks(
-        path, options.encoding, dialect.skipped_lines, span, dialect.separator
-    ):
+    for block in _blocks(path, options.encoding, dialect, span):
         parse = functools.partial(_parse, dialect=dialect, options=options, place=place)
-        block = _without_padding(block, dialect.separator)
         try:
             table = parse(block, numeric)
             is_clean = not _has_empty_row(table)
@@ -43,31 +43,83 @@ def read(
             if not block:
                 continue
             table = _parse_with_fewer_numeric(parse, block, numeric, dialect)
-        _refuse_open_quotes_and_headers(table, block, dialect)
-        yield replace(table, originals=_originals(block, dialect, kept)) if kept else table
+        if not expected.widths and (padded := _zero_padded(table, block, dialect)):
+            table = parse(block, numeric - table.texts.keys() - padded)
+        _refuse_open_quotes(table, block, dialect)
+        _refuse_repeated_header(table, options, expected)
+        yield replace(table, originals=_as_written(block, dialect, kept)) if kept else table
         numeric -= set(table.texts)
         place = replace(place, first_row=place.first_row + len(table))
 
 
-def _originals(block: bytes, dialect: Dialect, kept: tuple[int, ...]) -> dict[int, Any]:
-    """These columns of a valid block, read again as text, since some were taken as numbers."""
+def _blocks(path: str, encoding: str, dialect: Dialect, span: Span) -> Iterator[bytes]:
+    """With quotes as Arrow takes them."""
+    separator = dialect.separator
+    for block in textfile.blocks(path, encoding, dialect.skipped_lines, span, separator):
+        if b'"' in block:
+            if b'\\"' in block:
+                block = with_doubled_quotes(block.decode(), separator).encode()
+            block = _without_padding(block, separator)
+        if block := without_footer(block):
+            yield block
+
+
+def _read_csv(block: bytes, dialect: Dialect, conversion: Any, on_ragged: Any = None) -> Any:
+    """The columns are named by the numbers of their fields."""
     names = [str(field) for field in range(dialect.fields)]
-    fields = {own: names[dialect.used[own]] for own in kept if own < len(dialect.used)}
-    found = csv.read_csv(
-        pa.py_buffer(block),
-        _read_options(names),
-        csv.ParseOptions(delimiter=dialect.separator, newlines_in_values=b'"' in block),
-        csv.ConvertOptions(
-            column_types=dict.fromkeys(names, pa.string()), include_columns=list(fields.values())
-        ),
+    parsing = csv.ParseOptions(
+        delimiter=dialect.separator,
+        newlines_in_values=b'"' in block,
+        ignore_empty_lines=dialect.fields > 1,
+        invalid_row_handler=on_ragged,
     )
-    return {own: found[name].combine_chunks() for own, name in fields.items()}
+
+    def in_pieces(size: int) -> Any:
+        reading = csv.ReadOptions(column_names=names, use_threads=False, block_size=size)
+        return csv.read_csv(pa.py_buffer(block), reading, parsing, conversion)
+
+    try:
+        return in_pieces(max(1 << 20, 2048 * len(names)))
+    except pa.ArrowInvalid as error:
+        if "straddl" not in str(error):
+            raise
+        return in_pieces(len(block) + 1)  # A row is longer than a piece.
 
 
-def _read_options(names: list[str]) -> Any:
-    return csv.ReadOptions(
-        column_names=names, use_threads=False, block_size=max(1 << 20, 2048 * len(names))
-    )
+def _as_written(block: bytes, dialect: Dialect, columns: Iterable[int]) -> dict[int, Any]:
+    """These columns of a valid block, read again as text, since some were taken as numbers."""
+    fields = {column: str(dialect.used[column]) for column in columns}
+    types = dict.fromkeys(fields.values(), pa.string())
+    conversion = csv.ConvertOptions(column_types=types, include_columns=list(types))
+    strings = _read_csv(block, dialect, conversion)
+    return {column: strings[field].combine_chunks() for column, field in fields.items()}
+
+
+def _zero_padded(table: Table, block: bytes, dialect: Dialect) -> set[int]:
+    """The columns of whole numbers in which Arrow took a code such as 007 for 7."""
+    has_fractions = (np.nan_to_num(table.numbers[:16]) % 1).any(axis=0)
+    whole = table.numeric_columns[~has_fractions].tolist()
+    if not whole or not _has_zero_in_front(block, dialect.separator):
+        return set()
+    from pyarrow import compute
+
+    return {
+        column
+        for column, strings in _as_written(block, dialect, whole).items()
+        if compute.any(compute.match_substring_regex(strings, r"^\s*0\d+\s*$")).as_py()
+    }
+
+
+def _has_zero_in_front(block: bytes, separator: str) -> bool:
+    """Whether a word starts with a zero and another digit. A pattern would be far slower."""
+    codes = np.frombuffer(block, np.uint8)
+    for start in range(0, len(codes), _BYTES_IN_CACHE):
+        piece = codes[start : start + _BYTES_IN_CACHE + 2]
+        before, zero, after = piece[:-2], piece[1:-1], piece[2:]
+        begins = (before == ord(separator)) | (before <= ord('"'))  # Blanks come before quotes.
+        if (begins & (zero == ord("0")) & (after - ord("0") < 10)).any():
+            return True
+    return block[:1] == b"0" and block[1:2].isdigit()
 
 
 def _parse_with_fewer_numeric(
@@ -87,10 +139,10 @@ def _parse_with_fewer_numeric(
 
 def _without_padding(block: bytes, separator: str) -> bytes:
     """Removes blanks before an opening quote, which Arrow would otherwise read as a letter."""
-    if separator == BLANK or b'"' not in block or b' "' not in block:
+    if separator == BLANK or b' "' not in block:
         return block
     cell = f'(?m){textfile.quoted_cell(separator)}"?'.encode()
-    return re.sub(cell, lambda found: found[0].lstrip(), block)
+    return re.sub(cell, lambda match: match[0].lstrip(), block)
 
 
 def _cleaned(block: bytes, dialect: Dialect, empty_rows: bool) -> bytes:
@@ -111,8 +163,8 @@ def _single_blanks(record: str) -> str:
 def _line_of_row(path: str, encoding: str, dialect: Dialect, empty_rows: bool, row: int) -> int:
     """Only messages need this, so the file is simply read again."""
     line = dialect.skipped_lines + 1
-    for block in textfile.blocks(path, encoding, dialect.skipped_lines, None, dialect.separator):
-        for record in records(block.decode().removesuffix("\n"), dialect.separator):
+    for block in _blocks(path, encoding, dialect, None):
+        for record in records(block.decode(), dialect.separator):
             row -= dialect.has_values(record) or (empty_rows and dialect.is_empty_row(record))
             if row < 0:
                 return line
@@ -127,8 +179,7 @@ def _has_empty_row(table: Table) -> bool:
     return bool(np.isnan(table.numbers[empty]).all(axis=1).any())
 
 
-def _refuse_open_quotes_and_headers(table: Table, block: bytes, dialect: Dialect) -> None:
-    repeats = np.full(len(table), bool(dialect.names) and len(table.texts) == table.width > 1)
+def _refuse_open_quotes(table: Table, block: bytes, dialect: Dialect) -> None:
     strays = None
     for column, text in table.texts.items():
         if dialect.separator != BLANK and any("\n" in cell for cell in text.cells):
@@ -139,11 +190,36 @@ def _refuse_open_quotes_and_headers(table: Table, block: bytes, dialect: Dialect
             if marked.any():
                 where = table.where(text.first_row(marked), column)
                 raise InputError(f"{where}: a quote opens here and is not closed in its row")
-        if dialect.names and repeats.any():
-            name = dialect.names[column]
-            repeats &= np.array([cell.strip() == name for cell in text.cells])[text.codes]
-    if repeats.any():
-        raise InputError(f"{table.where(int(repeats.argmax()))} repeats the header")
+
+
+def _refuse_repeated_header(table: Table, options: Data, expected: Expectation) -> None:
+    """Files that were joined end to end have one at each joint."""
+    if not table.names:
+        return
+    repeats, rarest = np.ones(len(table), bool), len(table)
+    for column, name in enumerate(table.names):
+        holds_name = _holds(table, column, name)
+        repeats, rarest = repeats & holds_name, min(rarest, int(holds_name.sum()))
+        if not repeats.any():
+            return
+    fault = f"{table.where(int(repeats.argmax()))} repeats the header"
+    if any(name and not cells.NUMBER.fullmatch(name) for name in table.names):
+        if table.width > 1 or cells.folded_name(table.names[0]) not in expected.values:
+            raise InputError(fault)
+    # Numbers can be names and values alike, so one of them must stand in no other row.
+    elif options.header is None and rarest == repeats.sum() < len(table) / 3:
+        raise InputError(f"{fault}; if it is data, set data.header to true")
+
+
+def _holds(table: Table, column: int, name: str) -> np.ndarray:
+    """Marks the rows that have this name in the column."""
+    if column in table.texts:
+        text, folded = table.texts[column], name.casefold()
+        marked = np.array([cell.strip().casefold() == folded for cell in text.cells])
+        return np.asarray(marked[text.codes])
+    if cells.NUMBER.fullmatch(name):
+        return np.asarray(table.values(column) == float(name))
+    return np.zeros(len(table), bool) if name else np.isnan(table.values(column))
 
 
 def _runaway_cells(block: bytes, dialect: Dialect) -> set[str]:
@@ -183,19 +259,11 @@ def _parse(
 
     missing = cells.USUAL_MISSING if options.missing is None else options.missing
     spellings = {form for m in missing for form in (m, f" {m}", m.lower(), m.upper())}
+    conversion = csv.ConvertOptions(
+        column_types=types, null_values=["", *spellings], decimal_point=dialect.decimal
+    )
     try:
-        columns = csv.read_csv(
-            pa.py_buffer(block),
-            _read_options(names),
-            csv.ParseOptions(
-                delimiter=dialect.separator,
-                newlines_in_values=b'"' in block,
-                invalid_row_handler=note_ragged if strictly else None,
-            ),
-            csv.ConvertOptions(
-                column_types=types, null_values=["", *spellings], decimal_point=dialect.decimal
-            ),
-        ).columns
+        columns = _read_csv(block, dialect, conversion, note_ragged if strictly else None).columns
     except pa.ArrowInvalid as error:
         if not strictly:
             raise

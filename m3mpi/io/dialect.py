@@ -1,16 +1,23 @@
 """Working out, from its first lines, how a delimited file is laid out."""
 
 import csv
+import io
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from m3mpi.config.options import Data
 from m3mpi.errors import InputError, some
 from m3mpi.io import cells, textfile
-from m3mpi.io.header import Row, further_file_has_header, has_header, is_title, omits_row_names
-from m3mpi.io.shards import in_order_of
+from m3mpi.io.header import (
+    Row,
+    further_file_has_header,
+    has_header,
+    is_rule,
+    is_title,
+    omits_row_names,
+)
 from m3mpi.io.table import Expectation, FirstFile
 
 BLANK = " "
@@ -19,7 +26,11 @@ _NAMED = {"tab": "\t", "\\t": "\t", "blank": BLANK, "space": BLANK}
 _STATED_SEPARATOR = re.compile(r'(?i)"?sep=(.)"?\1*\s*$')  # Excel reads and writes this line.
 _SAMPLE_CELLS = 10_000
 _COMMA_DECIMAL = re.compile(r"[-+]?[\d.]*,\d+([eE][-+]?\d+)?")
-_MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+_FOOTER = re.compile(
+    rb"(?m)^(\(\d+ rows?( affected)?\)|\d+ rows? (selected\.|in set( \([\d.]+ sec\))?))\s*\Z"
+)
+
+csv.field_size_limit(2**31 - 1)  # Python would refuse a cell of over 131,072 characters.
 
 
 class Dialect(NamedTuple):
@@ -27,7 +38,7 @@ class Dialect(NamedTuple):
     decimal: str
     skipped_lines: int  # titles and the header
     fields: int
-    used: Sequence[int]  # the fields, less empty ones at either side, in the first file's order
+    used: range  # the fields, less empty ones at either side
     names: list[str] | None
     numeric: list[bool]  # for each used field, as far as the first lines show
 
@@ -35,24 +46,26 @@ class Dialect(NamedTuple):
         return bool(line.replace(self.separator, "").replace('"', "").strip())
 
     def is_empty_row(self, line: str) -> bool:
-        """Of a line with no values: whether it has empty cells, where a blank line has none."""
-        return '"' in line or (self.separator in line and self.separator != BLANK)
+        """Of a line with no values. A blank line is a row only where rows have one field."""
+        has_cells = '"' in line or (self.separator in line and self.separator != BLANK)
+        return has_cells or self.fields == 1
 
 
 def sniff(lines: list[str], source: str, options: Data, expected: Expectation) -> Dialect | None:
     """The file's layout, from its first lines, or None if it has no rows."""
     stated = _STATED_SEPARATOR.match(lines[0]) if lines else None
     above = int(bool(stated)) if options.skip is None else options.skip
-    lines, separator = lines[above:], _NAMED.get(options.separator or "", options.separator)
+    text = without_footer("".join(lines[above:]).encode()).decode()
+    separator = _NAMED.get(options.separator or "", options.separator)
     usual = expected.first.separator if expected.first else None
-    separator = separator or (stated[1] if stated else _separator(lines, usual))
-    if separator == BLANK and not options.separator and _is_one_cell(lines, expected):
+    separator = separator or (stated[1] if stated else _separator(text, usual))
+    if separator == BLANK and not options.separator and _is_one_cell(text, expected):
         separator = ","
     if len(separator) != 1 or not separator.isascii() or separator in '\r\n"':
         raise InputError(f"data.separator must be one character, tab or blank, not {separator!r}")
-    ends, rows = _split(lines, separator, _SAMPLE_CELLS)
-    if not rows and expected.empty_rows and any(separator in line for line in lines):
-        fields = max(line.count(separator) for line in lines) + 1
+    ends, rows = _split(io.StringIO(with_doubled_quotes(text, separator)), separator, _SAMPLE_CELLS)
+    if not rows and expected.empty_rows and separator in text:
+        fields = max(line.count(separator) for line in text.split("\n")) + 1
         return Dialect(separator, ".", above, fields, range(fields), None, [True] * fields)
     if not rows:
         return None
@@ -65,6 +78,8 @@ def sniff(lines: list[str], source: str, options: Data, expected: Expectation) -
             break
         first += 1
     rows = rows[first:]
+    if len(rows) > 1 and is_rule(rows[1]):
+        del rows[1], ends[first]
     used = _used_fields(rows, fields, expected)
     table = [row[used.start : used.stop] for row in rows if len(row) == fields]
     decimal = options.decimal or _decimal(
@@ -95,33 +110,60 @@ def sniff(lines: list[str], source: str, options: Data, expected: Expectation) -
         raise InputError(f"{source}: the header has {len(rows[0])} fields, but rows have {fields}")
     numeric = [all(map(is_plain, set(column))) for column in zip(*table[header:], strict=True)]
     skipped = above + [0, *ends][first + header]
-    found = Dialect(separator, decimal, skipped, fields, used, None, numeric or [True] * len(used))
-    return _like_first(found._replace(names=table[0] if header else None), expected.first, source)
+    names = table[0] if header else _names_of_first(expected.first, len(used), source)
+    return Dialect(separator, decimal, skipped, fields, used, names, numeric or [True] * len(used))
 
 
-def _like_first(dialect: Dialect, first: FirstFile | None, source: str) -> Dialect:
-    """With the columns in the order of the source's first file, and under its names."""
-    if first is None or not first.names:
-        return dialect
-    if dialect.names is None and len(dialect.used) != len(first.names):
+def _names_of_first(first: FirstFile | None, count: int, source: str) -> list[str] | None:
+    """A file with no header takes that of the source's first file."""
+    if first and first.names and count != len(first.names):
         raise InputError(
-            f"{source} has {len(dialect.used)} columns and no header, but the first file has "
+            f"{source} has {count} columns and no header, but the first file has "
             f"{len(first.names)}: {some(first.names)}"
         )
-    order = in_order_of(dialect.names or first.names, first.names, source)
-    used, numeric = [dialect.used[at] for at in order], [dialect.numeric[at] for at in order]
-    return dialect._replace(used=used, names=first.names, numeric=numeric)
+    return first.names if first else None
+
+
+def without_footer(lines: bytes) -> bytes:
+    """Without the count of rows that a database client prints at the end."""
+    footer = _FOOTER.search(lines, max(len(lines) - 200, 0))
+    return lines[: footer.start()] if footer else lines
 
 
 def records(text: str, separator: str) -> list[str]:
     """The lines, of which those that a quoted cell runs through count as one."""
     if '"' not in text:
-        return text.split("\n")
+        return text.removesuffix("\n").split("\n")
     quoted = textfile.quoted_cell(separator) + '"'
     return [line.removesuffix("\n") for line in re.findall(rf"(?m)(?:{quoted}|.)++\n?|\n", text)]
 
 
-def _split(lines: list[str], separator: str, most_cells: int) -> tuple[list[int], list[Row]]:
+def with_doubled_quotes(text: str, separator: str) -> str:
+    r"""Rewrites \" as "" in each record that makes sense only if a backslash escapes a quote.
+
+    Spark and MySQL write such records. In others, such as "C:\data\",1, it is a letter.
+    """
+    if '\\"' not in text:
+        return text
+    mark = re.escape(separator)
+    doubled, escaped = r'"(?:[^"]|"")*+"', r'"(?:[^"\\]|\\[\s\S])*+"'
+
+    def record(quoted: str) -> str:
+        cell = rf'(?> *{quoted}(?: *(?={mark}|$))|[^"\n{mark}]*)'
+        return rf"{cell}(?:{mark}{cell})*+$"
+
+    def rewritten_cell(match: re.Match[str]) -> str:
+        if '\\"' not in match[0]:
+            return match[0]
+        return '"' + re.sub(r'\\([\\"])', r"\1", match[0][1:-1]).replace('"', '""') + '"'
+
+    def rewritten(match: re.Match[str]) -> str:
+        return re.sub(escaped, rewritten_cell, match[1]) if match[1] else match[0]
+
+    return re.sub(rf"(?m)^(?:{record(doubled)}|({record(escaped)}))", rewritten, text)
+
+
+def _split(lines: Iterable[str], separator: str, most_cells: int) -> tuple[list[int], list[Row]]:
     """Rows that are not empty, and the count of lines up to the end of each."""
     if separator == BLANK:
         reader = csv.reader((" ".join(line.split()) for line in lines), delimiter=BLANK)
@@ -138,9 +180,9 @@ def _split(lines: list[str], separator: str, most_cells: int) -> tuple[list[int]
     return ends, rows
 
 
-def _is_one_cell(lines: list[str], expected: Expectation) -> bool:
+def _is_one_cell(text: str, expected: Expectation) -> bool:
     """Whether the first line, blanks and all, is the name or a value of a lone feature."""
-    first = next((cells.tidy(line) for line in lines if line.strip()), "").casefold()
+    first = cells.folded_name(text.lstrip().partition("\n")[0])
     return 1 in expected.widths and first in expected.names | expected.values
 
 
@@ -149,11 +191,12 @@ def _usual_length(rows: list[Row]) -> int:
     return max(lengths, key=lambda length: (lengths[length], length))
 
 
-def _separator(lines: list[str], usual: str | None) -> str:
+def _separator(text: str, usual: str | None) -> str:
     """The first that cuts most lines into the same number of fields, trying the usual one first."""
     merits = {}
-    for separator in sorted(_SEPARATORS, key=lambda own: own != usual):
-        filled = list(filter(str.strip, records("".join(lines[:60]), separator)[:40]))
+    for separator in sorted(_SEPARATORS, key=lambda mark: mark != usual):
+        lines = records(with_doubled_quotes(text, separator), separator)
+        filled = list(filter(str.strip, lines[:40]))
         try:
             rows = _split([record for record in filled if separator in record], separator, 0)[1]
         except csv.Error:
@@ -163,7 +206,7 @@ def _separator(lines: list[str], usual: str | None) -> str:
             merits[separator] = min(share, 0.45), share if separator != BLANK else 0
     best = max(merits, key=merits.__getitem__, default=",")
     if best == "," and BLANK in merits:  # such as "1,5 2,5", where the commas are decimal marks
-        row = _split(lines, BLANK, 0)[1][-1]
+        row = _split(io.StringIO(text), BLANK, 0)[1][-1]
         if sum(bool(_COMMA_DECIMAL.fullmatch(cell)) for cell in row) > 1:
             return BLANK
     return best
@@ -178,7 +221,7 @@ def _used_fields(rows: list[Row], fields: int, expected: Expectation) -> range:
     if len(used) not in expected.widths or expected.first:
         return range(fields)
     labels = {row[expected.label].casefold() for row in rows if len(row) == fields}
-    labels = {cells.canonical(own) if cells.NUMBER.fullmatch(own) else own for own in labels}
+    labels = {cells.canonical(cell) if cells.NUMBER.fullmatch(cell) else cell for cell in labels}
     return range(fields) if labels <= {"", *expected.values} else used
 
 
@@ -186,9 +229,9 @@ def _decimal(rows: list[Row], source: str, in_training: str) -> str:
     marked = [cell for row in rows for cell in row if "," in cell or "." in cell]
     commas = {cell for cell in marked if _COMMA_DECIMAL.fullmatch(cell)}
     points = {cell for cell in marked if cells.NUMBER.fullmatch(cell.replace(",", ""))} - commas
-    if not all(map(_MAYBE_THOUSANDS.fullmatch, points)):
+    if not all(map(cells.MAYBE_THOUSANDS.fullmatch, points)):
         return "."
-    if not all(map(_MAYBE_THOUSANDS.fullmatch, commas)) or in_training == ",":
+    if not all(map(cells.MAYBE_THOUSANDS.fullmatch, commas)) or in_training == ",":
         return ","
     if commas:
         raise InputError(

@@ -64,8 +64,8 @@ def check_output(path: Path, inputs: Iterable[Paths | None] = ()) -> None:
 
 def _check_output(path: Path, inputs: Iterable[Paths | None]) -> None:
     for source in inputs:
-        for own in [source] if isinstance(source, str) else source or ():
-            if own and path.exists() and Path(own).exists() and path.samefile(own):
+        for entry in [source] if isinstance(source, str) else source or ():
+            if entry and path.exists() and Path(entry).exists() and path.samefile(entry):
                 raise InputError(f"the output {path} is also an input; choose another with -o")
         if source and is_part_of(source, path):
             raise InputError(

@@ -62,17 +62,18 @@ class _Clues:
 
 def _clues(rows: list[Row], kinds: list[Kinds], expected: Expectation) -> _Clues:
     clues = _Clues()
-    body = [(row, line) for row, line in zip(rows, kinds, strict=True) if row != rows[0]]
-    for column, cell in enumerate(map(str.casefold, rows[0])):
-        below = [row[column].casefold() for row, _ in body]
-        found = [line[column] for _, line in body]
+    folded = [list(map(str.casefold, row)) for row in rows]
+    body = [(row, line) for row, line in zip(folded, kinds, strict=True) if row != folded[0]]
+    for column, cell in enumerate(folded[0]):
+        below = [row[column] for row, _ in body]
+        kinds_below = [line[column] for _, line in body]
         if kinds[0][column]:
             clues.numbers.append(cells.parse(rows[0][column].replace(",", "."))[1])
         elif kinds[0][column] is None:
             continue
         elif cell in below or cell in expected.values:
             clues.recurring += 1
-        elif found.count(True) > found.count(False):
+        elif kinds_below.count(True) > kinds_below.count(False):
             clues.above_numbers += 1
         else:
             clues.novel += 1
@@ -102,10 +103,26 @@ def _verdict_of_words(clues: _Clues, has_gaps: bool, expected: Expectation) -> b
     return True if votes > 2 * clues.recurring and header_is_likely else None
 
 
+def _has_known_names(row: Row, expected: Expectation) -> bool:
+    """A name that is also a value proves nothing alone, in a column that could hold the value."""
+    folded = list(map(str.casefold, row))
+    words = set(filter(_is_word, expected.names.intersection(folded)))
+    values = expected.values - expected.classes
+    if expected.widths[-1:] == (len(row),) and -len(row) <= expected.label < len(row):
+        values |= expected.classes & {folded[expected.label]}
+    only_names = (expected.names - expected.values).intersection(folded)
+    return bool(words - values) or len(words) > 1 or 1 < len(row) == len(only_names)
+
+
+def is_rule(row: Row) -> bool:
+    """Whether the row is the line that a database client draws under a header."""
+    line = "".join(row)
+    return "--" in line and set(line) <= set("-+:")
+
+
 def has_header(rows: list[Row], kinds: list[Kinds], source: str, expected: Expectation) -> bool:
     fields = len(rows[0])
-    named = (expected.names - expected.values) & set(map(str.casefold, rows[0]))
-    if any(map(_is_word, named)) or 1 < fields == len(named):
+    if _has_known_names(rows[0], expected):
         return True
     clues = _clues(rows, kinds, expected)
     if clues.numbers:

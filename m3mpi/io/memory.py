@@ -24,7 +24,6 @@ def from_memory(
     labelled: bool = True,
 ) -> Table:
     """From a data frame, a 2-D array or a sparse matrix. If `labelled`, no column is the label."""
-    types = rows.dtypes.tolist() if hasattr(rows, "iloc") else []
     if hasattr(rows, "tocsr"):
         from scipy import sparse
 
@@ -33,14 +32,42 @@ def from_memory(
         table.numbers.sum_duplicates()
     elif isinstance(rows, np.ndarray) and rows.dtype.kind in "biuf":
         table = _from_matrix(rows, source)
-    elif hasattr(rows, "iloc") and all(own.kind in "iuf" for own in set(types)):
-        narrow = {own for own in set(types) if own.name.endswith("oat32")}
-        single = frozenset(column for column, own in enumerate(types) if own in narrow)
-        numbers = rows.to_numpy(np.float64, na_value=np.nan)
-        table = Table(source, numbers, names=_names(rows), single=single)
+    elif hasattr(rows, "iloc") and (numeric := _from_numeric_frame(rows, source)) is not None:
+        table = numeric
     else:
         table = _from_columns(rows, source, expected or Expectation(), labelled)
     return table if labels is None else replace(table, labels=_as_labels(labels))
+
+
+def from_column(values: Any, source: str, rows: int, as_text: bool) -> Table:
+    """From a list, an array or a series, which must have a value for each of so many rows."""
+    import pyarrow as pa
+
+    from m3mpi.io.arrow import from_arrow
+
+    if not hasattr(values, "dtype"):
+        values = np.array(values, object)
+    if values.shape != (rows,):
+        raise InputError(f"{source} has the shape {values.shape}, and X has {rows} rows")
+    if hasattr(values, "__arrow_c_stream__") and not hasattr(values, "iloc"):
+        values = pa.chunked_array(values)
+    return from_arrow([_as_arrow(values)[0]], source, {0} if as_text else set())
+
+
+def _from_numeric_frame(frame: Any, source: str) -> Table | None:
+    """The quick way, for a pandas frame whose every value is exact as a float."""
+    types = frame.dtypes.tolist()
+    kinds = {dtype.kind for dtype in set(types)}
+    if not kinds <= set("iuf"):
+        return None
+    numbers = frame.to_numpy(np.float64, na_value=np.nan)
+    if kinds != {"f"}:
+        lowest, highest = (end.reduce(numbers, None, initial=0) for end in (np.fmin, np.fmax))
+        if max(-lowest, highest) >= 2**53:
+            return None
+    narrow = {dtype for dtype in set(types) if dtype.name.endswith("oat32")}
+    single = frozenset(column for column, dtype in enumerate(types) if dtype in narrow)
+    return Table(source, numbers, names=_names(frame), single=single)
 
 
 def _from_matrix(rows: np.ndarray, source: str) -> Table:
@@ -63,7 +90,7 @@ def _names(frame: Any) -> list[str] | None:
 def _from_columns(rows: Any, source: str, expected: Expectation, labelled: bool) -> Table:
     import pyarrow as pa
 
-    from m3mpi.io.arrow import frame_columns, from_arrow
+    from m3mpi.io.arrow import columns_of, frame_columns, from_arrow
 
     if hasattr(rows, "iloc"):
         names, given = _names(rows), [column for _, column in rows.items()]
@@ -72,8 +99,8 @@ def _from_columns(rows: Any, source: str, expected: Expectation, labelled: bool)
             frame = pa.table(rows)
         except (pa.ArrowException, TypeError) as error:
             raise InputError(f"{source} is not a table: {error}") from None
-        names = frame_columns(frame.schema, expected.names)
-        given = frame.columns if names == frame.column_names else frame.select(names).columns
+        names = frame_columns(frame.schema, expected.names, len(frame))
+        given = columns_of(frame, frame.schema, names)
     elif rows.dtype.names:
         names, given = list(rows.dtype.names), [rows[name] for name in rows.dtype.names]
     else:
@@ -123,8 +150,12 @@ def _as_arrow_takes_it(column: np.ndarray) -> Any:
 def _printed(value: Any) -> str:
     if isinstance(value, bytes):
         return value.decode(errors="replace")
-    # Of pandas's NA, a comparison is neither true nor false.
-    return str(value) if value is not None and str(value == value) == "True" else ""
+    return "" if is_missing(value) else str(value)
+
+
+def is_missing(value: object) -> bool:
+    """Of pandas's NA, a comparison is neither true nor false."""
+    return value is None or str(value == value) != "True"
 
 
 def _as_labels(labels: np.ndarray) -> Text:

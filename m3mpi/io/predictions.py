@@ -19,7 +19,7 @@ _PARQUET = (".parquet", ".pq", ".parq")
 _NOT_WRITTEN = (
     *(".xlsx", ".xls", ".ods", ".json", ".jsonl", ".ndjson", ".xml", ".html", ".arff", ".mat"),
     *(".npy", ".npz", ".h5", ".hdf5", ".feather", ".arrow", ".orc", ".avro", ".pkl", ".pickle"),
-    *(".zip", ".zst", ".lz4", ".tar", ".7z", ".db", ".sqlite", ".rds", ".sav", ".dta"),
+    *(".zip", ".lz4", ".tar", ".7z", ".db", ".sqlite", ".rds", ".sav", ".dta"),
 )
 
 
@@ -34,7 +34,7 @@ class Format(NamedTuple):
         if path and path.suffix.lower() in _PARQUET:
             return cls(None, answers)
         separator = "\t" if path and ".tsv" in path.suffixes else ","
-        return cls(separator, [_line([as_spreadsheet_text(own)], separator) for own in answers])
+        return cls(separator, [_line([as_spreadsheet_text(name)], separator) for name in answers])
 
     def rows(self, kept: Sequence[Any], places: np.ndarray, others: Sequence[Any]) -> Any:
         """Rows to write: the `kept` columns, the answers at these `places`, then the `others`.
@@ -46,13 +46,14 @@ class Format(NamedTuple):
 
             answers = pa.array(self.answers, pa.string()).take(places % len(self.answers))
             doubles = (
-                own.astype(np.float64) if isinstance(own, np.ndarray) else own for own in others
+                column.astype(np.float64) if isinstance(column, np.ndarray) else column
+                for column in others
             )
             return [*kept, answers, *doubles]
         lines = np.array(self.answers, object)[places].tolist()
         if kept or others:
             before, after = (
-                [_cells(own, self.separator) for own in side] for side in (kept, others)
+                [_cells(column, self.separator) for column in side] for side in (kept, others)
             )
             lines = map(self.separator.join, zip(*before, lines, *after, strict=True))
         return "\n".join(lines) + "\n"
@@ -70,14 +71,14 @@ def _cells(column: Any, separator: str) -> list[str]:
         raise InputError(
             f"a kept column holds {column.type}, which only .parquet can take"
         ) from None
-    found = column.to_numpy(zero_copy_only=False)
+    strings = column.to_numpy(zero_copy_only=False)
     for row in np.flatnonzero(
         compute.match_substring_regex(column, r"^[=+@\t\r-]").to_numpy(False)
     ):
-        found[row] = as_spreadsheet_text(found[row])
+        strings[row] = as_spreadsheet_text(strings[row])
     quoted = compute.match_substring_regex(column, f'["\r\n{separator}]').to_numpy(False)
-    found[quoted] = ['"' + cell.replace('"', '""') + '"' for cell in found[quoted]]
-    return list(found.tolist())
+    strings[quoted] = ['"' + cell.replace('"', '""') + '"' for cell in strings[quoted]]
+    return list(strings.tolist())
 
 
 def _line(cells: list[str], separator: str) -> str:
@@ -113,8 +114,10 @@ def writer(path: Path | None, header: list[str], form: Format) -> Iterator[Write
         return
     with replacing(path) as draft:
         if form.separator is None:
-            with _parquet_writer(draft, header) as write:
-                yield write
+            from m3mpi.io.widening import WideningWriter
+
+            with contextlib.closing(WideningWriter(draft, header)) as parquet_file:
+                yield parquet_file.write
         else:
             opener = textfile.OPENERS.get(path.suffix.lower(), open)
             with opener(draft, "wt", encoding="utf-8", newline="") as file:
@@ -129,25 +132,3 @@ def _text_writer(file: IO[str], header: str) -> Write:
         pending.clear()
 
     return write
-
-
-@contextlib.contextmanager
-def _parquet_writer(path: Path, header: list[str]) -> Iterator[Write]:
-    """The first rows settle the types."""
-    import pyarrow as pa
-    from pyarrow import parquet
-
-    with path.open("wb") as raw, contextlib.ExitStack() as stack:
-        file: Any = None
-
-        def write(columns: list[Any]) -> None:
-            nonlocal file
-            table = pa.table(columns, header)
-            file = file or stack.enter_context(parquet.ParquetWriter(raw, table.schema))
-            try:
-                table = table.cast(file.schema)
-            except pa.ArrowException as error:
-                raise InputError(f"a kept column changes its type between files: {error}") from None
-            file.write_table(table)
-
-        yield write

@@ -6,7 +6,7 @@ import numpy as np
 from msgspec import Meta
 
 from m3mpi.config.options import Count, Section, convert
-from m3mpi.errors import MAX_CLASSES, InputError, nearest
+from m3mpi.errors import MAX_CLASSES, MAX_COLUMNS, InputError, nearest
 from m3mpi.io.memory import from_memory
 from m3mpi.io.table import Table
 
@@ -19,7 +19,7 @@ class Spec(Section, frozen=True, kw_only=True):
 
     kind: Literal["blobs", "rules", "bits"]
     rows: Count = 10_000
-    columns: Count = 20
+    columns: Annotated[int, Meta(ge=1, le=MAX_COLUMNS)] = 20
     classes: Annotated[int, Meta(ge=2, le=MAX_CLASSES)] = 2
     noise: Annotated[float, Meta(ge=0, le=1)] = 0.0
     spread: Annotated[float, Meta(gt=0, le=100)] = 1.0
@@ -35,8 +35,11 @@ def spec_of(source: str) -> Spec:
 
 
 def generate(spec: Spec) -> tuple[np.ndarray, np.ndarray]:
-    if spec.rows * spec.columns > _MOST_CELLS:
-        raise InputError(f"a synthetic table may have at most {_MOST_CELLS} cells")
+    if max(spec.rows, 2 * spec.classes) * spec.columns > _MOST_CELLS:
+        raise InputError(
+            f"a synthetic table may have at most {_MOST_CELLS} cells, and each class counts as "
+            "two rows or more"
+        )
     concept = np.random.default_rng(spec.seed)
     sample = np.random.default_rng([spec.seed, spec.part + 1])
     shape, classes = (spec.rows, spec.columns), spec.classes
@@ -72,8 +75,8 @@ def read(source: str) -> Table:
         raise InputError(f"scikit-learn ships no data set {name!r}; {nearest(name, BUNDLED)}")
     from sklearn import datasets
 
-    found = getattr(datasets, f"load_{name}")()
-    table = from_memory(found.data, found.target_names[found.target], source)
+    bunch = getattr(datasets, f"load_{name}")()
+    table = from_memory(bunch.data, bunch.target_names[bunch.target], source)
     return Table(
-        source, table.numbers, names=list(map(str, found.feature_names)), labels=table.labels
+        source, table.numbers, names=list(map(str, bunch.feature_names)), labels=table.labels
     )

@@ -1,7 +1,7 @@
 """A table of typed columns: what every reader gives, before the columns have roles."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -58,6 +58,10 @@ def _no_roles(names: list[str] | None, count: int, labelled: bool) -> Roles:
     return Roles(set(), None)
 
 
+def _always(name: str) -> bool:
+    return True
+
+
 class FirstFile(NamedTuple):
     """What the further files of a source must agree with."""
 
@@ -72,6 +76,8 @@ class Expectation(NamedTuple):
     roles: Callable[[list[str] | None, int, bool], Roles] = _no_roles
     names: frozenset[str] = frozenset()  # case-folded words that mark a header
     values: frozenset[str] = frozenset()  # case-folded words that mark a row of data
+    classes: frozenset[str] = frozenset()  # those of `values` that only the label can hold
+    is_needed: Callable[[str], bool] = _always  # Files of one source may differ in other columns.
     # Of the training table, when a later one is read: its columns without and with the label.
     widths: tuple[int, ...] = ()
     label: int = -1
@@ -83,7 +89,7 @@ class Expectation(NamedTuple):
 
     def text_columns(self, names: list[str] | None, count: int, labelled: bool = False) -> set[int]:
         categories, label, _ = self.roles(names, count, labelled)
-        return {own for own in (*categories, *self.spelt, label) if own is not None and own < count}
+        return {c for c in (*categories, *self.spelt, label) if c is not None and c < count}
 
 
 @dataclass(frozen=True)
@@ -125,6 +131,11 @@ class Table:
         indices = self.numbers.indices
         return int(indices.min(initial=MAX_COLUMNS)), int(indices.max(initial=0))
 
+    @property
+    def numeric_columns(self) -> np.ndarray:
+        """The columns that lie in `numbers`."""
+        return np.delete(np.arange(self.width), list(self.texts))
+
     def places(self, columns: Any) -> Any:
         """Where columns that are not text stand in `numbers`."""
         return columns - np.searchsorted(sorted(self.texts), columns) if self.texts else columns
@@ -143,6 +154,23 @@ class Table:
                 "which cannot be learnt from; list it in data.ignore"
             )
         return text
+
+    def arranged(self, order: list[int], names: list[str]) -> Self:
+        """With these of its columns, under these names. One at -1 has no values."""
+        moved = {old: new for new, old in enumerate(order) if old >= 0}
+        numeric = np.array([column for column in order if column not in self.texts], np.int64)
+        numbers = np.full((len(self), len(numeric)), np.nan, self.numbers.dtype)
+        numbers[:, numeric >= 0] = self.numbers[:, self.places(numeric[numeric >= 0])]
+        return replace(
+            self,
+            numbers=numbers,
+            names=names,
+            texts={new: self.texts[old] for old, new in moved.items() if old in self.texts},
+            kinds={moved[old]: kind for old, kind in self.kinds.items() if old in moved},
+            categorical=frozenset(moved[old] for old in self.categorical if old in moved),
+            single=frozenset(moved[old] for old in self.single if old in moved),
+            originals={moved[old]: array for old, array in self.originals.items()},
+        )
 
     def column_name(self, column: int) -> str:
         return repr(self.names[column]) if self.names and self.names[column] else str(column)

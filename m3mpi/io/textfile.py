@@ -1,34 +1,56 @@
 """A text file, perhaps compressed, or a span of its bytes, as blocks of whole lines in UTF-8."""
 
-import bz2
 import codecs
-import gzip
 import io
 import itertools
-import lzma
 import os
 import re
 from collections.abc import Callable, Iterator
-from pathlib import Path
+from compression import bz2, gzip, lzma, zstd
 from typing import IO, Any
 
 BLOCK_CHARACTERS = 1 << 24
-_LONGEST_CELL = 1 << 16  # bytes by which a block may grow to reach a closing quote
-OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_LONGEST_CELL = 1 << 22  # characters by which a block may grow to reach a closing quote
+OPENERS: dict[str, Callable[..., Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zst": zstd.open,
+}
+_SIGNATURES = {
+    ".gz": rb"\x1f\x8b",
+    ".bz2": rb"BZh\d(1AY&SY|\x17rE8P\x90)",
+    ".xz": rb"\xfd7zXZ\0|\x5d\0\0",
+    ".zst": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",
+}
 
 Span = tuple[int, int] | None  # None is the whole file.
 
 
+def _compression(path: str) -> str:
+    """The suffix that the file's content deserves, which is empty for plain text."""
+    with open(path, "rb") as file:
+        start = file.read(10)
+    return next((suffix for suffix, mark in _SIGNATURES.items() if re.match(mark, start)), "")
+
+
 def open_text(path: str, encoding: str) -> IO[str]:
-    opener = OPENERS.get(Path(path).suffix.lower(), open)
-    file: IO[str] = opener(path, "rt", encoding=encoding)
+    file: IO[str] = OPENERS.get(_compression(path), open)(path, "rt", encoding=encoding)
     return file
 
 
+def _without_marks(lines: str) -> str:
+    """Files that were joined end to end have a byte-order mark at each joint."""
+    return lines.removeprefix("\ufeff").replace("\n\ufeff", "\n")
+
+
 def first_lines(path: str, encoding: str) -> list[str]:
+    """Enough to tell the layout from. They go on to a closing quote, if one is near."""
     with open_text(path, encoding) as file:
-        lines = file.readlines(1 << 16)
-        return lines + [line for _ in range(40) if (line := file.readline())]
+        lines = file.readlines(1 << 16) + list(itertools.islice(file, 40))
+        if sum(line.count('"') for line in lines) % 2:
+            lines += file.readlines(_LONGEST_CELL)
+    return list(map(_without_marks, lines))
 
 
 def spans(path: str, encoding: str, skipped_lines: int, size: int) -> list[Span]:
@@ -37,8 +59,7 @@ def spans(path: str, encoding: str, skipped_lines: int, size: int) -> list[Span]
     A span holds the lines that start after its first byte, up to and including its last.
     """
     total = os.path.getsize(path)
-    is_plain = Path(path).suffix.lower() not in OPENERS
-    if total <= size or not is_plain or not codecs.lookup(encoding).name.startswith("utf-8"):
+    if total <= size or _compression(path) or not codecs.lookup(encoding).name.startswith("utf-8"):
         return [None]
     with open(path, "rb") as file:
         if b"\n" not in file.read(size):
@@ -115,7 +136,7 @@ def blocks(
         for _ in range(0 if span and span[0] else skipped_lines):
             file.readline()
         while text := file.read(BLOCK_CHARACTERS):
-            block, rest = (text + file.readline()).encode(), b""
+            block, rest = _without_marks(text + file.readline()).encode(), bytearray()
             is_open = bool(separator) and ends_in_quotes(block, separator)
             while is_open and len(rest) < _LONGEST_CELL and (line := file.readline().encode()):
                 rest += line

@@ -10,11 +10,12 @@ import numpy as np
 
 from m3mpi.config.options import Column, Data, Paths
 from m3mpi.dataset import checks, resident
-from m3mpi.dataset.columns import find_column, folded_name
+from m3mpi.dataset.columns import find_column
 from m3mpi.dataset.dataset import Dataset, Piece, load_piece
 from m3mpi.dataset.schema import Features
 from m3mpi.encoding.encoder import Encoder
 from m3mpi.errors import InputError
+from m3mpi.io.cells import folded_name
 from m3mpi.io.shards import name_of
 from m3mpi.io.table import Expectation, Roles, Table
 from m3mpi.model import answers
@@ -46,7 +47,7 @@ class Query(NamedTuple):
         return cls(Piece(features, np.empty(0, np.int16), np.empty(0, np.int64)), kept)
 
     def take(self, rows: slice) -> Query:
-        return Query(self.piece.take(rows), tuple(own[rows] for own in self.kept))
+        return Query(self.piece.take(rows), tuple(column[rows] for column in self.kept))
 
 
 def _plain(answered: Answered) -> Any:
@@ -119,7 +120,7 @@ def _deal(
     question.answer(first[0].take(slice(1)))  # Only rank 0 compiles.
     executor.share(question)
     executor.map(
-        _answer_piece, itertools.chain(first, pieces), in_order(lambda _, own: receive(own))
+        _answer_piece, itertools.chain(first, pieces), in_order(lambda _, result: receive(result))
     )
 
 
@@ -127,7 +128,7 @@ def joined(parts: list[Answer]) -> Answer:
     if len(parts) == 1:
         return parts[0]
     fields: Any = (
-        None if own[0] is None else np.concatenate(own) for own in zip(*parts, strict=True)
+        None if pieces[0] is None else np.concatenate(pieces) for pieces in zip(*parts, strict=True)
     )
     return Answer(*fields)
 
@@ -184,8 +185,8 @@ def _answer_block(
 ) -> tuple[list[Any], np.ndarray, int]:
     question = resident.of(run).shared
     query = _query(table, question.network, options, keep)
-    found = list(map(question.answer, question.pieces(query)))
-    return found, checks.unseen_counts(query.piece.features), len(table)
+    results = list(map(question.answer, question.pieces(query)))
+    return results, checks.unseen_counts(query.piece.features), len(table)
 
 
 def answer_source(
@@ -202,7 +203,7 @@ def answer_source(
     expected = schema.expectation(name_of(source), options, network.plan.classes)
     expected = expected._replace(
         roles=functools.partial(_roles, expected, keep, name_of(source)),
-        names=expected.names | {folded_name(own) for own in keep if isinstance(own, str)},
+        names=expected.names | {folded_name(name) for name in keep if isinstance(name, str)},
         empty_rows=True,
     )
     parts = parts_of(source, options, expected, executor)
@@ -211,8 +212,8 @@ def answer_source(
     def note(result: tuple[list[Any], np.ndarray, int], _: int = 0) -> None:
         nonlocal unseen, rows
         unseen, rows = unseen + result[1], rows + result[2]
-        for found in result[0]:
-            receive(found)
+        for answered in result[0]:
+            receive(answered)
 
     def read_here() -> Iterator[Query]:
         for table in tables_of(parts, options, expected):
@@ -252,7 +253,7 @@ def answer_examples(dataset: Dataset, question: Question, executor: Executor) ->
 
 def discriminants(network: Network, dataset: Dataset, executor: Executor) -> Scored:
     """The examples' scores before any calibration, class after class."""
-    sources = [msgspec.structs.replace(own, calibration=None) for own in network.recipe.sources]
+    sources = [msgspec.structs.replace(old, calibration=None) for old in network.recipe.sources]
     question = Question(
         network.with_recipe(sources=sources, threshold=None), None, with_scores=True
     )

@@ -8,7 +8,7 @@ from typing import Any
 from m3mpi.config.options import Data, Paths
 from m3mpi.errors import InputError
 from m3mpi.io import sources
-from m3mpi.io.shards import name_of, shards_of
+from m3mpi.io.shards import check_columns, name_of, shards_of
 from m3mpi.io.sources import Part
 from m3mpi.io.table import Expectation, FirstFile, Table
 from m3mpi.runtime.executor import Executor
@@ -16,7 +16,9 @@ from m3mpi.runtime.executor import Executor
 
 def parts_of(source: Paths, options: Data, expected: Expectation, executor: Executor) -> list[Part]:
     shards = iter(shards_of(source))
-    firsts = next(filter(None, (sources.parts_of(options, expected, own) for own in shards)), None)
+    firsts = next(
+        filter(None, (sources.parts_of(options, expected, shard) for shard in shards)), None
+    )
     if firsts is None:
         raise InputError(f"{name_of(source)} has no rows")
     layout = firsts[0].layout
@@ -28,7 +30,17 @@ def parts_of(source: Paths, options: Data, expected: Expectation, executor: Exec
         first=FirstFile(names, layout.separator),
     )
     others = executor.run(functools.partial(sources.parts_of, options, like_first), list(shards))
-    return _whole_cells([*firsts, *itertools.chain(*others)], executor)
+    aligned = (_aligned(parts, names, expected) for parts in others if parts)
+    return _whole_cells([*firsts, *itertools.chain(*aligned)], executor)
+
+
+def _aligned(parts: list[Part], first: list[str] | None, expected: Expectation) -> list[Part]:
+    """The parts of a further file, set to give the first file's columns."""
+    names = parts[0].layout.names
+    if not first or not names or names == first:
+        return parts
+    check_columns(first, names, parts[0].shard.path, expected.is_needed)
+    return [part._replace(source_names=first) for part in parts]
 
 
 def _whole_cells(parts: list[Part], executor: Executor) -> list[Part]:

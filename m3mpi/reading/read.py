@@ -5,6 +5,7 @@ and the classes, and the ranks then turn their blocks into features.
 """
 
 import functools
+from collections.abc import Callable
 from dataclasses import fields, replace
 from typing import Any, NamedTuple
 
@@ -13,8 +14,8 @@ import numpy as np
 
 from m3mpi.config.options import Column, Data, Paths, Validation
 from m3mpi.dataset import classes as class_rules
-from m3mpi.dataset import growth, inference, resident, row_weights, splitting, vocabulary
-from m3mpi.dataset.columns import among, find_column, folded_name
+from m3mpi.dataset import growth, inference, resident, row_weights, vocabulary
+from m3mpi.dataset.columns import among, find_column
 from m3mpi.dataset.dataset import Chunk, Dataset
 from m3mpi.dataset.profile import Merger, Profile, profile_of
 from m3mpi.dataset.resident import Room
@@ -22,6 +23,7 @@ from m3mpi.dataset.schema import Schema, with_width
 from m3mpi.dataset.splitting import SplitColumns
 from m3mpi.dataset.vocabulary import MISSING
 from m3mpi.errors import InputError
+from m3mpi.io.cells import folded_name
 from m3mpi.io.shards import name_of
 from m3mpi.io.sources import Part
 from m3mpi.io.table import Expectation, Roles, Table, Text
@@ -33,6 +35,7 @@ _LABEL_NAMES = ("label", "labels", "y", "class", "target")
 _NO_VALIDATION = Validation()
 
 Input = Paths | Table  # A table is one in memory, on rank 0.
+_Weigher = Callable[[Table, Data], np.ndarray | None]
 
 
 class _Block(NamedTuple):
@@ -85,7 +88,7 @@ class Reader(NamedTuple):
             return _expecting(inference.expectation(name, options), name, group, validation)
 
         parts = self._parts(source, options, expected())
-        options = _with_label(options, parts)
+        options = _with_label(_without_dropped(options, parts), parts)
         scan = self._scan(source, parts, options, expected(), group)
         if scan.profile.open_ended and options.categorical != "auto":
             first_index = inference.first_index_of(scan.profile, options)
@@ -97,10 +100,26 @@ class Reader(NamedTuple):
         class_rules.check_trainable(dataset, options)
         return dataset
 
-    def later(self, source: Input, schema: Schema, options: Data, classes: list[str]) -> Dataset:
-        """A table with the columns of an earlier one. Known labels take the classes' keys."""
-        scan = self._scan_later(source, schema, options, classes, None, _NO_VALIDATION)
-        return self._examples(scan, schema, _stated(scan, schema, options, False), classes, False)
+    def later(
+        self,
+        source: Input,
+        schema: Schema,
+        options: Data,
+        classes: list[str],
+        validation: Validation = _NO_VALIDATION,
+        weight: Column | None = None,
+    ) -> Dataset:
+        """A table with the columns of an earlier one. Known labels take the classes' keys.
+
+        `weight` is training's column of weights. It counts if this table has it and names no other.
+        """
+        name = _name(source)
+        expected = _expecting(schema.expectation(name, options, classes), name, None, validation)
+        parts = self._parts(source, options, expected)
+        weigh = functools.partial(_weights_as_in_training, schema, weight)
+        scan = self._scan(source, parts, options, expected, None, weigh)
+        options = _stated(scan, schema, options, False)
+        return self._examples(scan, schema, options, classes, False, validation)
 
     def further(
         self,
@@ -112,11 +131,19 @@ class Reader(NamedTuple):
         validation: Validation = _NO_VALIDATION,
     ) -> Dataset:
         """Examples to extend a network with. The schema gains their new categories and columns."""
-        scan = self._scan_later(source, schema, options, classes, group, validation)
+        name = _name(source)
+        listed = [] if isinstance(options.categorical, str) else options.categorical
+        expected = schema.expectation(name, options, classes)
+        expected = expected._replace(
+            roles=functools.partial(_roles_with_text, expected, name, "data.categorical", listed)
+        )
+        expected = _expecting(expected, name, group, validation)
+        parts = self._parts(source, options, expected)
+        options = _without_dropped(options, parts)
+        scan = self._scan(source, parts, options, expected, group)
         options = _stated(scan, schema, options, True)
         if scan.profile.open_ended and schema.categories:
-            expected = schema.expectation(_name(source), options, classes)
-            parts, width = self._parts(source, options, expected), schema.unlabelled_width
+            width = schema.unlabelled_width
             scan = self._scan_columns(scan, source, parts, options, expected, group, width)
         return self._examples(
             scan, growth.grown(schema, scan.profile, options), options, classes, True, validation
@@ -127,19 +154,6 @@ class Reader(NamedTuple):
             [] if isinstance(source, Table) else parts_of(source, options, expected, self.executor)
         )
 
-    def _scan_later(
-        self,
-        source: Input,
-        schema: Schema,
-        options: Data,
-        classes: list[str],
-        group: Column | None,
-        validation: Validation,
-    ) -> _Scan:
-        name = _name(source)
-        expected = _expecting(schema.expectation(name, options, classes), name, group, validation)
-        return self._scan(source, self._parts(source, options, expected), options, expected, group)
-
     def _scan(
         self,
         source: Input,
@@ -147,10 +161,11 @@ class Reader(NamedTuple):
         options: Data,
         expected: Expectation,
         group: Column | None,
+        weigh: _Weigher = row_weights.of,
     ) -> _Scan:
-        merger, blocks = Merger(), []
+        merger, blocks = Merger(expected.is_needed), []
         scan = functools.partial(
-            _scan_table, self.executor.resident.run, self.room, expected, options, group
+            _scan_table, self.executor.resident.run, self.room, expected, options, group, weigh
         )
 
         def receive(result: tuple[Profile, _Block], first_row: int) -> None:
@@ -165,7 +180,7 @@ class Reader(NamedTuple):
             # A column that began with numbers also holds words, so it must be read again as text.
             self._let_go(blocks)
             spelt = expected._replace(spelt=expected.spelt | merger.mixed)
-            return self._scan(source, parts, options, spelt, group)
+            return self._scan(source, parts, options, spelt, group, weigh)
         return _Scan(merger.profile(_name(source)), blocks)
 
     def _scan_columns(
@@ -185,7 +200,8 @@ class Reader(NamedTuple):
         return self._scan(source, parts, options, expected._replace(indices=indices), group)
 
     def _let_go(self, blocks: list[_Block]) -> None:
-        self.executor.run(_discard, [own.content for own in blocks], [own.owner for own in blocks])
+        owners = [block.owner for block in blocks]
+        self.executor.run(_discard, [block.content for block in blocks], owners)
         blocks.clear()
 
     def _examples(
@@ -195,7 +211,7 @@ class Reader(NamedTuple):
         options: Data,
         known: list[str],
         learning: bool,
-        validation: Validation = _NO_VALIDATION,
+        validation: Validation,
     ) -> Dataset:
         profile, blocks = scan
         label_texts = [block.labels for block in blocks if block.labels]
@@ -242,7 +258,7 @@ class Reader(NamedTuple):
             groups,
             _single(profile, schema, options),
             missing=sum(block.missing for block in extracted),
-            validation_groups=splitting.numbered(np.concatenate(hashes)) if hashes else None,
+            validation_groups=np.concatenate(hashes) if hashes else None,
             times=np.concatenate(times) if times else None,
         )
         return row_weights.applied_to(dataset, [block.weights for block in blocks], sizes)
@@ -255,28 +271,41 @@ def _name(source: Input) -> str:
 def _expecting(
     expected: Expectation, source: str, group: Column | None, validation: Validation
 ) -> Expectation:
-    """With the columns that options outside `data` name."""
+    """With the columns that options outside `data` name.
+
+    Groups are read as text, since a float cannot tell long ids apart.
+    """
     named = (group, validation.group, validation.time)
+    groups = [] if validation.group is None else [validation.group]
     return expected._replace(
-        roles=functools.partial(_roles_with_group, expected, source, validation.group),
+        roles=functools.partial(_roles_with_text, expected, source, "validation.group", groups),
         names=expected.names | {folded_name(name) for name in named if isinstance(name, str)},
     )
 
 
-def _roles_with_group(
+def _roles_with_text(
     expected: Expectation,
     source: str,
-    group: Column | None,
+    key: str,
+    columns: list[Column],
     names: list[str] | None,
     count: int,
     labelled: bool,
 ) -> Roles:
-    """Groups are read as text, since a float cannot tell long ids apart."""
     roles = expected.roles(names, count, labelled)
-    if group is None:
-        return roles
-    column = find_column(group, names, count, "validation.group", source)
-    return roles._replace(categories=roles.categories | {column})
+    places = {find_column(column, names, count, key, source) for column in columns}
+    return roles._replace(categories=roles.categories | places)
+
+
+def _without_dropped(options: Data, parts: list[Part]) -> Data:
+    """The source has its first file's columns, so those of other files need no ignoring."""
+    headers = [part.layout.names or [] for part in parts if part.source_names and part.is_first]
+    if not headers:
+        return options
+    dropped = {folded_name(name) for names in headers for name in names}
+    dropped -= set(map(folded_name, parts[0].layout.names or []))
+    ignore = [column for column in options.ignore if folded_name(str(column)) not in dropped]
+    return msgspec.structs.replace(options, ignore=ignore)
 
 
 def _with_label(options: Data, parts: list[Part]) -> Data:
@@ -308,13 +337,21 @@ def _stated(scan: _Scan, schema: Schema, options: Data, learning: bool) -> Data:
     return msgspec.structs.replace(options, first_index=first_index)
 
 
+def _weights_as_in_training(
+    schema: Schema, weight: Column | None, table: Table, options: Data
+) -> np.ndarray | None:
+    if options.weight is None and weight is not None:
+        options = msgspec.structs.replace(options, weight=schema.place_in(table, weight))
+    return row_weights.of(table, options)
+
+
 def _single(profile: Profile, schema: Schema, options: Data) -> Any:
     """Whether the numeric features were float32: one answer for all, or one for each."""
     if not profile.single:
         return profile.numbers.dtype == np.float32 and profile.numbers.shape[1] > 0
     labelled = profile.labels is not None
-    found = schema.locate(profile.source, profile.names, profile.width, labelled, options)[0]
-    return among(found[schema.is_numeric], profile.single)
+    places = schema.locate(profile.source, profile.names, profile.width, labelled, options)[0]
+    return among(places[schema.is_numeric], profile.single)
 
 
 def _bytes_of(table: Table) -> int:
@@ -328,7 +365,13 @@ def _narrow(text: Text) -> Text:
 
 
 def _scan_table(
-    run: str, room: Room, expected: Expectation, options: Data, group: Column | None, table: Table
+    run: str,
+    room: Room,
+    expected: Expectation,
+    options: Data,
+    group: Column | None,
+    weigh: _Weigher,
+    table: Table,
 ) -> tuple[Profile, _Block]:
     if expected.indices and table.open_ended:
         table = with_width(table, *expected.indices)
@@ -340,11 +383,11 @@ def _scan_table(
     if group is not None:
         column = find_column(group, table.names, table.width, "decompose.group", table.source)
         groups = _narrow(table.text(column))
-    weights, table = row_weights.of(table, options), replace(table, weights=None)
-    here, rest = resident.of(run), {own.name: getattr(table, own.name) for own in fields(table)}
+    weights, table = weigh(table, options), replace(table, weights=None)
+    here, rest = resident.of(run), {key.name: getattr(table, key.name) for key in fields(table)}
     content: Any = rest.pop("numbers"), rest
     if not here.has_room(_bytes_of(table), room):
-        content = tuple(here.spill(own, room) for own in content)
+        content = tuple(here.spill(half, room) for half in content)
     block = _Block(here.rank, here.ticket(content), labels and _narrow(labels), groups, weights)
     return profile_of(table, spelt), block
 
@@ -379,8 +422,8 @@ def _extract(
 
     chunks = []
     for first in range(0, len(table), step):
-        own = features if step == len(table) else features.take(slice(first, first + step))
-        chunks.append(Chunk(here.rank, here.ticket(tuple(map(hold, own))), own.numbers.shape[0]))
+        rows = features if step == len(table) else features.take(slice(first, first + step))
+        chunks.append(Chunk(here.rank, here.ticket(tuple(map(hold, rows))), rows.numbers.shape[0]))
     used = np.ones(len(table), bool)
     used[unlabelled] = used[weightless] = False
     hashes = split_columns.group_hashes(table, used, options)

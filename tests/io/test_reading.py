@@ -115,18 +115,16 @@ REFUSED = {
     "400.5.* a header or data": text(
         [[400.5, 410.5, "y"], *([i, i, "ab"[i % 2]] for i in range(20))]
     ),
-    "column 0 looks like an id": "x y\n"
-    + text([[i + 1, i % 3, "ab"[i % 2]] for i in range(30)], " "),
     "two columns named 'size'": changed(0, 1, "size"),
     "only one class": text().replace(",b\n", ",a\n"),
     "has no rows": text([HEADER]),
     "looks continuous": text([["x", "y"], *([i % 3, i / 7] for i in range(60))]),
-    "'who' differs in every row": text(
-        [["who", "x", "y"], *([f"p{i}", i % 5, i % 2] for i in range(30))]
-    ),
-    "'id' looks like an id": text([["id", "x", "y"], *([i, i % 5, i % 2] for i in range(30))]),
+    "'who' differs in every row": text([["who", "y"], *([f"p{i}", i % 2] for i in range(30))]),
+    "'id' looks like an id": text([["id", "y"], *([i, i % 2] for i in range(30))]),
     "decimals or thousands": text([["x", "y"], *([f"1,{i}00", i % 2] for i in range(9))], ";"),
-    "YYYY-MM-DD": text([["x", "y"], *([f"0{i % 3 + 1}/02/2024", i % 2] for i in range(9))]),
+    "set data.date_order": text(
+        [["x", "y"], *([f"0{i % 3 + 1}/02/2024", i % 2] for i in range(9))]
+    ),
     "header or data": text(
         [["name", "2019", "2020", "y"], *([f"n{i % 3}", i, i, i % 2] for i in range(20))]
     ),
@@ -137,7 +135,7 @@ REFUSED = {
     "past the limit": "1 1:2\n2 99999999999:1\n",
     "not valid ARFF": "@relation r\n@attribute a numeric\n@attribute c {x,y}\n@data\n1,z\n",
     "'None' is not a number": text([[i / 7 if i % 3 == 0 else None, i % 2] for i in range(90)]),
-    "such as '0.5 kg'": text([["x", "y"], *([f"{i % 45}.5 kg", i % 2] for i in range(90))]),
+    r"such as '\(0\)'": text([["x", "y"], *([f"({i % 45})", i % 2] for i in range(90))]),
     "is JSON": '{"size": 1, "species": "a"}\n{"size": 2, "species": "b"}\n',
     "limit on classes": text([["x", "y"], *([1, f"c{i // 3}"] for i in range(30_009))]),
 }

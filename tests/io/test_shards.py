@@ -132,6 +132,7 @@ def test_folders_named_key_equals_value_become_columns():
         ("parquet", lambda own: own.assign(c="word"), "column 'c' holds text"),
         ("parquet", lambda own: own.assign(c=pd.Timestamp(0)), "column 'c' holds dates"),
     ],
+    ids=["parquet lacks", "csv lacks", "renamed", "extra", "text", "dates"],
 )
 def test_shards_that_disagree_are_named(suffix, change, cause):
     path = Path(sharded(table(), [200, 400], suffix), f"part-001.{suffix}")

@@ -231,7 +231,9 @@ def test_pandas_categories_of_numbers_stay_categories_in_parquet():
     )
 
 
-@pytest.mark.parametrize("frame_of", [pl.DataFrame, pa.table, pd.DataFrame])
+@pytest.mark.parametrize(
+    "frame_of", [pl.DataFrame, pa.table, pd.DataFrame], ids=["polars", "arrow", "pandas"]
+)
 def test_the_columns_of_any_frame_are_matched_by_name(frame_of):
     rows, labels = base_table()
     model = M3Classifier().fit(frame_of(dict(zip("abcd", rows.T, strict=True))), labels)
