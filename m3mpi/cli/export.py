@@ -23,7 +23,7 @@ def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
     with replacing(output) as draft:
         size = draft.write_bytes(model.SerializeToString())
     inputs, outputs = (
-        [own.name for own in ends] for ends in (model.graph.input, model.graph.output)
+        [end.name for end in ends] for ends in (model.graph.input, model.graph.output)
     )
     facts = {"inputs": inputs, "outputs": outputs, "classes": network.recipe.labels, "bytes": size}
     lines = {

@@ -53,14 +53,14 @@ def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
     lines["subsets"], lines["sources"] = sum(facts["subsets"]), ", ".join(facts["sources"])
     if recipe.choice:
         lines["chosen"] = recipe.choice.described
-    facts["importances"] = found = importance.by_name(network)
+    facts["importances"] = shares = importance.by_name(network)
     shown = [
-        [name, percent(share)] for name, share in itertools.islice(found.items(), _MOST_LISTED)
+        [name, percent(share)] for name, share in itertools.islice(shares.items(), _MOST_LISTED)
     ]
     more = [
-        [f"and {len(found) - len(shown)} more", percent(sum(list(found.values())[len(shown) :]))]
+        [f"and {len(shares) - len(shown)} more", percent(sum(list(shares.values())[len(shown) :]))]
     ]
-    table = columns([["column", "importance"], *shown, *more * (len(found) > len(shown))])
+    table = columns([["column", "importance"], *shown, *more * (len(shares) > len(shown))])
     text = f"{listing(lines)}\n\n{table}"
     if arguments.rules:
         if not isinstance(network.learner, Symbolic):
@@ -69,14 +69,14 @@ def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
             )
         facts["text"] = list(rules.lines(network, network.learner))
         facts["reading"] = rules.reading(network, network.learner)
-        reading = [textwrap.fill(own, 100) for own in facts["reading"]]
+        reading = [textwrap.fill(line, 100) for line in facts["reading"]]
         text = "\n".join([text, "", *reading, "", *facts["text"]])
     if arguments.plot:
         from m3mpi.plots import figures
         from m3mpi.plots import networks as drawing
 
         check_output(Path(arguments.plot), [arguments.network])
-        figures.save(drawing.overview(network, found), Path(arguments.plot))
+        figures.save(drawing.overview(network, shares), Path(arguments.plot))
     return Output(facts, text)
 
 

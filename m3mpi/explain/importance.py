@@ -18,17 +18,17 @@ def importances(network: Network) -> np.ndarray:
     """
     size = (len(network.modules.words) + 8 * network.anchors.size) / len(network.plan.cells)
     probes = probes_of(network, int(min(_MOST_PROBES, _WORK / (size + 1))))
-    found = np.zeros(network.encoding.schema.columns)
+    totals = np.zeros(network.encoding.schema.columns)
     if len(probes.bases):
         before = answers.scores(network, probes.rows)[probes.bases]
         changes = answers.scores(network, probes.changed) - before
-        own = np.take_along_axis(changes, before.argmax(axis=1)[:, None], 1)[:, 0]
-        np.add.at(found, probes.columns, np.square(own, dtype=np.float64))
-    return found / (found.sum() or 1)
+        effects = np.take_along_axis(changes, before.argmax(axis=1)[:, None], 1)[:, 0]
+        np.add.at(totals, probes.columns, np.square(effects, dtype=np.float64))
+    return totals / (totals.sum() or 1)
 
 
 def by_name(network: Network) -> dict[str, float]:
     """Of the features, the most important first."""
-    schema, found = network.encoding.schema, importances(network)
-    ranked = schema.used[np.argsort(-found[schema.used], kind="stable")]
-    return {schema.name(column): float(found[column]) for column in ranked.tolist()}
+    schema, shares = network.encoding.schema, importances(network)
+    ranked = schema.used[np.argsort(-shares[schema.used], kind="stable")]
+    return {schema.name(column): float(shares[column]) for column in ranked.tolist()}

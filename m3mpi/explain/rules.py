@@ -1,19 +1,21 @@
 """Rules and trees as text, with the table's own column names and values."""
 
+import functools
 from collections.abc import Iterator
 
 import numpy as np
 
 from m3mpi.encoding.codes import Coding
+from m3mpi.explain.counts import Counter
 from m3mpi.learners.protocol import Statement, Symbolic
 from m3mpi.model.network import Network
-from m3mpi.reporting import plural
 
 _UNITS = (
     "A module's output is its first class's score less its second's. For a pair of classes, take "
     "the least output in each subset of the first, and then the largest of those; the second class "
     "gets the opposite. A class's score is the least that it gets from any pair. The largest wins."
 )
+_WEIGHTS = "A weight is the sum, over the rows covered, of each row's weight times its class's."
 _CELLS = "Only the modules of the row's cell count; `predict --explain` names the one that decided."
 
 
@@ -24,9 +26,15 @@ class Model:
         plan, self.learner, start = network.plan, learner, network.modules.starts[module]
         self.words = network.modules.words[start : start + network.modules.lengths[module]]
         self.subsets = subsets = plan.subsets_of(np.array([module]))[0]
-        self.labels = [network.recipe.labels[own] for own in plan.subset_class[subsets]]
+        self.classes = plan.subset_class[subsets]
+        self.labels = [network.recipe.labels[place] for place in self.classes]
+        self.network = network
         self.stage = int(network.subset_stages[subsets].max())
         self.coding: Coding = network.encoding.stages[self.stage]
+
+    @functools.cached_property
+    def counter(self) -> Counter:
+        return Counter.of(self.network, self.subsets)
 
     @property
     def statements(self) -> Iterator[Statement]:
@@ -37,10 +45,17 @@ class Model:
 
     def conclusion(self, statement: Statement) -> str:
         """An inner node names its class too, which answers where no branch fits."""
-        label, rows = self.labels[statement.verdict], plural(statement.covered, "row")
         if not statement.is_final:
-            return f" ({rows}, {statement.covered - statement.wrong} of them {label})"
-        return f" -> {label} ({rows}{f', {statement.wrong} wrong' if statement.wrong else ''})"
+            return f" ({self.majority(statement)})"
+        wrong = f", {self.counter.part(statement.wrong)} wrong" if statement.wrong else ""
+        return (
+            f" -> {self.labels[statement.verdict]} ({self.counter.whole(statement.covered)}{wrong})"
+        )
+
+    def majority(self, statement: Statement) -> str:
+        right = self.counter.part(statement.covered - statement.wrong)
+        covered = self.counter.whole(statement.covered)
+        return f"{covered}, {right} of them {self.labels[statement.verdict]}"
 
 
 def count(network: Network, learner: Symbolic) -> int:
@@ -64,14 +79,23 @@ def lines(network: Network, learner: Symbolic) -> Iterator[str]:
 
 def reading(network: Network, learner: Symbolic) -> list[str]:
     """How to work out an answer from the `lines`."""
-    found = [learner.precedence]
+    sentences, recipe = [learner.precedence], network.recipe
     if network.plan.whole:
         model = Model(network, learner, 0)
-        found.append(learner.otherwise(model.words, model.labels))
+        sentences.append(learner.otherwise(model.words, model.labels))
     else:
-        found += [learner.scoring, _UNITS, *[_CELLS] * (len(network.plan.cells) > 1)]
-    if network.recipe.calibration:
-        found.append(
-            "This network then turns the scores into probabilities, which decide the answer."
-        )
-    return found
+        sentences += [learner.scoring, _UNITS, *[_CELLS] * (len(network.plan.cells) > 1)]
+    if recipe.class_weight or recipe.balanced or len(network.row_weights):
+        sentences.append(_WEIGHTS)
+    if recipe.calibration:
+        sentences.append(f"The scores then become probabilities, and {last_word(network)} decides.")
+    return sentences
+
+
+def last_word(network: Network) -> str:
+    """What can give another answer than a rule or a leaf does."""
+    if network.recipe.threshold is not None:
+        return f"the threshold of {network.recipe.threshold:g}"
+    return (
+        "the calibrated probability" if network.recipe.calibration else "the order of the classes"
+    )

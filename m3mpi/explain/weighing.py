@@ -5,7 +5,7 @@ effect is not linear. A column weighs by how far the slope pushes this row's out
 answer, from that of an average row, plus the size of the rest. For a linear module that is exact.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +16,7 @@ from m3mpi.dataset.vocabulary import MISSING, UNSEEN
 from m3mpi.explain.probes import Probes, probes_of
 from m3mpi.io import cells
 from m3mpi.io.table import dense
+from m3mpi.learners.core.rows import Rows
 from m3mpi.learners.core.runs import offsets_of
 from m3mpi.model.network import Network
 
@@ -37,7 +38,7 @@ class Weigher:
         self._probes: tuple[int, Probes] | None = None
         self._profiles: dict[int, _Profile] = {}
 
-    def heaviest(self, module: int, rows: Any, winners: np.ndarray) -> np.ndarray:
+    def heaviest(self, module: int, rows: Rows, winners: np.ndarray) -> np.ndarray:
         """For each row, its `count` heaviest columns, with -1 where fewer have any weight."""
         plan = self.network.plan
         subsets = plan.subsets_of(np.array([module]))
@@ -46,12 +47,14 @@ class Weigher:
         columns, encoded, slopes, offsets, rests = self._profiles[module]
         signs = np.where(winners == plan.subset_class[subsets[0, 0]], 1, -1).astype(np.float32)
         weights = (np.asarray(rows[:, encoded] @ slopes) - offsets) * signs[:, None] + rests
-        found, every = np.full((len(signs), self.count), -1), np.arange(len(signs))
+        ranked, every = np.full((len(signs), self.count), -1), np.arange(len(signs))
         for place in range(min(self.count, len(columns))):
             best = weights.argmax(axis=1)
-            found[:, place] = np.where((weights[every, best] > 0) | (place == 0), columns[best], -1)
+            ranked[:, place] = np.where(
+                (weights[every, best] > 0) | (place == 0), columns[best], -1
+            )
             weights[every, best] = -np.inf
-        return found
+        return ranked
 
     def _probes_for(self, cell: int) -> Probes:
         network = self.network
@@ -70,15 +73,17 @@ class Weigher:
             int(network.plan.subset_cell[subsets[0, 0]])
         )
 
-        def outputs(own: Any) -> np.ndarray:
-            return network.scorer(own, np.arange(own.shape[0]), np.array([module]), subsets)[0]
+        def outputs(probed: Rows) -> np.ndarray:
+            return network.scorer(probed, np.arange(probed.shape[0]), np.array([module]), subsets)[
+                0
+            ]
 
         changes = outputs(changed) - outputs(rows)[bases] if len(bases) else np.empty(0)
         steps = sparse.csr_array(changed - rows[bases], dtype=np.float64)
         slopes = steps.T @ changes / np.maximum(steps.power(2).sum(axis=0), 1e-300)
         totals, rests = (
-            np.sqrt(np.bincount(columns, np.square(own), sources.max() + 1) / rows.shape[0] / 2)
-            for own in (changes, changes - steps @ slopes)
+            np.sqrt(np.bincount(columns, np.square(effects), sources.max() + 1) / rows.shape[0] / 2)
+            for effects in (changes, changes - steps @ slopes)
         )
         chosen = np.argsort(-totals, kind="stable")[
             : min(_MOST_CANDIDATES, np.count_nonzero(totals))
@@ -89,16 +94,16 @@ class Weigher:
         return _Profile(chosen, encoded, table, offsets, rests[chosen].astype(np.float32))
 
 
-def with_values(schema: Schema, features: Features, columns: np.ndarray) -> Any:
+def with_values(schema: Schema, features: Features, columns: np.ndarray) -> pa.Array:
     """Phrases such as "mostly age = 35, job = clerk", for each row's columns."""
-    phrases = [_phrases(schema, features, own) for own in columns.T]
+    phrases = [_phrases(schema, features, line) for line in columns.T]
     first = compute.binary_join_element_wise("mostly ", phrases[0], "").fill_null(
         "no column stands out"
     )
     return compute.binary_join_element_wise(first, *phrases[1:], ", ", null_handling="skip")
 
 
-def _phrases(schema: Schema, features: Features, columns: np.ndarray) -> Any:
+def _phrases(schema: Schema, features: Features, columns: np.ndarray) -> pa.Array:
     """Plain numbers are spelt by Arrow. All other values are looked up in a list of words."""
     used, is_numeric = schema.used, schema.is_numeric
     distinct, places = np.unique(columns, return_inverse=True)
@@ -109,26 +114,26 @@ def _phrases(schema: Schema, features: Features, columns: np.ndarray) -> Any:
     for at, column in enumerate(distinct.tolist()):
         if column < 0:
             continue
-        own, feature = order[starts[at] : starts[at + 1]], int(np.argmax(used == column))
+        rows, feature = order[starts[at] : starts[at + 1]], int(np.argmax(used == column))
         if not is_numeric[feature]:
-            codes = features.categories[np.count_nonzero(~is_numeric[:feature]), own]
-            picks[own] = np.where(
+            codes = features.categories[np.count_nonzero(~is_numeric[:feature]), rows]
+            picks[rows] = np.where(
                 codes == MISSING, 0, len(words) + np.where(codes == UNSEEN, 0, codes + 1)
             )
             words += ["(unseen)", *(key or "(unseen)" for key in schema.categories[column])]
             continue
-        values = dense(features.numbers[own[:, None], [np.count_nonzero(is_numeric[:feature])]])[
+        values = dense(features.numbers[rows[:, None], [np.count_nonzero(is_numeric[:feature])]])[
             :, 0
         ]
         if column in schema.kinds:
             values, codes = np.unique(values, return_inverse=True)
-            picks[own] = len(words) + codes
+            picks[rows] = len(words) + codes
             words += [word or words[0] for word in cells.spellings(values, schema.kinds[column])]
         else:
-            numbers[own] = values
+            numbers[rows] = values
     spelt = pa.array(
         numbers.astype(np.result_type(features.numbers.dtype, np.float32)), from_pandas=True
     )
     values = compute.coalesce(spelt.cast(pa.string()), pa.array(words, pa.string()).take(picks))
-    names = [None if own < 0 else f"{schema.name(own)} = " for own in distinct.tolist()]
+    names = [None if column < 0 else f"{schema.name(column)} = " for column in distinct.tolist()]
     return compute.binary_join_element_wise(pa.array(names, pa.string()).take(places), values, "")

@@ -33,9 +33,9 @@ def digest(description: dict[str, Any], arrays: Arrays) -> str:
         *(arrays["subsets/class"], arrays["subsets/size"], np.diff(arrays["modules/offsets"])),
         *(arrays[name] for name in anchors if name in arrays),
     ]
-    found = hashed(hashlib.sha256(), facts, parts)
-    found.update(arrays["modules/words"])
-    return str(found.hexdigest())
+    hasher = hashed(hashlib.sha256(), facts, parts)
+    hasher.update(arrays["modules/words"])
+    return str(hasher.hexdigest())
 
 
 def is_its_fingerprint(text: str) -> bool:
@@ -87,8 +87,8 @@ def _block(arrays: Arrays) -> Arrays:
     shift, factor, fill, gaps = (
         arrays[f"encoding/{n}"] for n in ("shift", "factor", "fill", "gaps")
     )
-    own = scaling.linear(np.arange(len(shift)), shift, factor, fill, gaps)
-    return own._asdict() | {"constants": np.empty((3, 0))}
+    scaled = scaling.linear(np.arange(len(shift)), shift, factor, fill, gaps)
+    return scaled._asdict() | {"constants": np.empty((3, 0))}
 
 
 def _coding(arrays: Arrays) -> Arrays:

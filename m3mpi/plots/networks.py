@@ -61,11 +61,11 @@ def _gates(network: Network) -> Box:
     """Children come after their parents, so the boxes are made from the last gate back."""
     boxes = {}
     for number, cell in enumerate(network.plan.cells):
-        names = some((figures.shortened(network.recipe.labels[own], 20) for own in cell.classes), 3)
+        names = some((figures.shortened(network.recipe.labels[at], 20) for at in cell.classes), 3)
         boxes[~number] = Box(f"cell {number}: {names} ({plural(cell.plan.modules, 'module')})")
     for gate, children in reversed(list(enumerate(network.gates.children.tolist()))):
         below = [boxes[child] for child in children]
-        boxes[gate] = Box(f"gate {gate}", below, f": {sum(own.leaves(-1) for own in below)} cells")
+        boxes[gate] = Box(f"gate {gate}", below, f": {sum(box.leaves(-1) for box in below)} cells")
     return boxes[0]
 
 
@@ -96,11 +96,11 @@ def _units(network: Network) -> Box:
         )
 
     shown, outputs = min(len(labels), 6), []
-    for own in range(shown):
-        others = itertools.islice((other for other in range(len(labels)) if other != own), 5)
-        inputs = [pair(own, other) for other in others]
+    for place in range(shown):
+        others = itertools.islice((other for other in range(len(labels)) if other != place), 5)
+        inputs = [pair(place, other) for other in others]
         inputs += [Box(f"... {len(labels) - 6} more pairs")] * (len(labels) > 6)
-        outputs.append(Box(f"g({labels[own]})", [unit("MIN", inputs)]))
+        outputs.append(Box(f"g({labels[place]})", [unit("MIN", inputs)]))
     outputs += [Box(f"... {len(labels) - shown} more classes")] * (len(labels) > shown)
     return Box(f"arg-max of\n{network.module_count} modules", outputs)
 
@@ -141,13 +141,13 @@ def overview(network: Network, importances: dict[str, float]) -> Figure:
         placed = _laid_out(_tree(network, learner))
     else:
         placed = _laid_out(_units(network))
-    widths = np.zeros(max(own.level for own in placed) + 1)
-    for own in placed:
+    widths = np.zeros(max(spot.level for spot in placed) + 1)
+    for spot in placed:
         # A leaf may reach under the next levels, since its line is empty there.
-        size = 0.075 * max(map(len, own.text.splitlines())) + 0.6
-        widths[own.level] = max(widths[own.level], size * bool(own.below))
-    lefts, lines = np.cumsum([0, *widths]), max(own.height for own in placed) + 1
-    width = max(6.5, *(lefts[own.level] + 0.075 * len(own.text) + 0.4 for own in placed))
+        size = 0.075 * max(map(len, spot.text.splitlines())) + 0.6
+        widths[spot.level] = max(widths[spot.level], size * bool(spot.below))
+    lefts, lines = np.cumsum([0, *widths]), max(spot.height for spot in placed) + 1
+    width = max(6.5, *(lefts[spot.level] + 0.075 * len(spot.text) + 0.4 for spot in placed))
     heights = [0.22 * min(len(importances), _MOST_BARS) + 0.8, 0.28 * lines + 0.3]
     figure = Figure((width, sum(heights)), layout="constrained")
     panels: Any = figure.subfigures(2, height_ratios=heights)

@@ -113,9 +113,9 @@ def test_an_offset_in_a_sparse_table_does_no_harm(column, learner, density):
 def test_rare_classes_far_from_the_rest_are_no_outliers(learner):
     labels = np.select([ROW % 50 == 0, ROW % 50 == 1], [2, 3], Y)
     rows = X + np.outer(1000 * np.maximum(labels - 1, 0), [0, 0, 1, 0])
-    found = M3Classifier(learner).fit(rows[:500], labels[:500]).predict(rows[500:])
-    assert (found == labels[500:])[labels[500:] > 1].mean() >= 0.9
-    assert np.mean(found == labels[500:]) > score(X, learner) - 0.03
+    predicted = M3Classifier(learner).fit(rows[:500], labels[:500]).predict(rows[500:])
+    assert (predicted == labels[500:])[labels[500:] > 1].mean() >= 0.9
+    assert np.mean(predicted == labels[500:]) > score(X, learner) - 0.03
 
 
 def test_pixels_stay_in_proportion_among_sentinels():
@@ -174,8 +174,8 @@ def test_scale_length_is_a_range_scaler_and_a_normalizer(form):
     rows = random.random((300, 200)) * (random.random((300, 200)) < 0.05) * np.arange(1, 201)
     rows[0], labels = 0, random.integers(0, 2, 300)
     scaled = normalize(minmax_scale(rows))
-    found = M3Classifier("gzc", scale="length").fit(form(rows), labels)
-    found.save("n.h5")
+    model = M3Classifier("gzc", scale="length").fit(form(rows), labels)
+    model.save("n.h5")
     expected = M3Classifier("gzc", scale="none").fit(form(scaled), labels)
     np.testing.assert_allclose(
         load("n.h5").decision_function(form(3 * rows)),

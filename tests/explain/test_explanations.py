@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 
 from m3mpi import M3Classifier, load
+from m3mpi.explain import rules
 from tests.support import IN_PARTS, LEARNERS, facts, mixed_table, refusal, succeed, written
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -17,18 +18,18 @@ KNOWN = {"clerk", "smith", "nurse", "pilot"}
 
 
 def holds(phrase, row):
-    if found := re.fullmatch(r"(\w+) is (missing|known)", phrase):
-        return pd.isna(row[found[1]]) == (found[2] == "missing")
-    if found := re.fullmatch(r"(\w+) (?:= (.*)|in \{(.*)\})", phrase):
-        value = row[found[1]]
+    if match := re.fullmatch(r"(\w+) is (missing|known)", phrase):
+        return pd.isna(row[match[1]]) == (match[2] == "missing")
+    if match := re.fullmatch(r"(\w+) (?:= (.*)|in \{(.*)\})", phrase):
+        value = row[match[1]]
         spelt = (
             "(missing)"
             if pd.isna(value)
             else "(other)"
-            if found[1] == "job" and value not in KNOWN
+            if match[1] == "job" and value not in KNOWN
             else str(value)
         )
-        return spelt in (found[2] or found[3]).split(", ")
+        return spelt in (match[2] or match[3]).split(", ")
     return bool(eval(phrase, {}, row))
 
 
@@ -45,16 +46,16 @@ def test_a_rule_or_path_is_true_of_its_row(learner, split):
     cases = zip(rows.to_dict("records"), model.predict(rows), model.explain(rows), strict=True)
     checked = 0
     for row, answer, text in cases:
-        found = re.search(
+        match = re.search(
             r"(?:^|: )([^:;]*?)(?: -> (\w+) \(| \(\d+ rows?, \d+ of them (\w+))", text
         )
-        if found:
-            phrases = [own for own in found[1].split(" and ") if own != "always"]
+        if match:
+            phrases = [phrase for phrase in match[1].split(" and ") if phrase != "always"]
             fails = re.search(r"fails (\d+)", text)
-            assert sum(not holds(own, row) for own in phrases) == (int(fails[1]) if fails else 0), (
-                text
-            )
-            assert text.startswith(answer) if split else answer == (found[2] or found[3]), text
+            assert sum(not holds(phrase, row) for phrase in phrases) == (
+                int(fails[1]) if fails else 0
+            ), text
+            assert text.startswith(answer) if split else answer == (match[2] or match[3]), text
             checked += 1
     assert checked > 0.9 * len(rows)
 
@@ -77,14 +78,14 @@ def test_the_rival_the_margin_and_the_values_are_the_rows(learner, split):
         )
         assert scores[list(model.classes_).index(rival)] == scores[second]
         for name, value in re.findall(r"(\w+) = ([^,]+)", rest):
-            own = (
+            expected = (
                 "(missing)"
                 if pd.isna(row[name])
                 else "(unseen)"
                 if row[name] == "poet"
                 else row[name]
             )
-            assert value == str(own) or float(value) == own
+            assert value == str(expected) or float(value) == expected
             named.append(name)
     assert np.isin(named, ["age", "income", "job"]).mean() > 0.6 and "flat" not in named
 
@@ -107,9 +108,9 @@ def by_hand(lines, row):
             )
             for at in children
         ]
-        fitting = [n for n, own in enumerate(texts) if holds(own[1], row)]
+        fitting = [n for n, text in enumerate(texts) if holds(text[1], row)]
         if not fitting and pd.isna(row[texts[0][1].split()[0]]):
-            fitting = [np.argmax([int(own[3]) for own in texts])]
+            fitting = [np.argmax([int(text[3]) for text in texts])]
         if not fitting:
             break
         (n,) = fitting
@@ -123,20 +124,23 @@ def test_the_listing_is_enough_to_work_out_any_answer(learner):
     model, rows = M3Classifier(learner).fit(*mixed_table()), later_rows()
     model.save("n.h5")
     listed = facts("inspect", "n.h5", "--rules")
-    rules = [re.fullmatch(r"(.*) -> (\w+) \(.*", line) for line in listed["text"]]
+    parsed = [re.fullmatch(r"(.*) -> (\w+) \(.*", line) for line in listed["text"]]
     for row, answer in zip(rows.to_dict("records"), model.predict(rows), strict=True):
         if learner == "id3":
             assert answer == (by_hand(listed["text"], row) or listed["reading"][1].split()[-1][:-1])
             continue
         failures = [
-            (sum(not holds(own, row) for own in rule[1].split(" and ")), rule[2]) for rule in rules
+            (sum(not holds(phrase, row) for phrase in rule[1].split(" and ")), rule[2])
+            for rule in parsed
         ]
         shares = dict(re.findall(r"(\w+) (0\.\d+)", listed["reading"][1]))
         scores = {
-            key: float(shares[key]) / 2 ** min(3, *(n for n, own in failures if own == key))
+            key: float(shares[key]) / 2 ** min(3, *(n for n, label in failures if label == key))
             for key in shares
         }
-        assert answer == next((own for n, own in failures if n == 0), max(scores, key=scores.get))
+        assert answer == next(
+            (label for n, label in failures if n == 0), max(scores, key=scores.get)
+        )
 
 
 @pytest.mark.parametrize("learner", LEARNERS)
@@ -150,9 +154,9 @@ def test_importances_find_the_columns_that_matter_after_loading(learner):
     # No one split of an XOR gains anything, so only a tree that is not pruned goes on.
     options = {"prune": False, "criterion": "gain"} if learner == "id3" else {}
     M3Classifier(learner, options=options).fit(rows * 50 + 1000, labels).save("n.h5")
-    found = load("n.h5").feature_importances_
-    assert set(np.argsort(found)[-2:]) == {2, 5} and found.sum() == pytest.approx(1)
-    assert list(facts("inspect", "n.h5")["importances"].values()) == sorted(found, reverse=True)
+    shares = load("n.h5").feature_importances_
+    assert set(np.argsort(shares)[-2:]) == {2, 5} and shares.sum() == pytest.approx(1)
+    assert list(facts("inspect", "n.h5")["importances"].values()) == sorted(shares, reverse=True)
 
 
 @pytest.fixture
@@ -177,13 +181,22 @@ def test_kept_columns_are_copied_as_they_were(customers):
         "--scores",
     ]
     printed = succeed(*words)
-    found, given = (
-        list(csv.DictReader(io.StringIO(own))) for own in (printed, Path("t.csv").read_text())
+    printed_rows, given = (
+        list(csv.DictReader(io.StringIO(text))) for text in (printed, Path("t.csv").read_text())
     )
-    assert list(found[0])[:6] == ["id", "age", "note", "prediction", "explanation", "score_high"]
-    assert [(own["id"], own["age"]) for own in found] == [(own["id"], own["age"]) for own in given]
-    assert [own["note"] for own in found[:4]] == ["'=1+1", 'a "b", c', "", "-3"]
-    assert [own["explanation"] for own in found] == load("n.h5").explain(customers).tolist()
+    assert list(printed_rows[0])[:6] == [
+        "id",
+        "age",
+        "note",
+        "prediction",
+        "explanation",
+        "score_high",
+    ]
+    assert [(row["id"], row["age"]) for row in printed_rows] == [
+        (row["id"], row["age"]) for row in given
+    ]
+    assert [row["note"] for row in printed_rows[:4]] == ["'=1+1", 'a "b", c', "", "-3"]
+    assert [row["explanation"] for row in printed_rows] == load("n.h5").explain(customers).tolist()
     assert succeed(*words, ranks=2, **IN_PARTS) == printed
     assert "did you mean 'income'" in refusal("predict", "n.h5", "t.csv", "--keep=incme")
 
@@ -211,3 +224,43 @@ def test_parquet_keeps_types_and_its_index(customers):
         succeed("predict", "plain.h5", written("01\n9\n", "u.csv"), "--keep=0")
         == "x0,prediction\n01,a\n9,b\n"
     )
+
+
+def lopsided():
+    labels = np.repeat(["no", "yes", "no", "yes"], [70, 30, 10, 90])
+    return np.repeat([[0], [1]], 100, axis=0), labels
+
+
+@pytest.mark.parametrize("learner", ["aq", "id3", "svm"])
+def test_a_reason_says_when_the_threshold_decided(learner):
+    model = M3Classifier(learner, threshold=0.2).fit(*lopsided())
+    low, high = model.explain([[0], [1]])
+    assert model.predict([[0]]) == "yes" and "threshold" not in high
+    if learner == "svm":
+        assert re.match(r"yes beats no by \S+ at the threshold of 0.2; ", low)
+    else:
+        assert (
+            low == "x0 <= 0.5 -> yes (100 rows, 70 of them no), since the threshold of 0.2 decided"
+        )
+
+
+@pytest.mark.parametrize("learner", ["aq", "id3"])
+def test_weighted_rows_are_counted_by_their_weights(learner):
+    model = M3Classifier(learner, class_weight={"yes": 5}).fit(*lopsided())
+    assert model.explain([[0]])[0] == "always -> yes (weight 680, 80 wrong)"
+    model = M3Classifier(learner).fit([[0], [0], [1], [1]], [0, 1, 0, 1], [600, 200, 200, 800])
+    model.save("n.h5")
+    assert set(facts("inspect", "n.h5", "--rules")["text"]) == {
+        "x0 <= 0.5 -> 0 (weight 800, 200 wrong)",
+        "x0 > 0.5 -> 1 (weight 1000, 200 wrong)",
+    }
+
+
+@pytest.mark.parametrize("class_weight, total", [(None, 1), ({"yes": 3}, 2.2)])
+@pytest.mark.parametrize("weights", [[0.3, 1.7], [1, 9], [20, 50]], ids=str)
+def test_the_leaves_weigh_as_much_as_the_rows(weights, class_weight, total):
+    rows, labels = lopsided()
+    model = M3Classifier("id3", class_weight=class_weight).fit(rows, labels, weights * 100)
+    leaves = rules.lines(model.network_, model.network_.learner)
+    listed = sum(float(re.search(r"weight (?:about )?([\d.]+)", leaf)[1]) for leaf in leaves)
+    assert listed == pytest.approx(100 * sum(weights) * total, rel=0.01)

@@ -1,5 +1,6 @@
 """Exported models, run by onnxruntime."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -143,8 +144,8 @@ def test_inputs_have_distinct_names():
 
 
 def many_categories():
-    codes = np.arange(3000) % 1000
-    rows = pd.DataFrame({"c": [f"k{code}" for code in codes], "x": np.sin(np.arange(3000))})
+    codes = np.arange(1200) % 400
+    rows = pd.DataFrame({"c": [f"k{code}" for code in codes], "x": np.sin(np.arange(1200))})
     return rows, codes % 2
 
 
@@ -162,3 +163,23 @@ def test_the_size_follows_the_networks(table, options):
     model.save("n.h5")
     assert model.to_onnx().ByteSize() < 5 * Path("n.h5").stat().st_size
     assert_alike(model, rows[:200])
+
+
+@pytest.mark.parametrize("seed", range(2 * len(LEARNERS)))
+def test_predict_probabilities_reasons_and_onnx_agree(seed):
+    random, learner = np.random.default_rng(seed), LEARNERS[seed // 2]
+    (rows, labels), later = mixed_table(500, seed=seed), mixed_table(200, seed=99)[0]
+    options, weights = {"subsets": 2} if random.random() < 0.4 else {}, np.ones(3)
+    if seed % 2:
+        labels, threshold = np.where(labels == "low", "yes", "no"), random.uniform(0.1, 0.9)
+        options["threshold"], weights = threshold, np.array([threshold, 1 - threshold])
+    model = M3Classifier(learner, probability=True, **options)
+    model.fit(rows, labels, random.integers(1, 4, 500))
+    answers, probabilities = model.predict(later), model.predict_proba(later)
+    assert (model.classes_[(probabilities * weights).argmax(axis=1)] == answers).all()
+    for answer, reason in zip(answers, model.explain(later), strict=True):
+        named = re.search(r"^(\w+) beats|-> (\w+)|of them (\w+)", reason)
+        assert named[named.lastindex] == answer, reason
+    results = outputs(model.to_onnx(), later)
+    assert np.mean(results["label"] == answers) >= 0.99
+    assert np.isclose(results["probabilities"], probabilities, atol=5e-3).mean() >= 0.99

@@ -7,7 +7,7 @@ import h5py
 import numpy as np
 import pytest
 
-from m3mpi import load
+from m3mpi import InputError, load
 from tests.released import tables
 from tests.support import ROOT, blobs, run
 
@@ -37,23 +37,26 @@ def test_it_answers_as_it_did_also_once_saved_again(name):
         assert file.attrs["version"] == int(name[0])
         digest = file.attrs["digest"].decode()
     model.save("again.h5")
-    for own in (model, load("again.h5")):
-        assert own.digest_ == digest
-        scores = own.decision_function(rows)
+    for loaded in (model, load("again.h5")):
+        assert loaded.digest_ == digest
+        scores = loaded.decision_function(rows)
         np.testing.assert_allclose(scores[:4], ANSWERS[name]["scores"], rtol=1e-3, atol=1e-5)
-        assert (own.predict(rows) == own.classes_[scores.argmax(axis=1)]).all()
+        assert (loaded.predict(rows) == loaded.classes_[scores.argmax(axis=1)]).all()
         if "probabilities" in ANSWERS[name]:
             expected = ANSWERS[name]["probabilities"]
-            np.testing.assert_allclose(own.predict_proba(rows)[:4], expected, atol=1e-4)
+            np.testing.assert_allclose(loaded.predict_proba(rows)[:4], expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("name", ANSWERS)
-def test_it_can_grow_and_forget_again(name):
+def test_it_can_grow_and_forget_again_unless_it_is_one_model(name):
     (rows, labels), model = table_of(name), load(FOLDER / f"{name}.h5")
-    if model.network_.plan.whole:
-        return
     new, label = (rows[:30].assign(code="new"), "d") if "mixed" in name else (rows[:30] * -9, 7)
     digest = model.digest_
+    if model.network_.plan.whole:
+        with pytest.raises(InputError, match="one model for all"):
+            model.extend(new, [label] * 30, old=(rows, labels))
+        assert model.digest_ == digest
+        return
     model.extend(new, [label] * 30, old=(rows, labels))
     assert model.score(new, [label] * 30) > 0.8
     assert model.forget(label).digest_ == digest
