@@ -25,7 +25,7 @@ def index_of(codes: np.ndarray, levels: np.ndarray, ordered: np.ndarray) -> Inde
     offsets = offsets_of(levels)
     below = np.zeros((offsets[-1] + len(levels), -(-len(codes) // 64)), np.uint64)
     index = Index(codes, offsets, ordered, below)
-    _fill(index)
+    fill(index)
     return index
 
 
@@ -35,7 +35,8 @@ def as_bits(members: np.ndarray) -> np.ndarray:
 
 
 @leaf
-def _fill(index: Index) -> None:
+def fill(index: Index) -> None:
+    """Works out the sets, which must be empty."""
     below, offsets = index.below, index.offsets
     for row in range(len(index.codes)):
         for column in range(len(offsets) - 1):
@@ -77,13 +78,25 @@ def narrow(bits: np.ndarray, index: Index, column: int, low: int, high: int, ins
 
 
 @kernel
-def covered_by(rule: np.ndarray, index: Index, ignored_column: int) -> np.ndarray:
+def selector(rule: np.ndarray, index: Index, column: int) -> np.ndarray:
+    """The rule's places for the codes of one column."""
+    return rule[index.offsets[column] : index.offsets[column + 1]]
+
+
+@leaf
+def select(bits: np.ndarray, index: Index, column: int, allowed: np.ndarray) -> None:
+    """Keeps the examples whose code is allowed."""
+    start = 0
+    for code in range(len(allowed) + 1):
+        if code == len(allowed) or allowed[code]:
+            if start < code:
+                narrow(bits, index, column, start, code - 1, False)
+            start = code + 1
+
+
+@kernel
+def covered_by(rule: np.ndarray, index: Index) -> np.ndarray:
     bits = index.below[index.offsets[1]].copy()  # everyone
-    for column in range(len(index.offsets) - 1):
-        allowed, start = rule[index.offsets[column] : index.offsets[column + 1]], 0
-        for code in range(0 if column == ignored_column else len(allowed) + 1):
-            if code == len(allowed) or allowed[code]:
-                if start < code:
-                    narrow(bits, index, column, start, code - 1, False)
-                start = code + 1
+    for column in range(len(index.ordered)):
+        select(bits, index, column, selector(rule, index, column))
     return bits

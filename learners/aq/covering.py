@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from m3mpi.learners.aq import windows
-from m3mpi.learners.aq.bitsets import Index, covered_by, holds, size
+from m3mpi.learners.aq.bitsets import covered_by, holds, size
+from m3mpi.learners.aq.examples import Examples
 from m3mpi.learners.aq.stars import Goal, best_complexes, widest_complex
 from m3mpi.learners.aq.widening import widen
-from m3mpi.learners.core.grid import Grid, checkpoint_due, keep, star_sum
+from m3mpi.learners.core.grid import checkpoint_due, keep, star_sum
 from m3mpi.learners.core.jit import leaf
 
 _MOST_WITHOUT_WINDOWS = 3 * windows.SIDE
@@ -24,12 +25,12 @@ class Rule(NamedTuple):
 
 
 @leaf
-def _first_members(order: np.ndarray, bits: np.ndarray, found: np.ndarray) -> int:
+def _first_members(order: np.ndarray, bits: np.ndarray, members: np.ndarray) -> int:
     count = 0
     for example in order:
-        if count == len(found):
+        if count == len(members):
             break
-        found[count] = example
+        members[count] = example
         count += holds(bits, example)
     return count
 
@@ -44,16 +45,16 @@ class Coverer:
 
     def __init__(
         self,
-        index: Index,
+        examples: Examples,
         order: np.ndarray,
         seeds: int,
         maxstar: int,
         widens: bool,
         copies: float,
-        grid: Grid,
     ) -> None:
         """Each example occurs `copies` times on average, which makes it no better evidence."""
-        self.copies = copies
+        index, grid = examples.index, examples.grid
+        self.examples, self.copies = examples, copies
         self.index, self.order, self.grid = index, order, grid
         self.seeds, self.maxstar, self.widens = seeds, maxstar, widens
         self.levels = np.diff(index.offsets)
@@ -122,36 +123,39 @@ class Coverer:
                 first, end = self.index.offsets[column : column + 2]
                 values = max(1, 2 - int(mask[first + 1]) - int(mask[end - 1]))
             bits += math.log2(len(self.levels) + 1) + _bits_to_pick(values, self.levels[column])
-        return Rule(mask, covered_by(mask, self.index, -1), bits)
+        return Rule(mask, covered_by(mask, self.index), bits)
 
     def _search(self, goal: Goal, seeds: np.ndarray) -> np.ndarray:
         """The best of the seeds' rules, as a line for the log."""
-        first_of_kind = {ranges.tobytes(): ranges for ranges in self._complexes(goal, seeds)}
-        found = np.zeros((len(first_of_kind), 2 + self.line), np.int64)
-        mine = slice(self.grid.rank, None, self.grid.size)
-        for line, ranges in zip(found[mine], list(first_of_kind.values())[mine], strict=True):
+        distinct = {ranges.tobytes(): ranges for ranges in self._complexes(goal, seeds)}
+        part, part_goal = self.examples.part, self.examples.part_of(goal)
+        lines = np.zeros((len(distinct), self.line), np.int64)
+        losses, selectors = np.zeros((2, len(lines)), np.int64)
+        for place, ranges in enumerate(distinct.values()):
             low, high = ranges[self.column_at].T
-            mask = line[2:].view(bool)[: len(low)]
+            mask = lines[place].view(bool)[: len(low)]
             mask[:] = (low <= self.code_at) & (self.code_at <= high)
             if self.widens:
-                widen(self.index, goal, mask)
-            covers = covered_by(mask, self.index, -1)
-            line[0] = size(covers & goal.negatives) - size(covers & goal.uncovered)
-            line[1] = len(set(self.column_at[~mask].tolist()))
-        star_sum(self.grid, found)
-        return found[np.lexsort((found[:, 1], found[:, 0]))[0], 2:].copy()
+                widen(part, part_goal, mask, self.grid)
+            covers = covered_by(mask, part)
+            losses[place] = size(covers & part_goal.negatives) - size(covers & part_goal.uncovered)
+            selectors[place] = len(set(self.column_at[~mask].tolist()))
+        star_sum(self.grid, losses)
+        return lines[np.lexsort((selectors, losses))[0]].copy()
 
     def _complexes(self, goal: Goal, seeds: np.ndarray) -> np.ndarray:
         """Each seed's best rule. With many examples widening is slow, so only three go on."""
         index, grid, widest = self.index, self.grid, widest_complex(self.index)
         if len(index.codes) <= _MOST_WITHOUT_WINDOWS:
             return np.asarray(best_complexes(index, goal, seeds, widest, self.maxstar, grid))
-        found = np.zeros((len(seeds), 1 + widest.size), np.int32)
+        complexes = np.zeros((len(seeds), 1 + widest.size), np.int32)
         for place in range(grid.rank, len(seeds), grid.size):
             ranges, loss = windows.best_complex(index, goal, seeds[place], self.maxstar)
-            found[place] = np.append(loss, ranges)
-        star_sum(grid, found)
-        return found[np.argsort(found[:, 0], kind="stable")[:3], 1:].reshape(-1, *widest.shape)
+            complexes[place] = np.append(loss, ranges)
+        star_sum(grid, complexes)
+        return complexes[np.argsort(complexes[:, 0], kind="stable")[:3], 1:].reshape(
+            -1, *widest.shape
+        )
 
     def _length(self, goal: Goal, rules: list[Rule]) -> float:
         covered = union(rules, goal.positives)
@@ -161,7 +165,10 @@ class Coverer:
 
 
 def union(rules: list[Rule], like: np.ndarray) -> np.ndarray:
-    return np.bitwise_or.reduce([np.zeros_like(like), *(rule.covers for rule in rules)])
+    covered = np.zeros_like(like)
+    for rule in rules:
+        covered |= rule.covers
+    return covered
 
 
 def _exception_bits(goal: Goal, covered: np.ndarray) -> float:
@@ -172,10 +179,14 @@ def _exception_bits(goal: Goal, covered: np.ndarray) -> float:
 
 def _without_redundant(rules: list[Rule], positives: np.ndarray) -> list[Rule]:
     """Drops, last first, each rule whose positive examples other rules cover."""
+    # Line p has the positives that the rules before p leave uncovered.
+    left = np.empty((len(rules) + 1, len(positives)), np.uint64)
+    left[0] = positives
+    for place, rule in enumerate(rules):
+        np.bitwise_and(left[place], ~rule.covers, out=left[place + 1])
     later, kept = np.zeros_like(positives), []
-    earlier = np.bitwise_or.accumulate([later, *(rule.covers for rule in rules)])
     for place in reversed(range(len(rules))):
-        if size(rules[place].covers & positives & ~earlier[place] & ~later):
+        if size(rules[place].covers & left[place] & ~later):
             kept.append(rules[place])
-            later = later | rules[place].covers
+            later |= rules[place].covers
     return kept[::-1]

@@ -12,11 +12,12 @@ from typing import Annotated, Any, Literal, NamedTuple
 import msgspec
 import numpy as np
 
-from m3mpi.learners.aq.bitsets import as_bits, index_of, size
+from m3mpi.learners.aq.bitsets import as_bits, size
 from m3mpi.learners.aq.covering import Coverer, union
+from m3mpi.learners.aq.examples import Examples
 from m3mpi.learners.core.grid import Grid
-from m3mpi.learners.core.jit import kernel, leaf
-from m3mpi.learners.core.system import draw, permutation
+from m3mpi.learners.core.jit import kernel
+from m3mpi.learners.core.system import permutation
 from m3mpi.learners.protocol import Condition, Count, Needs, Problem, Statement, Symbolic
 
 NOISES = [0.3, 0.1, 0.0]
@@ -37,29 +38,6 @@ def unpack(module: np.ndarray) -> RuleSet:
     classes, rules = module[:2].tolist()
     parts = np.split(module[2:].view(np.int32), [classes, classes + 3 * rules])
     return RuleSet(parts[0], parts[1].reshape(-1, 3), parts[2].reshape(-1, 4))
-
-
-@leaf
-def _name_rows(codes: np.ndarray, names: np.ndarray) -> None:
-    for row in range(len(codes)):
-        name = np.uint64(0)
-        for column in range(codes.shape[1]):
-            name += draw(column, np.int64(codes[row, column]))
-        names[row] = name
-
-
-def _outvoted(codes: np.ndarray, sides: np.ndarray) -> np.ndarray:
-    """The rows that equal others but lose the vote on their class. Ties go to the first class."""
-    names = np.empty(len(codes), np.uint64)
-    _name_rows(codes, names)
-    lost, ranked = np.zeros(len(codes), bool), np.sort(names)
-    if np.all(ranked[1:] != ranked[:-1]):
-        return lost
-    classes, groups = int(sides[-1]) + 1, np.unique(names, return_inverse=True)[1]
-    ballots, votes = np.unique(groups * classes + sides, return_counts=True)
-    ballots = ballots[np.lexsort((-votes, ballots // classes))]
-    winners = ballots[np.unique(ballots // classes, return_index=True)[1]] % classes
-    return np.asarray(winners[groups] != sides)
 
 
 class Aq(Symbolic, frozen=True, kw_only=True):
@@ -104,26 +82,26 @@ class Aq(Symbolic, frozen=True, kw_only=True):
         self, problem: Problem, chosen: np.ndarray, sides: np.ndarray, seed: int, grid: Grid
     ) -> tuple[np.ndarray, int, bool]:
         codes = problem.rows if len(chosen) == len(problem.rows) else problem.rows[chosen]
-        index, counted = index_of(codes, problem.levels, problem.ordered), ~_outvoted(codes, sides)
+        examples = Examples(codes, problem.levels, problem.ordered, grid)
+        index, counted = examples.index, ~examples.outvoted(sides)
         order, star = permutation(seed, len(codes)), self._star_size(problem)
         coverer = Coverer(
-            index, order, self.seeds, star, self.internal_disjunction, problem.copies, grid
+            examples, order, self.seeds, star, self.internal_disjunction, problem.copies
         )
         noises = NOISES if self.noise == "auto" else [self.noise]
         unexplained, runs = [], []
         rules: list[tuple[int, int, int]] = []
         for side in range(sides[-1] + 1):
             grid.done[0] = side / (sides[-1] + 1)
-            own, others = as_bits(sides == side), as_bits(sides != side)
-            positives = own & as_bits(counted)
-            found = coverer.cover(positives, others & as_bits(counted), noises)
-            unexplained.append(len(found) + size(own & ~union(found, own)))
-            for rule in found:
+            members, others = as_bits(sides == side), as_bits(sides != side)
+            cover = coverer.cover(members & counted, others & counted, noises)
+            unexplained.append(len(cover) + size(members & ~union(cover, members)))
+            for rule in cover:
                 for column in np.unique(coverer.column_at[~rule.mask]):
                     allowed = rule.mask[index.offsets[column] : index.offsets[column + 1]]
                     edges = np.flatnonzero(np.diff(allowed, prepend=False, append=False))
                     runs += [(len(rules), column, a, b - 1) for a, b in edges.reshape(-1, 2)]
-                rules.append((side, size(rule.covers & own), size(rule.covers & others)))
+                rules.append((side, size(rule.covers & members), size(rule.covers & others)))
         parts = [len(unexplained), len(rules)], unexplained, *rules, *runs
         return np.fromiter(itertools.chain(*parts), np.int32), coverer.rounds, True
 
@@ -198,9 +176,9 @@ def _match(
                 is_new = np.int32(run == starts[rule] or runs[run, 1] != runs[run - 1, 1])
                 for row in range(count):
                     failed[row] += is_new - np.int32((low <= line[row]) & (line[row] <= high))
-            own, least = numbers[rule_set.rules[rule, 0]], fewest[rule_set.rules[rule, 0]]
+            nearest, least = numbers[rule_set.rules[rule, 0]], fewest[rule_set.rules[rule, 0]]
             for row in range(count):
-                own[row] = rule if failed[row] < least[row] else own[row]
+                nearest[row] = rule if failed[row] < least[row] else nearest[row]
                 least[row] = min(least[row], failed[row])
         for row in range(count):
             for side in range(len(numbers)):

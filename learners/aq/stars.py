@@ -63,13 +63,13 @@ def best_complexes(
     best, merits = star.copy(), np.full(len(seeds), -(1 << 62))
     everything, bits = widest_complex(index), np.empty((2, len(goal.negatives)), np.uint64)
     while len(star):
-        found = np.zeros((len(star), width * WAYS, 4), np.int32)
+        outcomes = np.zeros((len(star), width * WAYS, 4), np.int32)
         for place in range(grid.rank, len(star), grid.size):
             seed = index.codes[seeds[owners[place]]]
-            _specialise(index, goal, seed, star[place], everything, bits, found[place])
-        star_sum(grid, found)
-        _note_best(goal, star, owners, everything, found, best, merits)
-        star, owners = _next_star(goal, star, owners, found, merits, maxstar)
+            _specialise(index, goal, seed, star[place], everything, bits, outcomes[place])
+        star_sum(grid, outcomes)
+        _note_best(goal, star, owners, everything, outcomes, best, merits)
+        star, owners = _next_star(goal, star, owners, outcomes, merits, maxstar)
     return best
 
 
@@ -81,7 +81,7 @@ def _specialise(
     ranges: np.ndarray,
     everything: np.ndarray,
     bits: np.ndarray,
-    found: np.ndarray,
+    outcomes: np.ndarray,
 ) -> None:
     good, bad = bits[0], bits[1]
     good[:] = ~np.uint64(0)
@@ -100,18 +100,18 @@ def _specialise(
         word += 1
     negative = index.codes[64 * word + lowest(bad[word])]
     for column in range(len(seed)):
-        own, other = np.int64(seed[column]), np.int64(negative[column])
-        numeric = index.ordered[column] and own > 0
+        code, other = np.int64(seed[column]), np.int64(negative[column])
+        numeric = index.ordered[column] and code > 0
         # Where noise is allowed this negative may be some, so agreeing columns get a turn too.
-        if own == other and (numeric or goal.noise == 0 or ranges[column, 0] == ranges[column, 1]):
+        if code == other and (numeric or goal.noise == 0 or ranges[column, 0] == ranges[column, 1]):
             continue
-        for way in range(WAYS if numeric and other > 0 and abs(own - other) > 1 else 1):
-            low = high = own
+        for way in range(WAYS if numeric and other > 0 and abs(code - other) > 1 else 1):
+            low = high = code
             if numeric:
                 low, high = max(ranges[column, 0], np.int64(1)), np.int64(ranges[column, 1])
-                reach = (abs(own - other) - 1) >> way
+                reach = (abs(code - other) - 1) >> way
                 if other > 0:
-                    low, high = (low, own + reach) if other > own else (own - reach, high)
+                    low, high = (low, code + reach) if other > code else (code - reach, high)
             first = index.offsets[column] + column
             under, through = index.below[first + low], index.below[first + high + 1]
             positives = negatives = 0
@@ -120,17 +120,17 @@ def _specialise(
                 positives += popcount(good[word] & inside)
                 negatives += popcount(bad[word] & inside)
             if negatives < before:
-                line = found[column * WAYS + way]
+                line = outcomes[column * WAYS + way]
                 line[POSITIVES] = positives * goal.positive_weight
                 line[NEGATIVES] = negatives * goal.negative_weight
                 line[LOW], line[HIGH] = low, high
 
 
 @inlined
-def _apply(ranges: np.ndarray, found: np.ndarray, way: int, out: np.ndarray) -> None:
+def _apply(ranges: np.ndarray, outcomes: np.ndarray, way: int, out: np.ndarray) -> None:
     for column in range(len(ranges)):
         out[column, 0], out[column, 1] = ranges[column, 0], ranges[column, 1]
-    out[way // WAYS, 0], out[way // WAYS, 1] = found[way, LOW], found[way, HIGH]
+    out[way // WAYS, 0], out[way // WAYS, 1] = outcomes[way, LOW], outcomes[way, HIGH]
 
 
 @inlined
@@ -150,7 +150,7 @@ def _note_best(
     star: np.ndarray,
     owners: np.ndarray,
     everything: np.ndarray,
-    found: np.ndarray,
+    outcomes: np.ndarray,
     best: np.ndarray,
     merits: np.ndarray,
 ) -> None:
@@ -158,16 +158,16 @@ def _note_best(
     child = everything.copy()
     for place in range(len(star)):
         owner = owners[place]
-        for way in range(found.shape[1]):
-            positives, negatives = found[place, way, POSITIVES], found[place, way, NEGATIVES]
+        for way in range(outcomes.shape[1]):
+            positives, negatives = outcomes[place, way, POSITIVES], outcomes[place, way, NEGATIVES]
             merit = ((positives - negatives + 1) << _SELECTOR_BITS) - 1
             if positives and merit >= merits[owner] and acceptable(goal, positives, negatives):
-                _apply(star[place], found[place], way, child)
+                _apply(star[place], outcomes[place], way, child)
                 for column in range(len(child)):
                     merit -= child[column, 0] > 0 or child[column, 1] < everything[column, 1]
                 if merit > merits[owner] - (_compare(child, best[owner]) < 0):
                     merits[owner] = merit
-                    _apply(star[place], found[place], way, best[owner])
+                    _apply(star[place], outcomes[place], way, best[owner])
 
 
 @kernel
@@ -175,12 +175,12 @@ def _next_star(
     goal: Goal,
     star: np.ndarray,
     owners: np.ndarray,
-    found: np.ndarray,
+    outcomes: np.ndarray,
     merits: np.ndarray,
     maxstar: int,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each seed's most promising new complexes, of those that could still beat its best."""
-    ways, wanted, unwanted = found.shape[1], 0.0, 0.0
+    ways, wanted, unwanted = outcomes.shape[1], 0.0, 0.0
     for word in range(len(goal.negatives)):
         wanted += popcount(goal.uncovered[word]) * goal.positive_weight
         unwanted += popcount(goal.negatives[word]) * goal.negative_weight
@@ -191,16 +191,16 @@ def _next_star(
         for column in range(len(ranges)):
             name ^= _name(column, ranges[column, 0], ranges[column, 1])
         for way in range(ways):
-            line, column = found[place, way], way // WAYS
+            line, column = outcomes[place, way], way // WAYS
             positives, negatives = line[POSITIVES], line[NEGATIVES]
             if negatives == 0 or positives < merits[owners[place]] >> _SELECTOR_BITS:
                 continue
             # The information gained about the positives kept, as a whole number.
             gain = positives * np.log(positives / (positives + negatives) / prior) / wanted
             grade = int((0.5 - 0.49 * gain / (1 + abs(gain))) * 2**_GRADE_BITS)
-            own = name ^ _name(column, ranges[column, 0], ranges[column, 1])
-            own ^= _name(column, line[LOW], line[HIGH])
-            keys[count] = (owners[place] << _GRADE_BITS | grade) << _NAME_BITS | own
+            child_name = name ^ _name(column, ranges[column, 0], ranges[column, 1])
+            child_name ^= _name(column, line[LOW], line[HIGH])
+            keys[count] = (owners[place] << _GRADE_BITS | grade) << _NAME_BITS | child_name
             sources[count] = place * ways + way
             count += 1
     room = min(count, maxstar * len(merits) + 1)
@@ -210,7 +210,7 @@ def _next_star(
         place, way = divmod(sources[at], ways)
         owner = owners[place]
         if sizes[owner] < maxstar:
-            _apply(star[place], found[place], way, children[kept])
+            _apply(star[place], outcomes[place], way, children[kept])
             # Equal complexes have equal keys, so a repeat follows its original.
             if sizes[owner] == 0 or _compare(children[kept], children[kept - 1]):
                 heirs[kept] = owner

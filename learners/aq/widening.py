@@ -2,34 +2,59 @@
 
 import numpy as np
 
-from m3mpi.learners.aq.bitsets import Index, covered_by, holds, lowest
+from m3mpi.learners.aq.bitsets import Index, holds, lowest, select, selector
 from m3mpi.learners.aq.stars import Goal, acceptable
+from m3mpi.learners.core.grid import Grid, star_sum
 from m3mpi.learners.core.jit import kernel, leaf
+from m3mpi.learners.core.runs import copy_values
 
 NEW, OLD, NEGATIVE = range(3)
 
 
 @kernel
-def widen(index: Index, goal: Goal, rule: np.ndarray) -> None:
-    """Widens the rule in place, while it stays acceptable and ranks no lower."""
+def widen(index: Index, goal: Goal, rule: np.ndarray, grid: Grid) -> None:
+    """Widens the rule in place, while it stays acceptable and ranks no lower.
+
+    Each rank gives the index and the goal of its part of the examples.
+    """
     # Dropping goes first: a wider selector can make another one indispensable.
     for adding in range(2):
-        changed = True
-        while changed:
-            changed = False
-            for column in range(len(index.ordered)):
-                allowed = rule[index.offsets[column] : index.offsets[column + 1]]
-                if allowed.all():
-                    continue
-                counts = np.zeros((len(allowed), 3), np.int64)
-                _tally(index, goal, covered_by(rule, index, column), column, counts)
-                changed |= _widen_selector(goal, allowed, counts, index.ordered[column], adding > 0)
+        while _widen_each(index, goal, rule, adding > 0, grid):
+            pass
+
+
+@kernel
+def _widen_each(index: Index, goal: Goal, rule: np.ndarray, adding: bool, grid: Grid) -> bool:
+    """Judges each selector by the examples that pass the others. Tells whether any changed."""
+    columns, count = np.empty(len(index.ordered), np.int64), 0
+    for column in range(len(columns)):
+        columns[count] = column
+        count += not selector(rule, index, column).all()
+    # passing[place] are the examples that pass the selectors from that place on.
+    passing = np.empty((count + 1, len(goal.positives)), np.uint64)
+    for word in range(len(goal.positives)):
+        passing[count, word] = goal.positives[word] | goal.negatives[word]
+    for place in range(count - 1, 0, -1):
+        copy_values(passing[place + 1], passing[place])
+        select(passing[place], index, columns[place], selector(rule, index, columns[place]))
+    earlier, changed = passing[count].copy(), False
+    for place, column in enumerate(columns[:count]):
+        allowed = selector(rule, index, column)
+        counts = np.zeros((len(allowed), 3), np.int64)
+        _tally(index, goal, earlier, passing[place + 1], column, counts)
+        star_sum(grid, counts)
+        changed |= _widen_selector(goal, allowed, counts, index.ordered[column], adding)
+        select(earlier, index, column, allowed)
+    return changed
 
 
 @leaf
-def _tally(index: Index, goal: Goal, bits: np.ndarray, column: int, counts: np.ndarray) -> None:
-    for word in range(len(bits)):
-        rest = bits[word] & (goal.positives[word] | goal.negatives[word])
+def _tally(
+    index: Index, goal: Goal, one: np.ndarray, other: np.ndarray, column: int, counts: np.ndarray
+) -> None:
+    """Counts the examples that are in both sets, by their code and their kind."""
+    for word in range(len(one)):
+        rest = one[word] & other[word]
         while rest:
             example = 64 * word + lowest(rest)
             kind = holds(goal.negatives, example) + (not holds(goal.uncovered, example))

@@ -6,10 +6,11 @@ in a new window, drawn from just the examples that the complex covers.
 
 import numpy as np
 
-from m3mpi.learners.aq.bitsets import Index, as_bits, index_of, lowest, narrow, size
+from m3mpi.learners.aq.bitsets import Index, fill, lowest, narrow, size
 from m3mpi.learners.aq.stars import Goal, best_complexes, widest_complex
 from m3mpi.learners.core.grid import alone
-from m3mpi.learners.core.jit import kernel
+from m3mpi.learners.core.jit import kernel, leaf
+from m3mpi.learners.core.runs import copy_values
 from m3mpi.learners.core.simd import popcount
 
 SIDE = 3072  # positive examples in a window, and as many negative ones
@@ -17,40 +18,61 @@ SIDE = 3072  # positive examples in a window, and as many negative ones
 
 def best_complex(index: Index, goal: Goal, seed: int, maxstar: int) -> tuple[np.ndarray, int]:
     """For this seed, with the negative examples that it covers less the positive ones."""
-    ranges = widest = widest_complex(index)
-    covered = goal.uncovered | goal.negatives
+    ranges, seeds, grid = widest_complex(index), np.zeros(1, np.int64), alone()
+    good, bad = goal.uncovered.copy(), goal.negatives.copy()
+    positives, negatives = size(good), size(bad)
     while True:
-        good, bad = covered & goal.uncovered, covered & goal.negatives
-        positives, negatives = size(good), size(bad)
-        if negatives <= goal.noise * (positives + negatives) and ranges is not widest:
-            break
-        chosen = np.union1d(_spaced(good, positives), seed), _spaced(bad, negatives)
-        window = index_of(
-            index.codes[np.concatenate(chosen)], np.diff(index.offsets), index.ordered
-        )
-        is_good = np.arange(len(window.codes)) < len(chosen[0])
-        weights = positives / len(chosen[0]), negatives / max(len(chosen[1]), 1)
-        own = Goal(as_bits(is_good), as_bits(is_good), as_bits(~is_good), goal.noise, *weights)
-        seeds = chosen[0].searchsorted([seed])
-        (narrower,) = best_complexes(window, own, seeds, ranges, maxstar, alone())
-        if np.array_equal(narrower, ranges):
-            break
-        ranges = narrower
-        for column, (low, high) in enumerate(ranges.tolist()):
-            narrow(covered, index, column, low, high, True)
-    return ranges, negatives - positives
+        window, window_goal = _window(index, seed, good, positives, bad, negatives, goal.noise)
+        (narrower,) = best_complexes(window, window_goal, seeds, ranges, maxstar, grid)
+        changed = np.flatnonzero((narrower != ranges).any(axis=1)).tolist()
+        for column in changed:
+            for members in (good, bad):
+                narrow(members, index, column, *narrower[column].tolist(), True)
+        ranges, positives, negatives = narrower, size(good), size(bad)
+        if not changed or negatives <= goal.noise * (positives + negatives):
+            return ranges, negatives - positives
 
 
 @kernel
-def _spaced(bits: np.ndarray, count: int) -> np.ndarray:
-    """Evenly spaced members of a set of so many."""
-    found, passed, word = np.empty(min(count, SIDE), np.int64), 0, 0
-    for place in range(len(found)):
-        wanted = place * count // len(found)
+def _window(
+    index: Index,
+    seed: int,
+    good: np.ndarray,
+    positives: int,
+    bad: np.ndarray,
+    negatives: int,
+    noise: float,
+) -> tuple[Index, Goal]:
+    """Evenly spaced members of the two sets, which have these sizes. The seed comes first."""
+    spaced, rows = np.empty(min(positives, SIDE), np.int64), np.full(2 * SIDE + 1, seed)
+    _space_out(good, positives, spaced)
+    goods, bads = 1, min(negatives, SIDE)
+    for row in spaced:
+        rows[goods] = row
+        goods += row != seed
+    _space_out(bad, negatives, rows[goods : goods + bads])
+    codes = np.empty((goods + bads, index.codes.shape[1]), index.codes.dtype)
+    words = (len(codes) + 63) // 64
+    sides = np.zeros((2, words), np.uint64)
+    for at in range(len(codes)):
+        copy_values(index.codes[rows[at]], codes[at])
+        sides[int(at >= goods), at >> 6] |= np.uint64(1) << np.uint64(at & 63)
+    below = np.zeros((len(index.below), words), np.uint64)
+    window = Index(codes, index.offsets, index.ordered, below)
+    fill(window)
+    weights = positives / goods, negatives / max(bads, 1)
+    return window, Goal(sides[0], sides[0], sides[1], noise, weights[0], weights[1])
+
+
+@leaf
+def _space_out(bits: np.ndarray, count: int, members: np.ndarray) -> None:
+    """Fills in evenly spaced members of a set of so many."""
+    passed, word = 0, 0
+    for place in range(len(members)):
+        wanted = place * count // len(members)
         while passed + popcount(bits[word]) <= wanted:
             passed, word = passed + popcount(bits[word]), word + 1
         rest = bits[word]
         for _ in range(wanted - passed):
             rest &= rest - np.uint64(1)
-        found[place] = 64 * word + lowest(rest)
-    return found
+        members[place] = 64 * word + lowest(rest)
