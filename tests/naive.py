@@ -37,6 +37,30 @@ def perceptron(rows, positive, orders, threshold=0.0, delta=1.0, margin=0, thres
     return weights, threshold, False
 
 
+def replicated_perceptron(rows, positive, hands, turn, epochs, margin, threshold_step):
+    """The mean weights and threshold, where replica r sees the rows hands[r], `turn` at a time."""
+    shared, pending, history = [0] * (len(rows[0]) + 1), [0] * (len(rows[0]) + 1), []
+    longest = max(map(len, hands))
+    for epoch, first in itertools.product(range(1, epochs + 1), range(0, longest, turn)):
+        for hand in hands:
+            *weights, steps = shared
+            for example in hand[first : first + turn]:
+                y = sum(w * x for w, x in zip(weights, rows[example], strict=True))
+                beyond = y - steps * threshold_step
+                if beyond <= epoch * margin if positive[example] else beyond > -epoch * margin:
+                    sign = 1 if positive[example] else -1
+                    weights = [w + sign * x for w, x in zip(weights, rows[example], strict=True)]
+                    steps -= sign
+            for node, weight in enumerate([*weights, steps]):
+                pending[node] += weight - shared[node]
+        for node, owed in enumerate(pending):
+            step = int(math.copysign(math.ceil(abs(owed) / len(hands)), owed))
+            shared[node], pending[node] = shared[node] + step, owed - step
+        history += [list(shared)] * min(turn, longest - first)
+    *weights, steps = (sum(column) / len(history) for column in zip(*history, strict=True))
+    return weights, steps * threshold_step
+
+
 def _entropy(labels):
     return -sum(n / len(labels) * math.log2(n / len(labels)) for n in Counter(labels).values())
 
@@ -51,7 +75,7 @@ def id3(rows, labels, numeric):
         else:
             tests = [[[value] for value in values]] * (len(values) > 1)
         for test in tests:
-            parts = [[i for i, row in enumerate(rows) if row[column] in own] for own in test]
+            parts = [[i for i, row in enumerate(rows) if row[column] in branch] for branch in test]
             rest = sum(len(p) / len(rows) * _entropy([labels[i] for i in p]) for p in parts)
             if _entropy(labels) - rest > best_gain + 1e-9:
                 best, best_gain = (column, parts), _entropy(labels) - rest

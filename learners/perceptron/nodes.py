@@ -105,8 +105,8 @@ def weighted_sum(nodes: Nodes, row: int, weights: Weights, narrow_run: int) -> i
         while first < len(bits):
             sums = convert(splat(0.0, GROUP), np.int32)
             for group in range(first, min(first + narrow_run, len(bits))):
-                own = load(weights.narrow, weights.low + group * GROUP, GROUP)
-                sums = add_where(sums, bits[np.uint64(group)], own)
+                narrow = load(weights.narrow, weights.low + group * GROUP, GROUP)
+                sums = add_where(sums, bits[np.uint64(group)], narrow)
             result, first = result + total(sums), first + narrow_run
         return result
     if nodes.rows.dense:

@@ -1,4 +1,4 @@
-"""Rosenblatt's rule over the grid.
+"""Rosenblatt's rule, one example after another, with the nodes divided over the grid.
 
 One sum between ranks serves a block of examples. A mistake changes the later sums of its block by
 the examples' products with the mistaken one. Those are the same in every epoch, and all are
@@ -45,6 +45,7 @@ STALLED = 0.8  # Training stops if the later epochs make this share of the earli
 THRESHOLD_STEP = 0.3  # as a share of a row's mean squared length
 MARGIN_PER_COLUMN = 3.0  # An epoch adds this times columns / rows, at most 1, times the variance.
 MEASURED_ROWS = 256
+AHEAD = 10  # examples, whose rows are fetched meanwhile
 
 
 class Settings(NamedTuple):
@@ -54,7 +55,7 @@ class Settings(NamedTuple):
     threshold: int  # at the start, in the units of y, an example's weighted sum
 
 
-class _Examples(NamedTuple):
+class Examples(NamedTuple):
     """In the order in which they are presented."""
 
     rows: np.ndarray
@@ -64,60 +65,64 @@ class _Examples(NamedTuple):
 
 
 @kernel
+def new_examples(count: int) -> Examples:
+    rows, signs = np.empty(count, np.int64), np.empty(count, np.int8)
+    return Examples(rows, signs, np.zeros(count, np.int64), np.zeros(count, np.bool_))
+
+
+@kernel
 def fit_batch(
     all_nodes: Nodes,
     spans: np.ndarray,
     seeds: np.ndarray,
+    modules: np.ndarray,
     settings: Settings,
     grid: Grid,
     fitted: Fitted,
 ) -> None:
+    """Fits these modules of a batch."""
     all_nodes, grid = borrowed((all_nodes, grid))
-    width = all_nodes.rows.width
-    groups = (width + GROUP - 1) // GROUP
-    low, high = share(grid, groups)
-    size, length = groups * GROUP, width + EXTRA_WORDS
-    state, sums = np.empty(2 * size + COUNTERS, np.int64), np.zeros(padded(SHORT_SUM), np.int64)
+    groups = (all_nodes.rows.width + GROUP - 1) // GROUP
+    (low, high), size = share(grid, groups), groups * GROUP
+    state = aligned(2 * (2 * size + COUNTERS)).view(np.int64)
+    sums = np.zeros(padded(SHORT_SUM), np.int64)
     narrow, counters = aligned(size).view(np.int32), state[2 * size :]
     weights = Weights(low * GROUP, high * GROUP, state[:size], state[size : 2 * size], narrow)
-    for module in range(len(spans)):
+    for module in modules:
         began, rows = nanoseconds(), module_rows(spans[module])
-        order = permutation(seeds[module], len(rows))
-        signs, overlaps = np.empty(len(rows), np.int64), np.empty((0, 0), all_nodes.products.dtype)
-        examples = _Examples(
-            order, signs, np.zeros(len(rows), np.int64), np.zeros(len(rows), np.bool_)
-        )
-        for at in range(len(rows)):
-            order[at], signs[at] = rows[order[at]], 1 if order[at] < spans[module, 1] else -1
+        examples, overlaps = new_examples(len(rows)), np.empty((0, 0), all_nodes.products.dtype)
+        order, signs = examples.rows, examples.signs
+        for at, place in enumerate(permutation(seeds[module], len(rows))):
+            order[at], signs[at] = rows[place], 1 if place < spans[module, 1] else -1
         nodes = own_nodes(all_nodes, order, weights)
         _start(weights, counters, settings.threshold, grid.progress)
-        _set_steps(nodes, order, settings.has_margin, weights, counters, grid)
+        sample = order[:MEASURED_ROWS]
+        set_steps(nodes, sample, spans[module], settings.has_margin, weights, counters, grid)
         converged, block = False, 1
-        while not converged and _goes_on(counters, settings):
+        while not converged and goes_on(counters, settings):
             wanted = _block_size(nodes, len(rows), counters[EPOCH], settings.epochs, grid)
             if wanted > block:
                 block = wanted
                 overlaps = np.zeros((len(rows), padded(block)), nodes.products.dtype)
                 _fill_overlaps(nodes, order, block, weights, grid, overlaps)
-            converged = _epoch(nodes, examples, block, overlaps, weights, counters, sums, grid)
+            converged = epoch(nodes, examples, block, overlaps, weights, counters, sums, grid)
             grid.done[0] = counters[EPOCH] / settings.epochs
             if not converged and checkpoint_due(grid):
                 keep(grid, _gathered(nodes, examples, state, weights, grid))
         whole = _gathered(nodes, examples, state, weights, grid)
-        words = fitted.words[module * length : (module + 1) * length]
-        _write(whole, converged, nodes.unit, words.view(np.float32))
+        length = write(whole, converged, nodes, fitted.words, module)
         record(fitted, module, length, counters[EPOCH], converged or settings.stops_early, began)
 
 
 @inlined
-def _goes_on(counters: np.ndarray, settings: Settings) -> bool:
+def goes_on(counters: np.ndarray, settings: Settings) -> bool:
     """Whether to train another epoch. Progress is reviewed whenever the epochs have doubled."""
-    epoch, mistakes, early = counters[EPOCH], counters[MISTAKES], counters[EARLY_MISTAKES]
-    if settings.stops_early and epoch & (epoch - 1) == 0:
-        if epoch >= FIRST_REVIEW and mistakes - early > STALLED * early:
+    epochs_done, mistakes, early = counters[EPOCH], counters[MISTAKES], counters[EARLY_MISTAKES]
+    if settings.stops_early and epochs_done & (epochs_done - 1) == 0:
+        if epochs_done >= FIRST_REVIEW and mistakes - early > STALLED * early:
             return False
         counters[EARLY_MISTAKES] = mistakes
-    return epoch < settings.epochs
+    return epochs_done < settings.epochs
 
 
 @leaf
@@ -134,9 +139,10 @@ def _start(weights: Weights, counters: np.ndarray, threshold: int, saved: np.nda
 
 
 @kernel
-def _set_steps(
+def set_steps(
     nodes: Nodes,
-    rows: np.ndarray,
+    sample: np.ndarray,
+    span: np.ndarray,
     has_margin: bool,
     weights: Weights,
     counters: np.ndarray,
@@ -145,7 +151,7 @@ def _set_steps(
     """The threshold's step after a mistake, and the margin's after an epoch, in the units of y."""
     counters[STEP], counters[MARGIN] = max(nodes.unit * nodes.unit, 1), 0
     if has_margin:
-        sums, sample = np.zeros(2, np.int64), rows[:MEASURED_ROWS]
+        sums, rows = np.zeros(2, np.int64), span[1] + span[3]
         for at, row in enumerate(sample):
             sums[0] += overlap(nodes, row, row, weights)
             sums[1] += overlap(nodes, row, sample[at - 1], weights)
@@ -153,12 +159,12 @@ def _set_steps(
         # The rows are shuffled, so the mean product of neighbours is the square of the mean row.
         square, variance = sums[0] / len(sample), (sums[0] - sums[1]) / len(sample)
         counters[STEP] = max(THRESHOLD_STEP * square, 1)
-        counters[MARGIN] = variance * min(MARGIN_PER_COLUMN * nodes.rows.width / len(rows), 1)
+        counters[MARGIN] = variance * min(MARGIN_PER_COLUMN * nodes.rows.width / rows, 1)
 
 
 @kernel
 def _gathered(
-    nodes: Nodes, examples: _Examples, state: np.ndarray, weights: Weights, grid: Grid
+    nodes: Nodes, examples: Examples, state: np.ndarray, weights: Weights, grid: Grid
 ) -> np.ndarray:
     for at, lag in enumerate(examples.lags):
         if lag:
@@ -172,7 +178,7 @@ def _gathered(
 
 
 @leaf
-def _block_size(nodes: Nodes, count: int, epoch: int, epochs: int, grid: Grid) -> int:
+def _block_size(nodes: Nodes, count: int, epochs_done: int, epochs: int, grid: Grid) -> int:
     """Long blocks save sums, but their products cost more the longer they are.
 
     So blocks grow fourfold whenever the epochs so far suggest that enough are still to come.
@@ -181,7 +187,7 @@ def _block_size(nodes: Nodes, count: int, epoch: int, epochs: int, grid: Grid) -
         return 1
     values = len(nodes.rows.values) / (len(nodes.rows.starts) - 1) / grid.size
     product = 20 + values / (64 if len(nodes.bits) else 1)
-    expected = min(8 * (epoch + 1), epochs - epoch)
+    expected = min(8 * (epochs_done + 1), epochs - epochs_done)
     best, block = np.sqrt(2 * SUM_COST * expected / product), SHORT_SUM
     while block > 1 and (block > 2 * best or count * padded(block) > MOST_OVERLAPS):
         block //= 4
@@ -201,10 +207,11 @@ def _fill_overlaps(
     star_sum(grid, overlaps)
 
 
+@on_demand
 @kernel
-def _epoch(
+def epoch(
     nodes: Nodes,
-    examples: _Examples,
+    examples: Examples,
     length: int,
     overlaps: np.ndarray,
     weights: Weights,
@@ -225,16 +232,16 @@ def _epoch(
     place = length - 1
     for at in range(len(rows)):
         if grid.size == 1:
-            fetch_ahead(nodes, rows[np.uint64(min(at + 4, len(rows) - 1))], weights)
+            fetch_ahead(nodes, rows[np.uint64(min(at + AHEAD, len(rows) - 1))], weights)
             y = weighted_sum(nodes, rows[at], weights, narrow_run)
         else:
             place = place + 1 if place + 1 < length else 0
             if place == 0:
-                own = sums[: min(length, len(rows) - at)]
-                _block_sums(nodes, examples, at, overlaps, weights, narrow_run, own)
-                star_sum(grid, own)
+                block = sums[: min(length, len(rows) - at)]
+                _block_sums(nodes, examples, at, overlaps, weights, narrow_run, block)
+                star_sum(grid, block)
             y = sums[np.uint64(place)]
-        sign = signs[at]
+        sign = np.int64(signs[at])
         # Only y above the threshold is positive.
         were_wrong[at] = sign * (y - threshold) < margin + (sign > 0)
         if were_wrong[at]:
@@ -258,7 +265,7 @@ def _epoch(
 @leaf
 def _block_sums(
     nodes: Nodes,
-    examples: _Examples,
+    examples: Examples,
     first: int,
     overlaps: np.ndarray,
     weights: Weights,
@@ -268,7 +275,7 @@ def _block_sums(
     """This rank's part of y for a block's examples, before any of them has changed the weights."""
     rows, stride = examples.rows[first:], overlaps.shape[1]
     for at in range(len(sums)):
-        fetch_ahead(nodes, rows[np.uint64(min(at + 4, len(rows) - 1))], weights)
+        fetch_ahead(nodes, rows[np.uint64(min(at + AHEAD, len(rows) - 1))], weights)
         # A mistake is likely to be made again, and its products will then be needed.
         for later in range(at // WIDTH * WIDTH, stride * examples.were_wrong[first + at], WIDTH):
             prefetch(overlaps, (first + at) * stride + later)
@@ -276,8 +283,13 @@ def _block_sums(
 
 
 @leaf
-def _write(state: np.ndarray, converged: bool, unit: float, module: np.ndarray) -> None:
-    """The last weights if they fit every row, else the mean of the weights after each example."""
+def write(state: np.ndarray, converged: bool, nodes: Nodes, words: np.ndarray, place: int) -> int:
+    """Writes the module at that place of its batch, and returns its length.
+
+    It has the last weights if they fit every row, else the mean of the weights after each example.
+    """
+    unit, length = nodes.unit, nodes.rows.width + EXTRA_WORDS
+    module = words[place * length : (place + 1) * length].view(np.float32)
     size, counters = (len(state) - COUNTERS) // 2, state[-COUNTERS:]
     lag, squares = 0.0 if converged else 1 / counters[MOMENT], 0.0
     for node in range(len(module) - EXTRA_WORDS):
@@ -287,3 +299,4 @@ def _write(state: np.ndarray, converged: bool, unit: float, module: np.ndarray) 
     threshold = counters[THRESHOLD] + (0.5 * unit if converged else 0.0)
     module[-2] = (lag * counters[LAGGED_THRESHOLD] * counters[STEP] - threshold) / (unit * unit)
     module[-1] = 1 / np.sqrt(squares) if squares else 1.0  # distances compare across modules
+    return length

@@ -4,13 +4,15 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import sparse
 
 from m3mpi import M3Classifier
 from m3mpi.explain import rules
 from m3mpi.learners.aq import learner as aq
-from m3mpi.learners.core.system import permutation
+from m3mpi.learners.core.system import draw, permutation
 from m3mpi.learners.id3 import learner as id3
 from m3mpi.learners.id3 import tree
+from m3mpi.learners.perceptron.learner import Perceptron
 from m3mpi.partition.plan import module_seeds
 from tests import naive
 
@@ -43,10 +45,75 @@ def test_the_perceptron_follows_the_one_by_one_rule(margin, seed, count, width, 
     weights, limit, converged = naive.perceptron(
         rows.tolist(), labels == 0, orders, threshold, 0.5, *steps[: 2 * margin]
     )
-    found = model.network_.modules.words.view("f4")
-    np.testing.assert_allclose(found[:-2] * 0.5, weights, atol=1e-4)
-    assert (-found[-2] - 0.5 * converged) * 0.5 == pytest.approx(limit, rel=1e-6, abs=1e-4)
+    module = model.network_.modules.words.view("f4")
+    np.testing.assert_allclose(module[:-2] * 0.5, weights, atol=1e-4)
+    assert (-module[-2] - 0.5 * converged) * 0.5 == pytest.approx(limit, rel=1e-6, abs=1e-4)
     assert not converged or model.score(rows, labels) == 1
+
+
+@pytest.mark.parametrize("values", [2, 5])
+@given(seeds, st.integers(2, 7), st.integers(40, 300))
+def test_replicas_follow_the_rule_in_rounds(values, seed, replicas, count):
+    rows, labels = table(seed, count, 4, values, 2)
+    rows[-1] = rows[0]  # No plane separates them, so every epoch moves the weights.
+    options = {"epochs": 3, "margin": False, "replicas": replicas}
+    model = M3Classifier("perceptron", options=options, scale="none").fit(rows, labels)
+    start, longest = int(seed_of_first_module(model)), -(-count // replicas)
+    hands = [
+        [
+            hand * replicas + (replica + (draw(start, hand) >> 32)) % replicas
+            for hand in permutation(start + 1 + replica, longest).tolist()
+        ]
+        for replica in range(replicas)
+    ]
+    hands = [[row for row in hand if row < count] for hand in hands]
+    weights, limit = naive.replicated_perceptron(
+        rows.tolist(), labels == 0, hands, -(-longest // 32), 3, 0, 1
+    )
+    module = model.network_.modules.words.view("f4")
+    np.testing.assert_allclose(module[:-1], [*weights, -limit], atol=1e-4)
+
+
+def test_replicas_learn_as_well_as_one_perceptron_and_converge_where_it_does():
+    rows, _ = table(0, 30_000, 60, 2, 2)
+    heights = (rows - 0.5) @ np.random.default_rng(1).normal(size=60)
+
+    def fitted(rows, labels, **options):
+        return M3Classifier("perceptron", options=options).fit(rows, labels)
+
+    one, many = (
+        fitted(rows[:20_000], heights[:20_000] > 0, replicas=n).score(rows, heights > 0)
+        for n in (1, 16)
+    )
+    assert many > one - 0.001
+    clear = rows[abs(heights) > 1], heights[abs(heights) > 1] > 0
+    short, long = (fitted(*clear, replicas=16, margin=False, epochs=n) for n in (200, 400))
+    assert short.score(*clear) == 1
+    assert (short.network_.modules.words == long.network_.modules.words).all()
+
+
+def test_only_long_fits_with_a_margin_get_replicas():
+    def ranks(rows, width, **options):
+        return Perceptron(**options).needs(np.array([rows], float), width).useful_ranks[0]
+
+    assert ranks(5e6, 60) == 64 and ranks(4e4, 3000, epochs=120) == 16
+    assert ranks(1e5, 30) <= 1 and ranks(5e6, 60, margin=False) <= 1
+
+
+@pytest.mark.parametrize("form", ["bits", "numbers", "sparse"])
+def test_any_grid_can_carry_the_replicas(form):
+    rows, labels = table(1, 2001, 40, 2, 2)
+    if form != "bits":
+        rows = rows * np.random.default_rng(0).normal(size=rows.shape)
+    if form == "sparse":
+        rows = sparse.csr_array(np.where(rows > 1.5, rows, 0))
+    models = (
+        M3Classifier(
+            "perceptron", options={"replicas": 2 + 3 * (form == "bits")}, threads=n, grid=n
+        )
+        for n in (1, 2, 3)
+    )
+    assert len({model.fit(rows, labels).digest_ for model in models}) == 1
 
 
 def test_the_perceptron_stops_by_itself_only_when_its_mistakes_stop_falling():
@@ -115,14 +182,14 @@ def test_the_papers_aq_finds_the_naive_cover(seed, count, width, at_once):
     network, order = model.network_, permutation(seed_of_first_module(model), len(rows))
     values = network.encoding.schema.categories
     for side in (0, 1):
-        found = [
-            {own.column: int(values[own.column][own.codes[0] - 1]) for own in rule.conditions}
+        cover = [
+            {column: int(values[column][codes[0] - 1]) for column, codes in rule.conditions}
             for rule in sorted(
-                rules.Model(network, network.learner, 0).statements, key=lambda own: own.number
+                rules.Model(network, network.learner, 0).statements, key=lambda rule: rule.number
             )
             if rule.verdict == side
         ]
-        assert found == naive.aq(rows.tolist(), labels == side, order, at_once)
+        assert cover == naive.aq(rows.tolist(), labels == side, order, at_once)
 
 
 @given(seeds, st.sampled_from([1, 3, "auto"]))
@@ -141,9 +208,17 @@ def test_aq_finds_an_interval_and_a_disjunction_through_noise():
     model = M3Classifier("aq", categorical=[1, 2, 3]).fit(
         rows, truth ^ (random.random(2000) < 0.05)
     )
-    found = [line for line in rules.lines(model.network_, model.network_.learner) if "True" in line]
-    assert [line.split(" ->")[0] for line in found] == ["4.5 < x0 <= 12.5 and x1 in {0, 3}"]
+    lines = [line for line in rules.lines(model.network_, model.network_.learner) if "True" in line]
+    assert [line.split(" ->")[0] for line in lines] == ["4.5 < x0 <= 12.5 and x1 in {0, 3}"]
     assert len(aq.unpack(model.network_.modules.words).rules) <= 5
+
+
+def test_aq_finds_the_same_rules_in_windows_on_any_grid():
+    rows, _ = table(0, 10_001, 6, 5, 2)  # Many rows are equal, so they vote.
+    truth = (rows[:, 0] > 1) & (rows[:, 3] < 3)
+    labels = truth ^ (np.random.default_rng(1).random(len(rows)) < 0.05)
+    one, three = (M3Classifier("aq", threads=n, grid=n).fit(rows, labels) for n in (1, 3))
+    assert one.digest_ == three.digest_ and one.score(rows, truth) == 1
 
 
 def test_pruning_removes_what_noise_grew():
