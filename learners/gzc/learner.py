@@ -6,7 +6,7 @@ examples are stored, and a stored "module" stands for all pairs from two subsets
 equally near example raises a bell by a hair, so that ties, which categories make often, are votes.
 
 An example of weight w reaches as far as the nearest of w examples would: in d dimensions, its
-distances shrink by the d-th root of w.
+distances shrink by the d-th root of w. It also has w votes.
 """
 
 from typing import Any, Literal, Self
@@ -32,6 +32,7 @@ from m3mpi.learners.core.products import (
     row_span,
     squared_norms,
 )
+from m3mpi.learners.core.rows import Rows
 from m3mpi.learners.core.runs import places_of
 from m3mpi.learners.core.simd import fma, load, splat, store, where_greater
 from m3mpi.learners.protocol import (
@@ -97,27 +98,27 @@ class Gzc(Learner, frozen=True, kw_only=True):
         examples, power = matrix(trained.anchors), weight_power(trained.width)
         norms, starts = squared_norms(examples), trained.anchor_places.searchsorted(trained.starts)
         lengths = np.diff(trained.offsets)
+        row_weights = trained.anchor_weights.astype(np.float32)
         factors = (trained.anchor_weights**power).astype(np.float32)
 
-        def outputs(rows: Any, chosen: np.ndarray, modules: Any, subsets: np.ndarray) -> np.ndarray:
+        def outputs(
+            rows: Rows, chosen: np.ndarray, modules: np.ndarray, subsets: np.ndarray
+        ) -> np.ndarray:
             view, first = matrix(rows), subsets.min()
-            own = starts[first : subsets.max() + 2]
-            nearest, ties = np.empty((2, len(own) - 1, len(chosen)))
-            _nearest(examples, norms, factors, own, view, chosen, nearest, ties)
+            bounds = starts[first : subsets.max() + 2]
+            nearest, ties = np.empty((2, len(bounds) - 1, len(chosen)))
+            _nearest(examples, norms, row_weights, factors, bounds, view, chosen, nearest, ties)
             powers, votes = np.maximum(nearest, 0) / float(self.width) ** 2, 1 + VOTE * (ties - 1)
             subsets, weighted = subsets - first, lengths[modules] > 2
             bells = _bell(powers) * votes
-            found = bells[subsets[:, 0]] - bells[subsets[:, 1]]
+            scores = bells[subsets[:, 0]] - bells[subsets[:, 1]]
             if weighted.any():
-                weights = trained.words[trained.offsets[modules[weighted], None] + [2, 3]].view(
-                    "f4"
-                )
-                pairs, weights = subsets[weighted], weights[..., None].astype(np.float64)
-                bells = _bell(powers[pairs] * weights**power) * (
-                    1 + VOTE * (weights * ties[pairs] - 1)
-                )
-                found[weighted] = bells[:, 0] - bells[:, 1]
-            return np.asarray(found)
+                words = trained.words[trained.offsets[modules[weighted], None] + [2, 3]]
+                pairs, weights = subsets[weighted], words.view("f4")[..., None].astype(np.float64)
+                votes = 1 + VOTE * (weights * ties[pairs] - 1)
+                bells = _bell(powers[pairs] * weights**power) * votes
+                scores[weighted] = bells[:, 0] - bells[:, 1]
+            return np.asarray(scores)
 
         return outputs
 
@@ -136,6 +137,7 @@ def _bell(powers: np.ndarray) -> np.ndarray:
 def _nearest(
     examples: Matrix,
     norms: np.ndarray,
+    weights: np.ndarray,
     factors: np.ndarray,
     starts: np.ndarray,
     rows: Matrix,
@@ -144,15 +146,15 @@ def _nearest(
     ties: np.ndarray,
 ) -> None:
     """The squared distance to each subset's nearest examples, times any factors of theirs, and
-    how many those are."""
-    panel, products, own = new_panel(rows), aligned(STRIP * LANES), aligned(LANES)
-    products[:], own[:], numbers = 0, 0, np.arange(starts[0], starts[-1])
+    the weight of those."""
+    panel, products, lane_norms = new_panel(rows), aligned(STRIP * LANES), aligned(LANES)
+    products[:], lane_norms[:], numbers = 0, 0, np.arange(starts[0], starts[-1])
     for first in range(0, len(chosen), LANES):
         lanes = chosen[first : first + LANES]
         fill_panel(panel, rows, lanes)
         for lane, row in enumerate(lanes):
             values = rows.values[row_span(rows, row)]
-            own[lane] = dot(values, values)
+            lane_norms[lane] = dot(values, values)
         for subset in range(len(out)):
             least, equals = splat(np.inf, LANES), splat(0.0, LANES)
             for top in range(starts[subset], starts[subset + 1], STRIP):
@@ -160,15 +162,17 @@ def _nearest(
                 multiply(panel, len(lanes), examples, strip, products)
                 for place in range(len(strip)):
                     distance = fma(load(products, place * LANES, LANES), -2.0, norms[top + place])
+                    vote = np.float32(1)
                     if len(factors):
-                        distance = (distance + load(own, 0, LANES)) * factors[top + place]
+                        vote = weights[top + place]
+                        distance = (distance + load(lane_norms, 0, LANES)) * factors[top + place]
                     equals = where_greater(least, distance, 0.0, equals)
-                    equals = where_greater(distance, least, equals, equals + 1.0)
+                    equals = where_greater(distance, least, equals, equals + vote)
                     least = where_greater(least, distance, distance, least)
             store(products, 0, least)
             store(products, LANES, equals)
             for lane in range(len(lanes)):
-                rest = 0.0 if len(factors) else np.float64(own[lane])
+                rest = 0.0 if len(factors) else np.float64(lane_norms[lane])
                 out[subset, first + lane] = products[lane] + rest
                 ties[subset, first + lane] = products[LANES + lane]
         clear_panel(panel, rows, lanes)

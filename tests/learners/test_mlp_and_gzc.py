@@ -29,17 +29,17 @@ def test_gzc_is_the_network_of_one_module_for_each_pair_of_examples():
     (rows, labels), queries = blobs(12, 3, 3), blobs(20, 3, 3, seed=1)[0]
     model = M3Classifier("gzc", options={"width": 2.0}, scale="none").fit(rows, labels)
     assert model.n_modules_ == 3 * 4 * 4
-    for query, found in zip(queries, model.decision_function(queries), strict=True):
+    for query, scores in zip(queries, model.decision_function(queries), strict=True):
         bells = [np.exp(-((rows[labels == c] - query) ** 2).sum(axis=1) / 4) for c in range(3)]
         expected = naive.discriminants(lambda i, j, k, m, b=bells: b[i][k] - b[j][m], [4, 4, 4])
-        np.testing.assert_allclose(found, expected, atol=1e-5)
+        np.testing.assert_allclose(scores, expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("distance", [1, 100])
 def test_gzc_is_nearest_neighbour_even_far_from_the_data(distance):
     (rows, labels), queries = blobs(500, 8, 5), distance * blobs(300, 8, 5, seed=1)[0]
-    found = M3Classifier("gzc", scale="none").fit(rows, labels).predict(queries)
-    assert (found == KNeighborsClassifier(1).fit(rows, labels).predict(queries)).all()
+    answers = M3Classifier("gzc", scale="none").fit(rows, labels).predict(queries)
+    assert (answers == KNeighborsClassifier(1).fit(rows, labels).predict(queries)).all()
 
 
 def test_gzc_rejects_rows_far_from_the_data():
@@ -53,6 +53,13 @@ def test_equally_near_examples_vote():
     for minority, majority in ("AB", "BA"):
         model = M3Classifier("gzc").fit(rows, [minority, minority, majority, majority, majority])
         assert model.predict(np.array([["x", "x"]])) == majority
+
+
+def test_an_example_has_as_many_votes_as_it_weighs():
+    groups, labels = np.arange(200) // 2, np.arange(200) % 2
+    rows, weights = groups[:, None].astype(float), np.where(groups % 2 == labels, 90, 10)
+    model = M3Classifier("gzc", scale="none").fit(rows, labels, weights)
+    assert model.score(rows, labels, weights) == pytest.approx(0.9)
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
