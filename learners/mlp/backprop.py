@@ -89,8 +89,8 @@ def fit_batch(
         spread = _centre(rows, chosen, positives, copies, means)
         if settings.ridge:
             plane = np.zeros(inputs.width + 1, np.float32)
-            own = np.arange(len(chosen)) if rows.dense else chosen
-            fit_plane(inputs, own, positives, settings.ridge * spread, plane)
+            input_rows = np.arange(len(chosen)) if rows.dense else chosen
+            fit_plane(inputs, input_rows, positives, settings.ridge * spread, plane)
             _start_from_plane(net, plane)
         else:
             _start_from_means(net, means[1], width, spread, seed)
@@ -269,8 +269,8 @@ def _epoch(
                 prefetch(inputs.values, soon * inputs.width + column)
         if wake[row] > epoch and not checking:
             continue
-        sign, own = 1.0 if row < positives else -1.0, row if inputs.dense else chosen[row]
-        margin = sign * _forward(net, inputs, own) / settings.margin
+        sign, input_row = 1.0 if row < positives else -1.0, row if inputs.dense else chosen[row]
+        margin = sign * _forward(net, inputs, input_row) / settings.margin
         worst = min(worst, margin)
         if margin >= 1:
             wake[row] = epoch + (RESTING_EPOCHS if margin > 1.3 else 1)
@@ -283,7 +283,7 @@ def _epoch(
                 net.weights[unit],
                 1 - rate * settings.decay,
                 inputs,
-                own,
+                input_row,
                 back * 4 / spread,
             )
             net.biases[unit] += 0.25 * back

@@ -7,6 +7,7 @@ import numpy as np
 from m3mpi.learners.core.columns import ColumnWeights
 from m3mpi.learners.core.jit import kernel
 from m3mpi.learners.core.products import Matrix, add_row, dot, row_dot, row_span
+from m3mpi.learners.core.rows import Rows
 from m3mpi.learners.core.space import bisector
 from m3mpi.partition.gates import Gates, as_matrix
 
@@ -35,7 +36,7 @@ class _Region(NamedTuple):
 class Cutter:
     """Distances are those between the weighted rows. The gates take the rows as they come."""
 
-    def __init__(self, sample: Any, columns: ColumnWeights, limits: Limits) -> None:
+    def __init__(self, sample: Rows, columns: ColumnWeights, limits: Limits) -> None:
         sample = sample.astype(np.float32, copy=False)
         self.sample, self.columns, self.limits = sample, columns, limits
         self.plain, self.weighted = as_matrix(sample), as_matrix(columns.applied_to(sample))
@@ -45,13 +46,13 @@ class Cutter:
 
     def refined(self, gates: Gates, counts: np.ndarray, radius: float) -> Gates:
         """With the cells cut further that have too many rows by these true counts."""
-        normals, offsets, children, reaches, spreads = (list(own.copy()) for own in gates)
+        normals, offsets, children, reaches, spreads = (list(field.copy()) for field in gates)
         pending = self._crowded(gates, counts)
         while pending:
             region = pending.pop()
-            own = region.rows[region.distances == 0]
+            inside = region.rows[region.distances == 0]
             most = self.limits.rows * (_SAFETY if region.weight > 1 else 1)
-            if len(own) * region.weight <= most or (gate := self._gate(own)) is None:
+            if len(inside) * region.weight <= most or (gate := self._gate(inside)) is None:
                 spreads[region.cell] = max(self.radius(region.rows) / radius, _LEAST_SPREAD)
                 continue
             if region.link:
@@ -77,11 +78,12 @@ class Cutter:
         starts = members.cells[order].searchsorted(np.arange(len(counts) + 1))
         links = {~int(child): link for link, child in np.ndenumerate(gates.children)}
         for cell in np.flatnonzero(counts > self.limits.rows).tolist():
-            rows, _, distances = (own[order[starts[cell] : starts[cell + 1]]] for own in members)
+            places = order[starts[cell] : starts[cell + 1]]
+            rows, distances = members.rows[places], members.distances[places]
             link: Any = links.get(cell)
-            if own := np.count_nonzero(distances == 0):
+            if inside := np.count_nonzero(distances == 0):
                 reach = gates.reaches[link] if link else np.inf
-                regions.append(_Region(cell, rows, distances, reach, counts[cell] / own, link))
+                regions.append(_Region(cell, rows, distances, reach, counts[cell] / inside, link))
         return regions
 
     def _gate(self, rows: np.ndarray) -> tuple[np.ndarray, float] | None:
@@ -108,8 +110,8 @@ class Cutter:
         """One side of a gate, with the nearest of the other rows as its rim."""
         is_across = (beyond > 0) != link[1]
         distances = np.maximum(region.distances, abs(beyond) * is_across)
-        own = int(np.count_nonzero(distances == 0))
-        wanted = own + int(self.limits.rim * max(own, self.limits.rows / region.weight / 2))
+        inside = int(np.count_nonzero(distances == 0))
+        wanted = inside + int(self.limits.rim * max(inside, self.limits.rows / region.weight / 2))
         last = min(wanted, len(distances) - 1)
         reach = min(np.partition(distances, last)[last], region.reach) if self.limits.rim else 0.0
         kept = (distances == 0) | (distances < reach)

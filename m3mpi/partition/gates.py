@@ -7,12 +7,13 @@ and of the cell's own network. Gates are hard, so only one cell has to be asked.
 Gates read rows as the first stage of the encoding has them.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from m3mpi.learners.core.jit import kernel
 from m3mpi.learners.core.products import Matrix, matrix, row_dot
+from m3mpi.learners.core.rows import Rows
 
 
 class Gates(NamedTuple):
@@ -33,10 +34,10 @@ class Gates(NamedTuple):
     def is_none(self) -> bool:
         return bool(len(self.offsets) == 0 and self.spreads[0] == 1)
 
-    def cells_of(self, rows: Any) -> np.ndarray:
+    def cells_of(self, rows: Rows) -> np.ndarray:
         return _members(self, as_matrix(rows), False)[1]
 
-    def members(self, rows: Any) -> Members:
+    def members(self, rows: Rows) -> Members:
         """Each row in its own cell, and in every cell to whose rim it belongs."""
         return Members(*_members(self, as_matrix(rows), True))
 
@@ -55,8 +56,8 @@ class Gates(NamedTuple):
                 heirs[gate] = below[0]
         kept.reverse()
         children = np.where(children < 0, children, np.searchsorted(kept, children))[kept]
-        own = self.normals[kept], self.offsets[kept], children, self.reaches[kept]
-        return Gates(*own, self.spreads[cells])
+        fields = self.normals[kept], self.offsets[kept], children, self.reaches[kept]
+        return Gates(*fields, self.spreads[cells])
 
 
 class Members(NamedTuple):
@@ -67,7 +68,7 @@ class Members(NamedTuple):
     distances: np.ndarray  # by which the row lies outside the cell; 0 in its own
 
 
-def as_matrix(rows: Any) -> Matrix:
+def as_matrix(rows: Rows) -> Matrix:
     return matrix(rows.astype(np.float32, copy=False))
 
 

@@ -84,5 +84,5 @@ def within_nodes(needs: Needs, teams: list[int], node_ranks: int, latency: float
     slowest = int(needs.seconds.argmax())
     seconds, sums = needs.seconds[slowest], np.broadcast_to(needs.sums, len(needs.seconds))[slowest]
     most = min(max(teams), sum(teams) // len(teams))
-    size = max(own for own in range(1, most + 1) if node_ranks % own == 0)
+    size = max(ranks for ranks in range(1, most + 1) if node_ranks % ranks == 0)
     return teams if seconds / max(teams) + sums * latency < seconds / size else [size] * len(teams)
