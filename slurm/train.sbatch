@@ -52,6 +52,7 @@ eval "launcher=(${line//\{ranks\}/$ranks})"
 # In the background, because bash runs a trap only between commands. A trap also ends `wait`.
 "${launcher[@]}" "${m3mpi[@]}" "$@" &
 step=$!
+((!warned && !cancelled)) || kill -USR1 "$step"  # The signal came before the ranks started.
 until wait "$step"; status=$?; ! kill -0 "$step" 2>/dev/null; do :; done
 [ "$status" -lt 128 ] || { wait "$step"; status=$?; }
 

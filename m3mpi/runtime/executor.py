@@ -229,6 +229,7 @@ class Executor(Rank):
 
         work = functools.partial(_result_or_refusal, function)
         if sum(self.threads) == 1 or (len(items) < 2 and not any(owners or ())):
+            self.timeline.usage["rounds"] += len(items) > 1
             for number, item in enumerate(items):
                 with self.timeline.part() if len(items) > 1 else contextlib.nullcontext():
                     result = work(None, item, None)
@@ -266,7 +267,7 @@ class Executor(Rank):
         shape = teams or [1] * self.size, self.threads, width
         self._order(
             "_map",
-            Round(work, *shape, self.timeline.activity),
+            Round(work, *shape, self.timeline.present),
             at_rank_0=(task_for, receive, save_every),
         )
 

@@ -19,6 +19,11 @@ def peak_bytes() -> int:
     return 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
 
 
+def activity_in(phase: str) -> str:
+    """What the threads that take a phase's parts are doing."""
+    return "compute" if phase in ("", "train", "calibrate") else f"{phase} part"
+
+
 class Timeline:
     """Phases follow one another on rank 0. Spans are what a rank's threads did within them."""
 
@@ -28,8 +33,9 @@ class Timeline:
         self.phases: dict[str, float] = {}
         self.collectives = {"seconds": 0.0, "count": 0, "bytes": 0}
         self.gathered = {"seconds": 0.0, "count": 0}  # rank 0's time to store results
-        self._usages: dict[str, dict[str, float]] = {}
-        self._inside, self._doing, self._counted = "", "alone", time.thread_time()
+        self.usages: dict[str, dict[str, float]] = collections.defaultdict(collections.Counter)
+        self.present = ""  # phase
+        self._doing, self._counted = "alone", time.thread_time()
 
     @property
     def usage(self) -> dict[str, float]:
@@ -37,9 +43,9 @@ class Timeline:
 
         Unlike the clock, they show what limits a run even where ranks outnumber cores. The main
         thread is `alone`, `serving` other threads and ranks, or in a step that all take `together`.
-        Any thread may be `working` on one of the `parts` that `orders` hand out.
+        Any thread may be `working` on `parts`. It also counts `orders` and `rounds`.
         """
-        return self._usages.setdefault(self._inside or "other", collections.defaultdict(float))
+        return self.usages[self.present]
 
     def _count(self) -> None:
         before, self._counted = self._counted, time.thread_time()
@@ -62,28 +68,23 @@ class Timeline:
         with self.doing("working"):
             yield
         self.usage["parts"] += 1
-        self.spans.append((self.activity, began, time.time()))
+        self.spans.append((activity_in(self.present), began, time.time()))
 
     @contextlib.contextmanager
     def phase(self, name: str) -> Iterator[None]:
         """Phases within a phase count towards the outer one."""
-        if self._inside:
+        if self.present:
             yield
             return
         self._count()
-        began, self._inside = time.time(), name
+        began, self.present = time.time(), name
         try:
             yield
         finally:
             self._count()
-            self._inside = ""
+            self.present = ""
             self.spans.append((name, began, time.time()))
             self.phases[name] = self.phases.get(name, 0.0) + time.time() - began
-
-    @property
-    def activity(self) -> str:
-        """What the threads of a map that starts now are doing."""
-        return "compute" if self._inside in ("", "train", "calibrate") else f"{self._inside} part"
 
     def seconds(self) -> dict[str, float]:
         start = self.spans[0][2] - self.born
@@ -95,7 +96,7 @@ class Timeline:
             "spans": self.spans,
             "collectives": self.collectives,
             "gathered": self.gathered,
-            "processor": self._usages,
+            "processor": self.usages,
             "peak_bytes": peak_bytes(),
         }
 

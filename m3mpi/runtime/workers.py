@@ -23,6 +23,7 @@ from m3mpi.learners.core.grid import Grid, TeamFailedError
 from m3mpi.runtime.parcels import Parcel, opened
 from m3mpi.runtime.rank import Rank
 from m3mpi.runtime.team import Team
+from m3mpi.runtime.timeline import activity_in
 from m3mpi.runtime.waiting import POLL_SECONDS, announce
 
 Work = Callable[[Any, Any, Grid], Any]
@@ -61,7 +62,7 @@ class Round(NamedTuple):
     teams: list[int]
     threads: list[int]
     width: int
-    activity: str
+    phase: str
 
     def take_part(self, process: Rank, shared: Any, *dispatching: Any) -> None:
         """Collective. Only rank 0 gives the arguments of `Dispatcher.run`."""
@@ -138,8 +139,10 @@ class Worker:
         for team in self.teams:
             for key, cost in team.costs.items():
                 self.process.timeline.collectives[key] += cost
-        self.process.timeline.usage["parts"] += len(self._spent)
-        self.process.timeline.usage["working"] += sum(self._spent)
+        usage = self.process.timeline.usages[self.round.phase]
+        usage["parts"] += len(self._spent)
+        usage["working"] += sum(self._spent)
+        usage["rounds"] += 1
 
     def start_thread(self) -> None:
         self.teams.append(Team(self.comm, self.round.width))
@@ -172,7 +175,7 @@ class Worker:
                 faults = [self.process.described(error)]
             del self._running[team]
             self._spent.append(time.thread_time() - used)
-            self.process.timeline.spans.append((self.round.activity, began, time.time()))
+            self.process.timeline.spans.append((activity_in(self.round.phase), began, time.time()))
             if faults and self.comm:
                 faults = self.comm.allgather(faults[0])
             if faults:
@@ -234,8 +237,7 @@ class Dispatcher:
         """With `every`, the seconds between checkpoints, `receive` hears of progress too."""
         self.tells_status = every is not None
         try:
-            with self.process.timeline.doing("serving"):
-                self._dispatch(task_for, receive, math.inf if every is None else every)
+            self._dispatch(task_for, receive, math.inf if every is None else every)
         except Stopped:
             self._wind_down(receive, self.process.stop_within or 0.0)
             raise
@@ -251,15 +253,12 @@ class Dispatcher:
     ) -> None:
         next_save, news = time.monotonic() + every, None
         while True:
-            # The next item goes out before the last result is stored, so no rank waits for a disk.
-            while self.free and self.process.stop_within is None:
-                if task := task_for(rank := self.free.popleft()):
-                    number, item = task
-                    travels = rank or self.worker.comm
-                    self._tell(rank, Tag.ITEM, (number, Parcel.of(item) if travels else item))
-                    self.busy += 1
-            if news:
-                receive(*news)
+            if self.free or news:
+                with self.process.timeline.doing("serving"):
+                    # The next item goes out before a result is stored, so no rank waits for a disk.
+                    self._hand_out(task_for)
+                    if news:
+                        receive(*news)
             if self.process.stop_within is not None:
                 raise Stopped
             if not self.busy:
@@ -268,6 +267,14 @@ class Dispatcher:
                 next_save = time.monotonic() + every
                 self._tell_all(Tag.SAVE)
             news = self._listen()
+
+    def _hand_out(self, task_for: TaskFor) -> None:
+        while self.free and self.process.stop_within is None:
+            if task := task_for(rank := self.free.popleft()):
+                number, item = task
+                travels = rank or self.worker.comm
+                self._tell(rank, Tag.ITEM, (number, Parcel.of(item) if travels else item))
+                self.busy += 1
 
     @property
     def _wait_seconds(self) -> float:
@@ -280,10 +287,10 @@ class Dispatcher:
         comm, rank = self.process.comm, 0
         if comm and comm.iprobe(status=self.process.status):
             rank = self.process.status.Get_source()
-            post = comm.recv(source=rank)
+            with self.process.timeline.doing("serving"):
+                post = comm.recv(source=rank)
         else:
-            with self.process.timeline.doing("together"):
-                post = self.worker.next_post(self._wait_seconds)
+            post = self.worker.next_post(self._wait_seconds)
         if post is None:
             return None
         tag, content = post
@@ -299,7 +306,8 @@ class Dispatcher:
         if tag != Tag.RESULT:
             return None
         try:
-            return content[0], opened(content[1])
+            with self.process.timeline.doing("serving"):
+                return content[0], opened(content[1])
         except Exception as error:
             raise self.process.described(error) from None
 
