@@ -49,12 +49,14 @@ line=${M3MPI_LAUNCHER:-$("${m3mpi[@]}" launcher --ranks "$ranks")} || exit
 eval "launcher=(${line//\{ranks\}/$ranks})"
 [[ $1 =~ ^(train|tune|validate)$ ]] || set -- train "$@"
 
-# In the background, because bash runs a trap only between commands. A trap also ends `wait`.
-"${launcher[@]}" "${m3mpi[@]}" "$@" &
-step=$!
-((!warned && !cancelled)) || kill -USR1 "$step"  # The signal came before the ranks started.
-until wait "$step"; status=$?; ! kill -0 "$step" 2>/dev/null; do :; done
-[ "$status" -lt 128 ] || { wait "$step"; status=$?; }
+status=75
+if ((!warned && !cancelled)); then
+    # In the background, because bash runs a trap only between commands. A trap also ends `wait`.
+    "${launcher[@]}" "${m3mpi[@]}" "$@" &
+    step=$!
+    until wait "$step"; status=$?; ! kill -0 "$step" 2>/dev/null; do :; done
+    [ "$status" -lt 128 ] || { wait "$step"; status=$?; }
+fi
 
 # Preemption sends the same SIGTERM as scancel, so only Slurm can tell which it was.
 preempted=0

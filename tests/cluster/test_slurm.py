@@ -167,7 +167,7 @@ def test_a_study_submits_nothing_twice_whatever_squeue_says(slurm):
 
 @pytest.mark.slow
 def test_a_warning_that_comes_before_the_ranks_start_is_not_lost(slurm):
-    script = facts("submit", *QUICK, "--launcher=sh -c 'sleep 600'", "--requeues=0", "--dry-run")
+    script = facts("submit", *QUICK, "--launcher=true", "--requeues=0", "--dry-run")
     Path("job").write_text(script["script"].replace("\nm3mpi=", "\nkill -USR1 $$\nm3mpi="))
     slurm.ask("sbatch", "--wait", "job")
     assert "no requeues are left" in logs()
