@@ -23,16 +23,16 @@ def _exported(learner):
     options.intra_op_num_threads, content = 1, model.to_onnx().SerializeToString()
     session = onnxruntime.InferenceSession(content, options)
     feed = {
-        own.name: later[own.name].to_numpy(object if "string" in own.type else "f4")[:, None]
-        for own in session.get_inputs()
+        given.name: later[given.name].to_numpy(object if "string" in given.type else "f4")[:, None]
+        for given in session.get_inputs()
     }
-    seconds, (found,) = timed(lambda: session.run(["label"], feed))
-    own, expected = timed(lambda: model.predict(later))
+    seconds, (exported,) = timed(lambda: session.run(["label"], feed))
+    predicting, expected = timed(lambda: model.predict(later))
     return {
         "learner": learner,
-        "same labels": f"{np.mean(found == expected):.2%}",
+        "same labels": f"{np.mean(exported == expected):.2%}",
         "onnxruntime s": seconds,
-        "predict s": own,
+        "predict s": predicting,
         "model MB": len(content) / 2**20,
         "fit s": fit,
         "importances s": timed(lambda: model.feature_importances_, most=1)[0],
@@ -49,7 +49,7 @@ def reasons():
     rows, labels = _bank()
     rows[:5000].assign(label=labels[:5000]).to_csv(SCRATCH / "bank.csv", index=False)
     many = rows.sample(10**6, replace=True, random_state=0)
-    many.assign(id=[f"{own:08}" for own in range(10**6)]).to_csv(
+    many.assign(id=[f"{row:08}" for row in range(10**6)]).to_csv(
         SCRATCH / "million.csv", index=False
     )
     for learner in ("svm", "perceptron", "id3", "aq"):

@@ -33,7 +33,7 @@ class Timeline:
         self.phases: dict[str, float] = {}
         self.collectives = {"seconds": 0.0, "count": 0, "bytes": 0}
         self.gathered = {"seconds": 0.0, "count": 0}  # rank 0's time to store results
-        self.usages: dict[str, dict[str, float]] = collections.defaultdict(collections.Counter)
+        self.usages: dict[str, Any] = collections.defaultdict(collections.Counter)
         self.present = ""  # phase
         self._doing, self._counted = "alone", time.thread_time()
 

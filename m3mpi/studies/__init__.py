@@ -1,4 +1,4 @@
-"""Scaling studies, their reports, and Slurm submission."""
+"""Scaling studies, their reports, and their Slurm jobs."""
 
 ACTIVITIES = ("start", "read", "distribute", "compute", "collective", "wait", "write")
 # The spans of a rank's timeline that count towards each activity.

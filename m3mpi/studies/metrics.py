@@ -3,7 +3,7 @@
 import itertools
 import math
 import statistics
-from typing import Any
+from typing import Any, NamedTuple
 
 from m3mpi.errors import InputError
 from m3mpi.studies import ACTIVITIES
@@ -11,6 +11,23 @@ from m3mpi.studies import ACTIVITIES
 RunRecord = dict[str, Any]
 Point = dict[str, Any]
 EFFICIENT = 0.8
+
+
+class Measure(NamedTuple):
+    """What is timed, and the keys of its figures in a point."""
+
+    name: str
+    seconds: str
+    speedup: str
+    efficiency: str
+
+    def spread(self, point: Point) -> tuple[float, float]:
+        """The seconds of the quickest and the slowest repeat."""
+        return point[f"{self.seconds}_least"], point[f"{self.seconds}_most"]
+
+
+WHOLE = Measure("whole command", "wall_seconds", "whole_speedup", "whole_efficiency")
+TRAINING = Measure("training", "seconds", "speedup", "efficiency")
 
 
 def median_interval(values: list[float]) -> tuple[float, float] | tuple[None, None]:
@@ -32,8 +49,8 @@ def useful_seconds(run: RunRecord) -> list[float]:
 
 
 def typical(runs: list[RunRecord]) -> RunRecord:
-    """The run of median training time."""
-    return sorted(runs, key=lambda run: run["seconds"]["train"])[(len(runs) - 1) // 2]
+    """The run of median length."""
+    return sorted(runs, key=lambda run: run["wall_seconds"])[(len(runs) - 1) // 2]
 
 
 def by_size(runs: list[RunRecord], weak: bool) -> dict[int, list[RunRecord]]:
@@ -43,9 +60,9 @@ def by_size(runs: list[RunRecord], weak: bool) -> dict[int, list[RunRecord]]:
     for group in sizes.values() if weak else [runs]:
         digests = {run["digest"][:12]: run["ranks"] for run in group}
         if len(digests) > 1:
-            found = ", ".join(f"{digest} on {ranks}" for digest, ranks in digests.items())
+            listed = ", ".join(f"{digest} on {ranks}" for digest, ranks in digests.items())
             raise InputError(
-                f"runs that must agree have different digests ({found} ranks): "
+                f"runs that must agree have different digests ({listed} ranks): "
                 "the data, the software or the kind of CPU changed during the study"
             )
     return sizes
@@ -56,7 +73,8 @@ def _point(ranks: int, runs: list[RunRecord]) -> Point:
         return float(statistics.median(map(figure, runs)))
 
     low, high = median_interval([run["seconds"]["train"] for run in runs])
-    wall = median(lambda run: run["wall_seconds"])
+    walls = [run["wall_seconds"] for run in runs]
+    wall, (wall_low, wall_high) = statistics.median(walls), median_interval(walls)
     return {
         "ranks": ranks,
         "seconds": median(lambda run: run["seconds"]["train"]),
@@ -88,49 +106,57 @@ def _point(ranks: int, runs: list[RunRecord]) -> Point:
             )
             for name in ACTIVITIES
         },
+        "wall_seconds_low": wall_low,
+        "wall_seconds_high": wall_high,
+        "wall_seconds_least": min(walls),
+        "wall_seconds_most": max(walls),
     }
 
 
 def points(sizes: dict[int, list[RunRecord]], weak: bool) -> list[Point]:
     """The figures of each size, relative to the smallest, which counts as perfectly efficient."""
-    found = [_point(ranks, runs) for ranks, runs in sizes.items()]
-    base = found[0]
-    for point in found:
-        growth, ratio = point["ranks"] / base["ranks"], base["seconds"] / point["seconds"]
-        relative = ratio * growth if weak else ratio
-        point["speedup"], point["efficiency"] = relative * base["ranks"], relative / growth
-        point["karp_flatt"] = karp_flatt(relative, growth)
+    measured = [_point(ranks, runs) for ranks, runs in sizes.items()]
+    base = measured[0]
+    for point in measured:
+        growth = point["ranks"] / base["ranks"]
+        work = growth if weak else 1
         parallel = point["load_balance"] * point["communication_efficiency"]
-        scaling = base["useful_seconds"] * (growth if weak else 1) / point["useful_seconds"]
+        scaling = base["useful_seconds"] * work / point["useful_seconds"]
         point |= {"parallel_efficiency": parallel, "computation_scaling": scaling}
         point["global_efficiency"] = parallel * scaling
-    return found
+        for measure in (TRAINING, WHOLE):
+            relative = work * base[measure.seconds] / point[measure.seconds]
+            point[measure.speedup] = relative * base["ranks"]
+            point[measure.efficiency] = relative / growth
+        point["karp_flatt"] = karp_flatt(point["speedup"] / base["ranks"], growth)
+    return measured
 
 
-def largest_efficient(found: list[Point]) -> int | None:
+def fair(measured: list[Point]) -> list[Point]:
+    """The sizes whose ranks had a core each."""
+    return [point for point in measured if not point["oversubscribed"]]
+
+
+def _efficient(measured: list[Point], measure: Measure) -> list[Point]:
+    return list(itertools.takewhile(lambda p: p[measure.efficiency] >= EFFICIENT, fair(measured)))
+
+
+def largest_efficient(measured: list[Point], measure: Measure) -> int | None:
     """The largest size up to which every size that had its own cores stays efficient."""
-    largest = None
-    for point in (point for point in found if not point["oversubscribed"]):
-        if point["efficiency"] < EFFICIENT:
-            break
-        largest = point["ranks"]
-    return largest
+    return max((point["ranks"] for point in _efficient(measured, measure)), default=None)
 
 
-def noisy_sizes(found: list[Point], weak: bool) -> list[int]:
+def noisy_sizes(measured: list[Point], weak: bool, measure: Measure) -> list[int]:
     """The sizes whose repeats overlap those of the size before, or of a weak study's smallest."""
-    found = [point for point in found if not point["oversubscribed"]]
-    pairs = ((found[0] if weak else before, own) for before, own in itertools.pairwise(found))
-    return [
-        own["ranks"]
-        for other, own in pairs
-        if own["seconds_least"] <= other["seconds_most"]
-        and other["seconds_least"] <= own["seconds_most"]
-    ]
+    noisy, measured = [], fair(measured)
+    for before, point in itertools.pairwise(measured):
+        least, most = measure.spread(point)
+        other_least, other_most = measure.spread(measured[0] if weak else before)
+        if least <= other_most and other_least <= most:
+            noisy.append(point["ranks"])
+    return noisy
 
 
-def recommended(found: list[Point]) -> Point | None:
-    """The quickest whole command among the sizes that stay efficient."""
-    largest = largest_efficient(found) or 0
-    efficient = (point for point in found if point["ranks"] <= largest)
-    return min(efficient, key=lambda point: point["wall_seconds"], default=None)
+def recommended(measured: list[Point]) -> Point | None:
+    """The quickest of the sizes whose whole command stays efficient."""
+    return min(_efficient(measured, WHOLE), key=lambda point: point["wall_seconds"], default=None)

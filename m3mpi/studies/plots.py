@@ -1,8 +1,8 @@
 """The plots of a scaling study."""
 
-from typing import Any
-
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
@@ -10,85 +10,100 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentF
 from m3mpi.plots import figures
 from m3mpi.plots.figures import BLUE, GREEN, GREY, ORANGE
 from m3mpi.studies import ACTIVITIES, ACTIVITY_OF
-from m3mpi.studies.metrics import EFFICIENT, Point, RunRecord
+from m3mpi.studies.metrics import EFFICIENT, TRAINING, WHOLE, Measure, Point, RunRecord, fair
 
 _COLOURS = dict(
     zip(ACTIVITIES, ("#999999", "#56b4e9", "#cc79a7", BLUE, ORANGE, "#e8e8e8", GREEN), strict=True)
 )
+_MEASURES = {WHOLE: BLUE, TRAINING: ORANGE}
 _PLAIN = FuncFormatter(lambda value, _: f"{value:g}")
 
 
-def _against_ranks(ranks: list[int], title: str, ylabel: str) -> tuple[Figure, Any]:
-    figure, axes = figures.new(title=title, xlabel="ranks", ylabel=ylabel, xscale="log")
+def _against_ranks(ranks: list[int], title: str, ylabel: str) -> tuple[Figure, Axes]:
+    figure, axes = figures.new(height=4, title=title, xlabel="ranks", ylabel=ylabel, xscale="log")
     axes.set_xticks(ranks, map(str, ranks))
     axes.set_xticks([], minor=True)
     axes.grid(axis="y", alpha=0.25)
     return figure, axes
 
 
-def _logarithmic(axis: Any) -> None:
-    axis.axes.set(**{f"{axis.axis_name}scale": "log"})
+def _logarithmic(axis: Axis) -> None:
+    axis.axes.set(**{f"{axis.axis_name}scale": "log"})  # type: ignore[attr-defined]
     low, high = axis.get_view_interval()
     axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
     axis.set_major_formatter(_PLAIN)
     axis.set_minor_formatter(_PLAIN if high < 4 * low else NullFormatter())
 
 
-def _series(axes: Any, points: list[Point], key: str, label: str, colour: str) -> None:
-    """Oversubscribed points are hollow, and stand apart from the line."""
-    for crowded, style in ((False, {}), (True, {"ls": "", "mfc": "white"})):
-        if own := [point for point in points if point["oversubscribed"] == crowded]:
-            name = f"{label}, oversubscribed" if crowded else label
-            axes.plot(
-                [p["ranks"] for p in own],
-                [p[key] for p in own],
-                marker="o",
-                c=colour,
-                label=name,
-                **style,
-            )
+def _legend(figure: Figure) -> Figure:
+    """Below the axes, where no curve can cross it."""
+    figure.legend(loc="outside lower center", ncols=2)
+    return figure
+
+
+def _measured(
+    axes: Axes, points: list[Point], measure: Measure, key: str, colour: str, label: str = ""
+) -> None:
+    """Medians, with whiskers to the extreme repeats. Oversubscribed points are hollow."""
+    for crowded in (False, True):
+        if not (shown := [point for point in points if point["oversubscribed"] == crowded]):
+            continue
+        values = np.array([point[key] for point in shown])
+        shares = np.array([np.divide(measure.spread(p), p[measure.seconds]) for p in shown]).T
+        ends = values * (shares if key == measure.seconds else 1 / shares[::-1])
+        axes.errorbar(
+            [point["ranks"] for point in shown],
+            values,
+            abs(ends - values),
+            color=colour,
+            marker="o" if measure is WHOLE else "s",
+            markersize=5,
+            markerfacecolor="white" if crowded else colour,
+            linestyle="" if crowded else "-",
+            capsize=4,
+            zorder=4 if measure is WHOLE else 3,
+            label=(label or measure.name) + ", oversubscribed" * crowded,
+        )
 
 
 def times(points: list[Point]) -> Figure:
-    figure, axes = _against_ranks([p["ranks"] for p in points], "Time", "seconds (median)")
-    _series(axes, points, "wall_seconds", "whole command", GREY)
-    _series(axes, points, "seconds", "training", BLUE)
-    for point in (point for point in points if point["seconds_low"]):
-        axes.vlines(point["ranks"], point["seconds_low"], point["seconds_high"], color=BLUE)
-    _logarithmic(axes.yaxis)
-    axes.legend()
-    return figure
-
-
-def speedup(points: list[Point], bound: float | None) -> Figure:
     ranks = [point["ranks"] for point in points]
-    figure, axes = _against_ranks(ranks, "Speed-up of training", "speed-up")
-    axes.plot(ranks, ranks, ":", c=GREY, label="ideal")
-    _series(axes, points, "speedup", "measured", BLUE)
-    if bound:
-        shown = ranks if bound <= 2 * ranks[-1] else []
-        label = f"slowest-module bound: {bound:.0f}{'' if shown else ' (above the plot)'}"
-        axes.plot(shown, [bound] * len(shown), "--", c=ORANGE, label=label)
+    figure, axes = _against_ranks(ranks, "Time: median and range of the repeats", "seconds")
+    for measure, colour in _MEASURES.items():
+        _measured(axes, points, measure, measure.seconds, colour)
     _logarithmic(axes.yaxis)
-    axes.legend()
-    return figure
+    return _legend(figure)
 
 
-def _as_efficiency(axes: Any) -> None:
-    axes.axhline(EFFICIENT, c=GREY, ls=":")
+def speedup(points: list[Point], useful_ranks: int | None) -> Figure:
+    ranks = [point["ranks"] for point in points]
+    figure, axes = _against_ranks(ranks, "Speed-up", "times as fast as one rank")
+    axes.plot(ranks, ranks, ":", c=GREY, label="ideal")
+    for measure, colour in _MEASURES.items():
+        _measured(axes, points, measure, measure.speedup, colour)
+    if useful_ranks:
+        shown = ranks if useful_ranks <= 2 * ranks[-1] else []
+        label = f"useful ranks: {useful_ranks}{'' if shown else ', above the plot'}"
+        axes.plot(shown, [useful_ranks] * len(shown), "--", c=GREEN, label=label)
+    _logarithmic(axes.yaxis)
+    return _legend(figure)
+
+
+def _as_efficiency(axes: Axes) -> None:
+    axes.axhline(EFFICIENT, c=GREY, lw=0.8)
     axes.set_ylim(0, max(1.08, axes.get_ylim()[1]))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
-    axes.legend(loc="lower left")
 
 
 def efficiency(points: list[Point]) -> Figure:
-    figure, axes = _against_ranks([p["ranks"] for p in points], "Efficiency of training", "")
-    fair = [point for point in points if not point["oversubscribed"]]
-    _series(axes, fair, "load_balance", "load balance", GREEN)
-    _series(axes, fair, "communication_efficiency", "communication efficiency", ORANGE)
-    _series(axes, points, "efficiency", "efficiency", BLUE)
+    figure, axes = _against_ranks([p["ranks"] for p in points], "Efficiency", "")
+    for key, style in (("load_balance", "--"), ("communication_efficiency", ":")):
+        ranks, values = ([point[name] for point in fair(points)] for name in ("ranks", key))
+        axes.plot(ranks, values, style, marker=".", c=GREEN, label=key.replace("_", " "))
+    for measure, colour in _MEASURES.items():
+        _measured(axes, points, measure, measure.efficiency, colour)
     _as_efficiency(axes)
-    return figure
+    return _legend(figure)
 
 
 def phases(points: list[Point]) -> Figure:
@@ -136,11 +151,18 @@ def module_times(run: RunRecord) -> Figure:
 
 def projection(projections: dict[str, list[Point]], points: list[Point]) -> Figure:
     ranks = [point["ranks"] for point in next(iter(projections.values()))]
-    figure, axes = _against_ranks(ranks, "Projected efficiency of training (a model)", "")
-    for (name, modelled), colour in zip(projections.items(), (ORANGE, GREEN), strict=False):
-        axes.plot(
-            ranks, [p["efficiency"] for p in modelled], "--", c=colour, label=f"model: {name}"
-        )
-    _series(axes, [p for p in points if not p["oversubscribed"]], "efficiency", "measured", BLUE)
+    figure, axes = _against_ranks(ranks, "Efficiency: measured (points) and modelled (lines)", "")
+    figure.set_size_inches(6.8, 4.2)
+    for measure, style in ((WHOLE, {"lw": 2}), (TRAINING, {"lw": 1, "ls": ":"})):
+        for (name, modelled), colour in zip(projections.items(), (GREY, GREEN), strict=False):
+            values = [point[measure.efficiency] for point in modelled]
+            axes.plot(ranks, values, c=colour, label=f"{measure.name}: {name}", **style)
+    for measure, colour in _MEASURES.items():
+        label = f"{measure.name}: measured"
+        _measured(axes, fair(points), measure, measure.efficiency, colour, label)
     _as_efficiency(axes)
+    # A column for each measure.
+    keys = zip(*axes.get_legend_handles_labels(), strict=True)
+    handles, labels = zip(*sorted(keys, key=lambda key: TRAINING.name in key[1]), strict=True)
+    figure.legend(handles, labels, loc="outside lower center", ncols=2)
     return figure

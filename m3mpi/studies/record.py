@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from m3mpi import __version__
-from m3mpi.model.budget import module_needs
+from m3mpi.model import budget
 from m3mpi.runtime import launch
 from m3mpi.runtime.executor import Executor
 from m3mpi.studies import ACTIVITIES, ACTIVITY_OF
@@ -58,10 +58,17 @@ def machine() -> dict[str, Any]:
     }
 
 
+def _useful_ranks(outcome: Outcome) -> int:
+    """As `m3mpi plan` gives them. They depend on neither the node nor the memory."""
+    network, width = outcome.network, outcome.rows.width
+    job = network.plan, network.learner, network.encoding, width
+    return budget.estimate(*job, 4, 0, keep_rows=False, node=(1, 1), on_disk=False).useful_ranks
+
+
 def run_record(facts: dict[str, Any], outcome: Outcome, executor: Executor) -> dict[str, Any]:
     """The facts of `--json`, and all that a report or a projection needs besides."""
     network, journal, records = outcome.network, outcome.journal, executor.records()
-    needs = module_needs(
+    needs = budget.module_needs(
         network.plan, network.learner, outcome.rows.width, np.arange(network.plan.modules)
     )
     born = executor.timeline.born
@@ -75,6 +82,7 @@ def run_record(facts: dict[str, Any], outcome: Outcome, executor: Executor) -> d
         "rows": int(network.plan.starts[-1]),
         "columns": len(network.encoding.schema.used),
         "data_bytes": outcome.data_bytes,
+        "useful_ranks": _useful_ranks(outcome),
         "timelines": records,
         "messages": executor.message_costs(_PROBE_BYTES),
         "module_times": {

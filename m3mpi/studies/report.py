@@ -16,20 +16,28 @@ from m3mpi.io.shards import name_of
 from m3mpi.plots import figures
 from m3mpi.reporting import duration, plural
 from m3mpi.studies import metrics, plots, projection
-from m3mpi.studies.metrics import Point, RunRecord
+from m3mpi.studies.metrics import TRAINING, WHOLE, Measure, Point, RunRecord
 from m3mpi.studies.study import Study, read_runs
 
-PROJECTED_RANKS = [1, 2, 4, 16, 64, 256, 1024, 4096]
+PROJECTED_RANKS = [2**power for power in range(13)]
 _MEASURED = {
+    "wall_seconds": ("command s", ".3g"),
+    "wall_seconds_least": ("least", ".3g"),
+    "wall_seconds_most": ("most", ".3g"),
+    "whole_speedup": ("speed-up", ".2f"),
+    "whole_efficiency": ("efficiency", ".1%"),
+    "seconds": ("training s", ".3g"),
+    "efficiency": ("its efficiency", ".1%"),
+    "core_hours": ("core-hours", ".2g"),
+    "peak_mb": ("peak MB/rank", ".0f"),
+}
+_TRAINING = {
     "seconds": ("training s", ".3g"),
     "seconds_least": ("least", ".3g"),
     "seconds_most": ("most", ".3g"),
     "speedup": ("speed-up", ".2f"),
     "efficiency": ("efficiency", ".1%"),
     "karp_flatt": ("Karp-Flatt", ".3f"),
-    "wall_seconds": ("command s", ".3g"),
-    "core_hours": ("core-hours", ".2g"),
-    "peak_mb": ("peak MB/rank", ".0f"),
 }
 _FACTORS = {
     "global_efficiency": ("global efficiency", ".1%"),
@@ -42,21 +50,24 @@ _GROWN = {key: (key, "d") for key in ("rows", "columns", "modules")} | {
     "compute_seconds": ("work s/rank", ".3g")
 }
 _MODELLED = {
+    "whole_seconds": ("command s", ".4g"),
+    "whole_efficiency": ("efficiency", ".1%"),
+    "efficiency_with_files": ("without start-up", ".1%"),
+    "efficiency": ("of training alone", ".1%"),
+    "reading_seconds": ("reading s", ".3g"),
+    "spreading_seconds": ("spreading s", ".3g"),
     "seconds": ("training s", ".4g"),
-    "efficiency": ("efficiency", ".1%"),
+    "writing_seconds": ("writing s", ".3g"),
     "rank_0_serving": ("rank 0 serving", ".1%"),
     "slowest_module": ("slowest module's share", ".1%"),
-    "efficiency_with_files": ("with reading and writing", ".1%"),
-    "whole_seconds": ("command s", ".4g"),
-    "whole_efficiency": ("with start-up too", ".1%"),
 }
 
 
 def _table(points: list[Point], columns: dict[str, tuple[str, str]]) -> list[list[str]]:
     def cell(point: Point, key: str, form: str) -> str:
         text = "-" if point[key] is None else format(point[key], form)
-        if key == "seconds" and point.get("seconds_low"):
-            text += f" ({point['seconds_low']:{form}} to {point['seconds_high']:{form}})"
+        if point.get(f"{key}_low"):
+            text += f" ({point[f'{key}_low']:{form}} to {point[f'{key}_high']:{form}})"
         return text
 
     return [["ranks", *(title for title, _ in columns.values())]] + [
@@ -87,14 +98,31 @@ def _csv(points: list[Point]) -> str:
     return text.getvalue()
 
 
-def _conclusions(study: Study, points: list[Point], largest: int | None, digest: str) -> list[str]:
-    base = points[0]
+def _headline(points: list[Point]) -> list[str]:
+    base, *larger = metrics.fair(points) or points[:1]
     lines = [
-        f"Baseline: {plural(base['ranks'], 'rank')} trained {plural(base['modules'], 'module')} "
-        f"in {duration(base['seconds'])}, of {duration(base['wall_seconds'])} for the command.",
-        f"Largest size that stays at or above {metrics.EFFICIENT:.0%} efficiency: "
-        + (f"{plural(largest, 'rank')}." if largest else "none, as every size was oversubscribed."),
+        f"On {plural(base['ranks'], 'rank')} the whole command takes "
+        f"{duration(base['wall_seconds'])}, of which {duration(base['seconds'])} is the training "
+        f"of {plural(base['modules'], 'module')}."
     ]
+    if larger:
+        top = larger[-1]
+        lines.append(
+            f"On {top['ranks']} ranks it takes {duration(top['wall_seconds'])}, which is "
+            f"{top['whole_efficiency']:.0%} efficient; training alone is {top['efficiency']:.0%}."
+        )
+    if not (best := metrics.recommended(points)):
+        return [*lines, "No size is recommended, since every one was oversubscribed."]
+    return [
+        *lines,
+        f"Recommended: {plural(best['ranks'], 'rank')}, the quickest size whose whole command "
+        f"stays {metrics.EFFICIENT:.0%} efficient. A run takes {duration(best['wall_seconds'])} "
+        f"and costs {best['core_hours']:.2g} core-hours.",
+    ]
+
+
+def _conclusions(study: Study, points: list[Point], digest: str) -> list[str]:
+    base, lines = points[0], _headline(points)
     if study.weak:
         what, power = study.growth()
         rule = (
@@ -105,14 +133,9 @@ def _conclusions(study: Study, points: list[Point], largest: int | None, digest:
         lines.append(f"The {what} grew with {rule}: from {base[what]} to {points[-1][what]}.")
     else:
         lines.append(f"Every run made the same network, of digest {digest[:16]}.")
-    if best := metrics.recommended(points):
-        lines.append(
-            f"Recommended: {plural(best['ranks'], 'rank')}, on which a run takes "
-            f"{duration(best['wall_seconds'])} and costs {best['core_hours']:.2g} core-hours."
-        )
     if min(point["repeats"] for point in points) < 2:
         lines.append("With one run of a size, nothing shows how much of a difference is noise.")
-    elif noisy := metrics.noisy_sizes(points, study.weak):
+    elif noisy := metrics.noisy_sizes(points, study.weak, WHOLE):
         lines.append(
             f"At {', '.join(map(str, noisy))} ranks the noise exceeds the effect: the repeats "
             "overlap those of the smaller size. Use more repeats, or a longer job."
@@ -130,92 +153,110 @@ def _method(study: Study, run: RunRecord) -> dict[str, str]:
         f"{run['data_bytes'] / 2**20:.1f} MB encoded; {plural(run['modules'], 'module')}",
         "Runs": f"a warm-up, then {study.repeats} at each size; one thread for each rank",
         "Hardware": f"{machine['cpu']}, {machine['cpus']} CPUs a node, {machine['system']}",
-        "Nodes": str(len({own["host"] for own in run["timelines"]})),
+        "Nodes": str(len({rank["host"] for rank in run["timelines"]})),
         "Latency": f"{1e6 * messages['seconds']:.0f} us, first rank to last" if messages else "-",
         "Launcher": shlex.join(run["launcher"]),
-        "Binding": "; ".join(f"{own['host']} {own['cores']}" for own in run["timelines"][:16]),
+        "Binding": "; ".join(f"{rank['host']} {rank['cores']}" for rank in run["timelines"][:16]),
         "MPI": machine["mpi"] or "none needed",
         "BLAS": ", ".join(machine["blas"]),
         "Software": ", ".join(f"{name} {version}" for name, version in machine["versions"].items()),
     }
 
 
+def projections_of(model: projection.Model) -> dict[str, list[Point]]:
+    models = {"this job": model, "an hour of such modules": projection.lengthened(model, 3600)}
+    return {name: projection.project(job, PROJECTED_RANKS) for name, job in models.items() if job}
+
+
+def errors_of(model: projection.Model, points: list[Point], measure: Measure) -> dict[int, float]:
+    """Modelled over measured time, minus 1, at the larger sizes."""
+    larger, key = metrics.fair(points)[1:], "whole_seconds" if measure is WHOLE else "seconds"
+    modelled = projection.project(model, [point["ranks"] for point in larger])
+    return {
+        point["ranks"]: guess[key] / point[measure.seconds] - 1
+        for point, guess in zip(larger, modelled, strict=True)
+    }
+
+
+def _can_project(run: RunRecord) -> bool:
+    """It needs modules that each had one rank, and processor times, which 0.3.0 did not record."""
+    spent = run["module_times"]["seconds"]
+    is_modular = len(spent) > 1 and sum(spent) > 0 and max(run["teams"]) == 1
+    return is_modular and run["cores"] >= run["ranks"] and "processor" in run["timelines"][0]
+
+
 def write(folder: Path) -> tuple[dict[str, Any], list[list[str]]]:
     """Returns the report's facts and its main table."""
-    study = Study.read(folder)
-    sizes = metrics.by_size(read_runs(folder), study.weak)
+    study, runs = Study.read(folder), read_runs(folder)
+    sizes = metrics.by_size(runs, study.weak)
     points = metrics.points(sizes, study.weak)
-    fair = [point["ranks"] for point in points if not point["oversubscribed"]] or list(sizes)
-    base, top = metrics.typical(sizes[min(sizes)]), metrics.typical(sizes[max(fair)])
-    spent, projections = base["module_times"]["seconds"], {}
-    errors: dict[int, float] = {}  # of the model, at the sizes that it was not fitted on
-    modular = len(spent) > 1 and sum(spent) > 0 and max(base["teams"]) == 1 and not study.weak
-    if modular and not points[0]["oversubscribed"]:
-        model = projection.model_of(base, top["messages"])
-        models = {
-            "this job": model,
-            "an hour of such modules": projection.lengthened(model, 3600),
-        }
-        projections = {
-            name: projection.project(own, PROJECTED_RANKS) for name, own in models.items() if own
-        }
-        errors = {
-            point["ranks"]: projection.training_seconds(model, point["ranks"])[0] / point["seconds"]
-            - 1
-            for point in points[1:]
-            if not point["oversubscribed"]
-        }
-    drawn = {
-        "time": plots.times(points),
-        "speedup": plots.speedup(points, sum(spent) / max(spent) if modular else None),
-        "efficiency": plots.efficiency(points),
-        "phases": plots.phases(points),
-        "timeline": plots.timeline(top),
-        "modules": plots.module_times(base),
-        **({"projection": plots.projection(projections, points)} if projections else {}),
-    }
-    for name, figure in drawn.items():
-        for kind in ("png", "pdf"):
-            figures.save(figure, folder / f"{name}.{kind}")
-    largest = metrics.largest_efficient(points)
+    base = metrics.typical(sizes[min(sizes)])
+    top = metrics.typical(sizes[(metrics.fair(points) or points)[-1]["ranks"]])
+    model = projection.model_of(base, top) if _can_project(base) and not study.weak else None
     facts = {
         "weak": study.weak,
         "points": points,
         "baseline_seconds": points[0]["seconds"],
-        "largest_efficient_ranks": largest,
-        "conclusions": _conclusions(study, points, largest, base["digest"]),
+        "largest_efficient_ranks": metrics.largest_efficient(points, TRAINING),
+        "whole_largest_efficient_ranks": metrics.largest_efficient(points, WHOLE),
+        "useful_ranks": None if study.weak else base.get("useful_ranks"),
+        "conclusions": _conclusions(study, points, base["digest"]),
         "recommended_ranks": (best := metrics.recommended(points)) and best["ranks"],
-        "noisy_ranks": metrics.noisy_sizes(points, study.weak),
-        "core_hours": sum(
-            run["ranks"] * run["wall_seconds"] for own in sizes.values() for run in own
-        )
-        / 3600,
-        "modelled": projections,
-        "projection_errors": errors,
+        "noisy_ranks": metrics.noisy_sizes(points, study.weak, TRAINING),
+        "whole_noisy_ranks": metrics.noisy_sizes(points, study.weak, WHOLE),
+        "core_hours": sum(run["ranks"] * run["wall_seconds"] for run in runs) / 3600,
+        "modelled": projections_of(model) if model else {},
+        "projection_errors": errors_of(model, points, TRAINING) if model else {},
+        "whole_projection_errors": errors_of(model, points, WHOLE) if model else {},
         "method": _method(study, top),
         "report": str(folder / "report.html"),
     }
-    table = _table(points, _MEASURED | (_GROWN if study.weak else {}))
-    job = jobfile.to_job(study.job)
-    kind = "Weak" if study.weak else "Strong"
-    page = jinja2.Template(Path(__file__).with_suffix(".html").read_text(), autoescape=True).render(
-        title=f"{kind} scaling of {job.learner_name} on {Path(name_of(job.data.train)).name}",
-        conclusions=facts["conclusions"],
-        measured=table,
-        factors=_table(points, _FACTORS),
-        errors=", ".join(f"{error:+.1%} at {ranks} ranks" for ranks, error in errors.items()),
-        modelled={name: _table(own, _MODELLED) for name, own in projections.items()},
-        messages=f"those measured in the run of {top['ranks']} ranks"
-        if top["messages"]
-        else "assumed",
-        images={
-            name: base64.b64encode((folder / f"{name}.png").read_bytes()).decode() for name in drawn
-        },
-        method=facts["method"],
-        job=jobfile.dump(study.job),
-    )
+    tables = {
+        "measured": _table(points, _MEASURED | (_GROWN if study.weak else {})),
+        "training": _table(points, _TRAINING),
+        "factors": _table(points, _FACTORS),
+    }
+    page = _page(study, facts, tables, _draw(folder, facts, base, top), top["ranks"])
     write_text(folder / "scaling.csv", _csv(points))
     write_text(folder / "scaling.json", json.dumps(facts, indent=1))
-    write_text(folder / "scaling.tex", _latex(table) + _latex(_table(points, _FACTORS)))
+    write_text(folder / "scaling.tex", "".join(map(_latex, tables.values())))
     write_text(folder / "report.html", page)
-    return facts, table
+    return facts, tables["measured"]
+
+
+def _draw(folder: Path, facts: dict[str, Any], base: RunRecord, top: RunRecord) -> list[Path]:
+    """Returns the pictures for the page."""
+    points, modelled = facts["points"], facts["modelled"]
+    drawn = {
+        "time": plots.times(points),
+        "speedup": plots.speedup(points, facts["useful_ranks"]),
+        "efficiency": plots.efficiency(points),
+        "phases": plots.phases(points),
+        "timeline": plots.timeline(top),
+        "modules": plots.module_times(base),
+        **({"projection": plots.projection(modelled, points)} if modelled else {}),
+    }
+    for name, figure in drawn.items():
+        for kind in ("png", "pdf"):
+            figures.save(figure, folder / f"{name}.{kind}")
+    return [folder / f"{name}.png" for name in drawn]
+
+
+def _page(
+    study: Study,
+    facts: dict[str, Any],
+    tables: dict[str, list[list[str]]],
+    pictures: list[Path],
+    top_ranks: int,
+) -> str:
+    job, kind = jobfile.to_job(study.job), "Weak" if study.weak else "Strong"
+    template = jinja2.Template(Path(__file__).with_suffix(".html").read_text(), autoescape=True)
+    return template.render(
+        title=f"{kind} scaling of {job.learner_name} on {Path(name_of(job.data.train)).name}",
+        facts=facts,
+        tables=tables,
+        modelled={name: _table(rows, _MODELLED) for name, rows in facts["modelled"].items()},
+        top_ranks=top_ranks,
+        images={path.stem: base64.b64encode(path.read_bytes()).decode() for path in pictures},
+        job=jobfile.dump(study.job),
+    )

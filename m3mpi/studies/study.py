@@ -126,8 +126,8 @@ def measure(study: Study, folder: Path, sizes: list[int], reporter: Reporter) ->
     for number, (ranks, repeat) in enumerate(points, 1):
         run = _launch(study, folder, ranks)
         write_text(run_file(folder, ranks, repeat), json.dumps(run))
-        took = duration(run["seconds"]["train"])
-        reporter.say(f"run {number} of {len(points)}: {plural(ranks, 'rank')} trained in {took}")
+        took = duration(run["wall_seconds"])
+        reporter.say(f"run {number} of {len(points)}: {plural(ranks, 'rank')} took {took}")
 
 
 def _launch(study: Study, folder: Path, ranks: int) -> dict[str, Any]:
