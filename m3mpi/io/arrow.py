@@ -1,5 +1,6 @@
 """Arrow columns as a table. Every source that has typed columns comes through here."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from m3mpi.io.table import Table, Text
 # Columns become rows a piece at a time. A power of two would crowd them into a few cache sets.
 _ROWS_AT_ONCE = 2000
 _TICKS_IN_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_VIEWABLE = {pa.from_numpy_dtype(np.dtype(code)): np.dtype(code) for code in "bBhHiIqQfd"}
 _TYPES: dict[Kind, tuple[str, ...]] = {
     "number": ("integer", "floating", "decimal", "null"),
     "boolean": ("boolean",),
@@ -35,28 +37,27 @@ def _nulls(array: Any) -> np.ndarray:
     return np.asarray(bits[array.offset : array.offset + len(array)] == 0)
 
 
+@functools.cache
 def kind_of(arrow_type: Any) -> Kind:
     if pa.types.is_dictionary(arrow_type):
         return kind_of(arrow_type.value_type)
     return next((kind for test, kind in _TESTS if test(arrow_type)), "unreadable")
 
 
-def _floats(array: Any) -> np.ndarray:
+def _values(array: Any) -> np.ndarray:
     """A column's numbers, booleans, days or seconds, with NaN at its nulls."""
-    kind = kind_of(array.type)
-    if pa.types.is_date(array.type):
-        array = array.cast(pa.timestamp("ms"))
-    if kind in ("date", "duration"):
+    if (dtype := _VIEWABLE.get(array.type)) is not None:
+        values = view(array, dtype)
+    elif (kind := kind_of(array.type)) in ("date", "duration"):
+        array = array.cast(pa.timestamp("ms")) if pa.types.is_date(array.type) else array
         # Splitting off the whole seconds gives the same bits in every unit.
         ticks = _TICKS_IN_A_SECOND[array.type.unit]
         whole, rest = np.divmod(view(array, f"i{array.type.bit_width // 8}"), ticks)
         values = (whole + rest / ticks) / (cells.DAY if kind == "date" else 1)
-    elif array.type == pa.float32():
-        values = view(array, np.float32)
     else:
         if pa.types.is_decimal(array.type):  # A direct cast can miss the nearest float.
             array = array.cast(pa.string())
-        array = array if array.type == pa.float64() else array.cast(pa.float64(), safe=False)
+        array = array.cast(pa.float64(), safe=False)
         values = view(array, np.float64)
     return np.where(_nulls(array), np.nan, values) if array.null_count else values
 
@@ -77,7 +78,7 @@ def as_text(column: Any, strings: Kind = "text") -> Text:
             return Text(np.zeros(len(column), np.int32), ["bytes that are not UTF-8"], "unreadable")
     array = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
     if kind != "text" and not pa.types.is_integer(array.type):
-        return Text.of_numbers(_floats(array), kind)
+        return Text.of_numbers(_values(array), kind)
     encoded = array.dictionary_encode(null_encoding="encode")
     spelt = ["" if cell is None else str(cell) for cell in encoded.dictionary.to_pylist()]
     return Text(view(encoded.indices, np.int32), spelt, strings if kind == "text" else kind)
@@ -140,7 +141,7 @@ def from_arrow(
     numbers, top = np.empty((len(columns[0]), len(numeric)), dtype), 0
     chosen = pa.Table.from_arrays([columns[c] for c in numeric], list(map(str, numeric)))
     for batch in chosen.to_batches():
-        lines = list(map(_floats, batch.columns))
+        lines = list(map(_values, batch.columns))
         for first in range(0, len(batch), _ROWS_AT_ONCE):
             piece = np.array([line[first : first + _ROWS_AT_ONCE] for line in lines]).T
             numbers[top : top + len(piece)] = piece

@@ -24,15 +24,15 @@ _DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?"
 _MONTH = r"(?P<month>[a-z]{3,9})\.?"
 _YEAR = r"(?P<year>\d{4}|\d\d)"
 _TIME = r"(?:(?:[ T:_]|, | at )(?P<hour>\d\d?)(?P<rest>.*))?"
+_FLAGS = re.ASCII | re.IGNORECASE
+_YEAR_LAST = re.compile(rf"(?P<first>\d\d?)([-/.])(?P<second>\d\d?)\2{_YEAR}{_TIME}", _FLAGS)
 _FORMS = [
-    re.compile(form + _TIME, re.ASCII | re.IGNORECASE)
-    for form in (
-        r"(?P<year>\d{4})([-/.])(?P<month>\d\d?|[a-z]{3})\2(?P<day>\d\d?)",
-        rf"(?P<first>\d\d?)([-/.])(?P<second>\d\d?)\2{_YEAR}",
-        rf"{_WEEKDAY}{_DAY}[-/ ]?{_MONTH}(?:[-/ ]?|, ){_YEAR}",
-        rf"{_WEEKDAY}{_MONTH}[-/ ]{_DAY}(?:[-/ ]|, ){_YEAR}",
-    )
+    re.compile(rf"(?P<year>\d{{4}})([-/.])(?P<month>\d\d?)\2(?P<day>\d\d?){_TIME}", _FLAGS),
+    _YEAR_LAST,
+    re.compile(rf"{_WEEKDAY}{_DAY}[-/ ]?{_MONTH}(?:[-/ ]?|, ){_YEAR}{_TIME}", _FLAGS),
+    re.compile(rf"{_WEEKDAY}{_MONTH}[-/ ]{_DAY}(?:[-/ ]|, ){_YEAR}{_TIME}", _FLAGS),
 ]
+_PLAIN_ISO = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:[\d:.]+Z?)?", re.ASCII)
 _CLOCK = re.compile(
     r"(?i)(?P<minutes>[\d:.,]*) ?(?P<half>[ap]m)? ?(?:Z|UTC|GMT)?"
     r"(?:(?P<offset>[-+][\d:]+)(?: [a-z]{3,5})?)?"
@@ -50,6 +50,8 @@ def parse(cell: str, order: Order | None = None) -> float | None:
 
     Without an order, a date such as 01/02/2024, or one with a year of two digits, is NaN.
     """
+    if _PLAIN_ISO.fullmatch(cell):  # This is the commonest form, and needs no rewriting.
+        return _iso_days(cell)
     if not (parts := _parts(cell)):
         return None
     if order or not ("first" in parts or len(parts["year"]) == 2):
@@ -63,8 +65,8 @@ def order_of(cells: Iterable[str]) -> Order | None:
     A year of two digits settles nothing, since it could be the day, and of any century.
     """
     votes = dict.fromkeys(ORDERS, 0)
-    for parts in filter(None, map(_parts, cells)):
-        if "first" in parts and len(parts["year"]) == 4:
+    for parts in filter(None, map(_YEAR_LAST.fullmatch, cells)):
+        if len(parts["year"]) == 4:
             votes["day_first"] += int(parts["first"]) > 12
             votes["month_first"] += int(parts["second"]) > 12
     return max(ORDERS, key=votes.__getitem__) if any(votes.values()) else None
@@ -87,16 +89,20 @@ def _days(parts: dict[str, str], order: Order | None) -> float | None:
     year = parts["year"]
     if len(year) == 2:
         year = ("20" if year < "69" else "19") + year  # This is the rule of POSIX.
-    try:
-        clock = _iso_clock(int(parts["hour"]), parts["rest"]) if parts["hour"] else ""
-        return days_of(datetime.fromisoformat(f"{year}-{month:0>2}-{day:0>2}{clock}"))
-    except ValueError:
-        return None
+    clock = _iso_clock(int(parts["hour"]), parts["rest"]) if parts["hour"] else ""
+    return None if clock is None else _iso_days(f"{year}-{month:0>2}-{day:0>2}{clock}")
 
 
-def _iso_clock(hour: int, rest: str) -> str:
+def _iso_clock(hour: int, rest: str) -> str | None:
     if not (clock := _CLOCK.fullmatch(rest)) or (clock["half"] and hour > 12):
-        raise ValueError(rest)
+        return None
     if clock["half"]:
         hour = hour % 12 + 12 * (clock["half"].lower() == "pm")
     return f"T{hour:02}{clock['minutes']}{clock['offset'] or ''}"
+
+
+def _iso_days(moment: str) -> float | None:
+    try:
+        return days_of(datetime.fromisoformat(moment))
+    except ValueError:
+        return None

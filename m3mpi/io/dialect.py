@@ -1,6 +1,7 @@
 """Working out, from its first lines, how a delimited file is laid out."""
 
 import csv
+import functools
 import io
 import re
 from collections import Counter
@@ -87,12 +88,14 @@ def sniff(lines: list[str], source: str, options: Data, expected: Expectation) -
     )
     missing = cells.markers(options.missing)
 
+    @functools.cache
     def kind(cell: str) -> bool | None:
         """False for a word, None for a missing value, and True for any other."""
         if cell.casefold() in missing:
             return None
         return cells.parse(cell, decimal)[0] != "text"
 
+    @functools.cache
     def is_plain(cell: str) -> bool:
         """Whether nothing is lost by reading it as a number, as the zeros of 007 would be."""
         plain = cells.NUMBER.fullmatch(cell.replace(decimal, "."))

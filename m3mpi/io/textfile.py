@@ -91,10 +91,11 @@ class _SpanFile(io.RawIOBase):
 
 def span_bytes(path: str, span: tuple[int, int], skipped_lines: int) -> bytes:
     """The span's rows, undecoded. Only the file's first span has lines to skip."""
-    with io.BufferedReader(_SpanFile(path, span)) as file:
+    with _SpanFile(path, span) as lines:
         for _ in range(0 if span[0] else skipped_lines):
-            file.readline()
-        return file.read().removeprefix(b"" if span[0] else codecs.BOM_UTF8)
+            lines.file.readline()
+        rows = lines.file.read(max(lines.end - lines.file.tell(), 0))
+    return rows.removeprefix(b"" if span[0] else codecs.BOM_UTF8)
 
 
 def quoted_cell(separator: str) -> str:
@@ -127,6 +128,11 @@ def blocks(
     path: str, encoding: str, skipped_lines: int = 0, span: Span = None, separator: str = ""
 ) -> Iterator[bytes]:
     """With the `separator` of delimited text, a block does not end inside a quoted cell."""
+    if span and span[0] and span[1] - span[0] <= BLOCK_CHARACTERS:
+        block = span_bytes(path, span, skipped_lines)
+        if block.isascii() and b"\r" not in block:  # Decoding it would change nothing.
+            yield from filter(None, [block])
+            return
     file = (
         open_text(path, encoding)
         if span is None
