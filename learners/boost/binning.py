@@ -8,19 +8,21 @@ from typing import NamedTuple
 import numpy as np
 
 from m3mpi.learners.boost.features import Features
-from m3mpi.learners.boost.rows import BLOCK, Share
+from m3mpi.learners.boost.rows import BLOCK, Share, codes_in
 from m3mpi.learners.core.jit import inlined, leaf
-from m3mpi.learners.core.rows import Rows
 from m3mpi.learners.core.runs import offsets_of
+from m3mpi.learners.protocol import Problem
 
 GROUP = 8  # dense features, whose bins for one row make a 64-bit word
 STRIDE = 264  # counters of a dense feature: with 256, all would compete for a few cache sets
-_SPARSE_SHARE = 7 / 8
-_BINS_AT_ONCE = 1 << 22
+_SPARE_LINES = 48
+_BINS_AT_ONCE = 1 << 20
 
 
 class Binned(NamedTuple):
-    lines: np.ndarray  # dense feature, row; and a last line on which a sparse one can be spread
+    dense: int  # so many of the first features
+    lines: np.ndarray  # feature, row: the dense ones, and then spare lines for the sparse ones
+    spread: np.ndarray  # the feature that each spare line holds
     groups: np.ndarray  # training row, group
     usual: np.ndarray
     counter_starts: np.ndarray  # Each bin of each feature has a counter.
@@ -82,58 +84,59 @@ def _grouped(keys: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _lines_of(
-    rows: Rows, share: Share, part: slice, features: Features, chosen: slice, lines: np.ndarray
+    problem: Problem,
+    share: Share,
+    part: slice,
+    features: Features,
+    chosen: slice,
+    lines: np.ndarray,
 ) -> None:
-    places, columns = share.places[part], features.columns[chosen]
-    if not isinstance(rows, np.ndarray):
-        rows = rows[places][:, columns].toarray()
+    codes, places, columns = problem.rows, share.places[part], features.columns[chosen]
+    if not isinstance(codes, np.ndarray):
+        codes = codes_in(codes[places], columns, problem.zero_codes[columns])
         places, columns = np.arange(len(places)), np.arange(len(columns))
     starts = features.fold_starts[chosen]
-    _write_lines(rows, places, share.folds[part], columns, starts, features.tables, lines)
+    _write_lines(codes, places, share.folds[part], columns, starts, features.tables, lines)
 
 
-def _unusual_of_dense(rows: Rows, share: Share, features: Features, first: int) -> list[np.ndarray]:
-    """The row, feature and bin of each unusual value in the features from `first` on."""
-    count, parts = len(features.columns) - first, [np.empty((3, 0), np.uint32)]
-    step = BLOCK * (1 + _BINS_AT_ONCE // BLOCK // max(count, 1))
-    for start in range(0, len(share.places) if count else 0, step):
-        lines = np.empty((count, min(step, len(share.places) - start)), np.uint8)
-        _lines_of(rows, share, slice(start, start + step), features, slice(first, None), lines)
+def _unusual(problem: Problem, share: Share, features: Features, first: int) -> np.ndarray:
+    """The rows, features and bins of the unusual values in the features from `first` on."""
+    columns, parts = features.columns[first:], [np.empty((3, 0), np.uint32)]
+    if not isinstance(problem.rows, np.ndarray):
+        stored = problem.rows[share.places][:, columns].tocoo()
+        row, feature = stored.row, first + stored.col
+        codes = problem.zero_codes[columns][stored.col] + stored.data.astype(np.int64)
+        bins = features.tables[features.fold_starts[feature, share.folds[row]] + codes]
+        return np.array([row, feature, bins], np.uint32)
+    step = BLOCK * (1 + _BINS_AT_ONCE // BLOCK // max(len(columns), 1))
+    for start in range(0, len(share.places) if len(columns) else 0, step):
+        lines = np.empty((len(columns), min(step, len(share.places) - start)), np.uint8)
+        _lines_of(problem, share, slice(start, start + step), features, slice(first, None), lines)
         unusual = np.flatnonzero(lines != features.usual[first:, None])
         feature, row = np.divmod(unusual, lines.shape[1])
         parts.append(np.array([start + row, first + feature, lines.ravel()[unusual]], np.uint32))
-    return list(np.hstack(parts))
+    return np.hstack(parts)
 
 
-def _unusual_of_sparse(
-    rows: Rows, share: Share, features: Features, first: int
-) -> list[np.ndarray]:
-    stored = rows[share.places][:, features.columns[first:]].tocoo()
-    row, feature = stored.row, first + stored.col
-    bins = features.tables[features.fold_starts[feature, share.folds[row]] + stored.data]
-    return list(np.array([row, feature, bins], np.uint32))
-
-
-def binned(rows: Rows, share: Share, features: Features) -> Binned:
-    count, is_dense = len(features.columns), features.usual_share < _SPARSE_SHARE
-    if not isinstance(rows, np.ndarray):
-        is_dense |= (features.tables[features.fold_starts] != features.usual[:, None]).any(axis=1)
+def binned(problem: Problem, share: Share, features: Features) -> Binned:
+    count = len(features.columns)
     # Counting a group costs the same however full it is, so the last one is filled.
-    groups = int(np.flatnonzero(is_dense).max(initial=-1)) // GROUP + 1
-    groups += count <= GROUP * (groups + 1) and count > GROUP * groups
+    groups = -(-features.dense // GROUP)
     dense = min(GROUP * groups, count)
-    lines = np.empty((dense + 1, len(share.places)), np.uint8)
-    _lines_of(rows, share, slice(None), features, slice(dense), lines)
+    spread = np.full(min(count - dense, _SPARE_LINES), -1)
+    lines = np.empty((dense + len(spread), len(share.places)), np.uint8)
+    _lines_of(problem, share, slice(None), features, slice(dense), lines)
     by_row = np.zeros((share.training, GROUP * groups), np.uint8)
     _write_groups(lines[:dense], by_row)
 
     counter_starts = offsets_of(np.where(np.arange(count) < dense, STRIDE, features.bins + 1))
-    unusual_of = _unusual_of_dense if isinstance(rows, np.ndarray) else _unusual_of_sparse
-    row, feature, bins = unusual_of(rows, share, features, dense)
+    row, feature, bins = _unusual(problem, share, features, dense)
     feature_starts, by_feature = _grouped(feature, count)
     row_starts, in_rows = _grouped(row, len(share.places) * (dense < count))
     return Binned(
+        dense,
         lines,
+        spread,
         by_row.view(np.uint64),
         features.usual,
         counter_starts,
@@ -147,11 +150,13 @@ def binned(rows: Rows, share: Share, features: Features) -> Binned:
 
 @inlined
 def line_of(binned: Binned, feature: int) -> int:
-    """Which line has the feature's bins. That of a sparse feature lasts until the next call."""
-    spare = len(binned.lines) - 1
-    line = binned.lines[min(feature, spare)]
-    if feature >= spare:
+    """Which line has the feature's bins. A sparse one is spread out in place of an earlier one."""
+    if feature < binned.dense:
+        return feature
+    spare = feature % len(binned.spread)
+    if binned.spread[spare] != feature:
+        line, binned.spread[spare] = binned.lines[binned.dense + spare], feature
         line[:] = binned.usual[feature]
         for at in range(binned.feature_starts[feature], binned.feature_starts[feature + 1]):
             line[binned.feature_rows[np.uint64(at)]] = binned.feature_bins[np.uint64(at)]
-    return min(feature, spare)
+    return binned.dense + spare

@@ -12,7 +12,7 @@ from m3mpi.learners.boost.gradients import LEAST_SAMPLED, MOST_SAMPLED, new_grad
 from m3mpi.learners.boost.growth import Grower, Policy, grow_trees, replay
 from m3mpi.learners.boost.histograms import new_histograms
 from m3mpi.learners.boost.partition import new_partition
-from m3mpi.learners.boost.rows import Examples, share_of
+from m3mpi.learners.boost.rows import Examples, share_of, zero_codes_of
 from m3mpi.learners.boost.splits import BUD
 from m3mpi.learners.core.grid import Grid, checkpoint_due, keep
 from m3mpi.learners.core.runs import offsets_of, places_of
@@ -57,10 +57,10 @@ class Booster:
     def __init__(
         self, problem: Problem, examples: Examples, settings: Settings, seed: int, history: History
     ) -> None:
-        self.levels, self.history = problem.levels, history
+        self.problem, self.history = problem, history
         share = share_of(examples, seed, history.grid)
         self.features = features_of(problem, share, history.grid)
-        bins = binned(problem.rows, share, self.features)
+        bins = binned(problem, share, self.features)
         histograms = new_histograms(self.features, bins, settings.leaves)
         features, rows = len(self.features.columns), len(examples.places)
         self.grower = Grower(
@@ -79,8 +79,7 @@ class Booster:
         self.policy = Policy(
             float(settings.rate),
             settings.penalty / (positive + negative),
-            # Without this cap, a tiny class could get no leaf.
-            min(settings.min_rows, positive / 2, negative / 2) / (positive + negative),
+            settings.min_rows / (positive + negative),
             float(MOST_SAMPLED if settings.row_share == 1 else min(sampled, MOST_SAMPLED)),
             int(np.ceil(settings.column_share * features)),
             settings.thresholds,
@@ -119,6 +118,7 @@ class Booster:
         self._grow(trees)
         leaves, features = np.concatenate(self.leaves), self.features
         ends = np.append(np.flatnonzero(leaves["feature"] == ROOT)[1:], len(leaves))
-        levels = self.levels[features.columns]
+        levels = self.problem.levels[features.columns]
         tables = features.tables[places_of(features.fold_starts[:, 0], levels)]
-        return trimmed(Forest(features.columns, offsets_of(levels), tables, leaves[: ends[trees]]))
+        starts, zero_codes = offsets_of(levels), zero_codes_of(self.problem)[features.columns]
+        return trimmed(Forest(features.columns, starts, zero_codes, tables, leaves[: ends[trees]]))

@@ -13,7 +13,6 @@ import numpy as np
 from m3mpi.learners.boost.rows import FOLDS, Share
 from m3mpi.learners.core.grid import Grid, star_sum
 from m3mpi.learners.core.jit import leaf
-from m3mpi.learners.core.rows import Rows
 from m3mpi.learners.core.runs import offsets_of, places_of
 from m3mpi.learners.protocol import Problem
 
@@ -23,24 +22,19 @@ _NAMED = 16  # categories with a bin of their own
 _NAMED_ROWS = 10  # Where there are more, a category needs so many rows for that.
 _FEW = 4  # categories, which need no rates
 _PRIOR_ROWS = 5  # A rate is smoothed as if by so many average rows.
+_SPARSE_SHARE = 7 / 8  # of the weight, in the usual bin
 _RANKS = 64  # bins of a rate or a frequency
 
 
 class Features(NamedTuple):
-    columns: np.ndarray
     tables: np.ndarray
+    columns: np.ndarray
     fold_starts: np.ndarray  # feature, fold: the table for a row of that fold
     bins: np.ndarray  # the highest of each
     is_ordered: np.ndarray
     has_gaps: np.ndarray  # whether any training row is in bin 0
     usual: np.ndarray  # the bin that has most weight
-    usual_share: np.ndarray
-
-
-class _Feature(NamedTuple):
-    column: int
-    tables: np.ndarray  # one line, or one more for each fold
-    is_ordered: bool
+    dense: int  # so many of the first features; in each other, nearly all rows are usual
 
 
 @leaf
@@ -53,15 +47,17 @@ def _tally_dense(
             tally[np.uint64(starts[column] + line[column])] += weight
 
 
-def _tally(rows: Rows, places: np.ndarray, units: np.ndarray, starts: np.ndarray) -> np.ndarray:
+def _tally(
+    problem: Problem, places: np.ndarray, units: np.ndarray, starts: np.ndarray
+) -> np.ndarray:
     """The weight of each code of each column."""
-    tally = np.zeros(starts[-1], np.int64)
+    rows, tally = problem.rows, np.zeros(starts[-1], np.int64)
     if isinstance(rows, np.ndarray):
         _tally_dense(rows, places, units, starts, tally)
     else:
-        stored = rows[places].tocoo()
-        np.add.at(tally, starts[stored.col] + stored.data, units[stored.row])
-        tally[starts[:-1]] += units.sum() - np.add.reduceat(tally, starts[:-1])
+        stored, zeros = rows[places].tocoo(), starts[:-1] + problem.zero_codes
+        np.add.at(tally, zeros[stored.col] + stored.data.astype(np.int64), units[stored.row])
+        tally[zeros] += units.sum() - np.add.reduceat(tally, starts[:-1])
     return tally
 
 
@@ -113,61 +109,68 @@ def _rates(by_fold: np.ndarray) -> np.ndarray:
     return np.asarray((others[:, 0] + _PRIOR_ROWS * overall) / (others.sum(axis=1) + _PRIOR_ROWS))
 
 
-def _of_categories(
-    rows: Rows, column: int, weights: np.ndarray, share: Share, units: np.ndarray, grid: Grid
-) -> list[_Feature]:
-    features, categories = [_Feature(column, _named(weights), False)], np.count_nonzero(weights)
+def _category_tables(
+    problem: Problem, column: int, weights: np.ndarray, share: Share, units: np.ndarray, grid: Grid
+) -> list[np.ndarray]:
+    """For each feature, one table or one more for each fold. All but the first are ordered."""
+    features, categories = [_named(weights)], np.count_nonzero(weights)
     if categories > _FEW:
         training = slice(share.training)
-        codes = rows[share.places[training], column]
-        codes = codes if isinstance(codes, np.ndarray) else codes.toarray()
+        codes = problem.rows[share.places[training], column]
+        if not isinstance(codes, np.ndarray):
+            codes = codes.toarray().astype(np.int64) + problem.zero_codes[column]
         groups = 2 * share.folds[training].astype(np.int64) + (share.weights[training] < 0)
         by_fold = np.zeros((FOLDS + 1, 2, len(weights)), np.int64)
         np.add.at(by_fold.ravel(), groups * len(weights) + codes, units)
         star_sum(grid, by_fold.ravel())
-        features.append(_Feature(column, _ranked(_rates(by_fold), weights), True))
+        features.append(_ranked(_rates(by_fold), weights))
     if categories > _NAMED:
-        features.append(_Feature(column, _ranked(weights[None], weights), True))
+        features.append(_ranked(weights[None], weights))
     return features
 
 
-def features_of(problem: Problem, share: Share, grid: Grid) -> Features:
-    """Those with the most even bins come first. Constant ones are left out."""
-    code_starts, training = offsets_of(problem.levels), slice(share.training)
-    units = np.ceil(np.abs(share.weights[training]) * _UNIT).astype(np.int64)
-    tally = _tally(problem.rows, share.places[training], units, code_starts)
-    star_sum(grid, tally)
-    number_tables = np.zeros(len(tally), np.uint8)
-    _number_tables(tally, code_starts, number_tables)
-    made = []
+def _all_features(
+    problem: Problem, tally: np.ndarray, share: Share, units: np.ndarray, grid: Grid
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """The columns, tables, fold starts and orderedness of all that the columns give."""
+    code_starts, numeric = offsets_of(problem.levels), np.flatnonzero(problem.ordered)
+    tables = [np.zeros(len(tally), np.uint8)]
+    _number_tables(tally, code_starts, tables[0])
+    columns, is_ordered = numeric.tolist(), [True] * len(numeric)
+    fold_starts, end = [code_starts[numeric, None].repeat(FOLDS + 1, axis=1)], len(tally)
     for column in np.flatnonzero(~problem.ordered).tolist():
         weights = tally[code_starts[column] : code_starts[column + 1]] / _UNIT
-        made += _of_categories(problem.rows, column, weights, share, units, grid)
+        for number, lines in enumerate(
+            _category_tables(problem, column, weights, share, units, grid)
+        ):
+            columns.append(column)
+            is_ordered.append(number > 0)
+            tables.append(lines.ravel())
+            fold_starts.append(end + np.arange(FOLDS + 1) % len(lines) * len(weights))
+            end += lines.size
+    return np.array(columns), np.concatenate(tables), np.vstack(fold_starts), np.array(is_ordered)
 
-    numeric = np.flatnonzero(problem.ordered)
-    columns = np.array([*numeric, *(feature.column for feature in made)], np.int64)
-    is_ordered = np.array([True] * len(numeric) + [feature.is_ordered for feature in made], bool)
-    has_folds = np.array([False] * len(numeric) + [len(feature.tables) > 1 for feature in made])
-    tables = np.concatenate([number_tables, *(feature.tables.ravel() for feature in made)])
-    made_starts = len(tally) + offsets_of(np.array([feature.tables.size for feature in made], int))
-    starts, levels = np.append(code_starts[numeric], made_starts[:-1]), problem.levels[columns]
 
-    code_bins = tables[places_of(starts, levels)]
+def features_of(problem: Problem, share: Share, grid: Grid) -> Features:
+    """The dense ones come first, and constant ones are left out."""
+    code_starts, training = offsets_of(problem.levels), slice(share.training)
+    units = np.ceil(np.abs(share.weights[training]) * _UNIT).astype(np.int64)
+    tally = _tally(problem, share.places[training], units, code_starts)
+    star_sum(grid, tally)
+    columns, tables, fold_starts, is_ordered = _all_features(problem, tally, share, units, grid)
+
+    levels = problem.levels[columns]
+    code_bins = tables[places_of(fold_starts[:, 0], levels)]
     bins = np.maximum.reduceat(code_bins, offsets_of(levels)[:-1]).astype(np.int64)
-    bin_starts = offsets_of(bins + 1)
-    code_weights = tally[places_of(code_starts[columns], levels)]
-    bin_weights = np.bincount(bin_starts[:-1].repeat(levels) + code_bins, code_weights)
-    most = np.maximum.reduceat(bin_weights, bin_starts[:-1])
-    usual = np.zeros(len(columns), np.uint8)
+    firsts, code_weights = offsets_of(bins + 1)[:-1], tally[places_of(code_starts[columns], levels)]
+    bin_weights = np.bincount(firsts.repeat(levels) + code_bins, code_weights)
+    most, totals = (join.reduceat(bin_weights, firsts) for join in (np.maximum, np.add))
     heaviest = np.flatnonzero(bin_weights == most.repeat(bins + 1))
-    usual[:] = heaviest[np.searchsorted(heaviest, bin_starts[:-1])] - bin_starts[:-1]
-    usual_share = most / np.add.reduceat(bin_weights, bin_starts[:-1])
-    kept = np.argsort(usual_share, kind="stable")[: np.count_nonzero(usual_share < 1)]
-    fold_starts = starts[:, None] + np.outer(levels * has_folds, np.arange(FOLDS + 1))
-    has_gaps = bin_weights[bin_starts[:-1]] > 0
-    return Features(
-        columns[kept],
-        tables,
-        fold_starts[kept],
-        *(fact[kept] for fact in (bins, is_ordered, has_gaps, usual, usual_share)),
-    )
+    usual = (heaviest[np.searchsorted(heaviest, firsts)] - firsts).astype(np.uint8)
+    varies, is_dense = most < totals, most < _SPARSE_SHARE * totals
+    if not isinstance(problem.rows, np.ndarray):  # What a row leaves out must be the usual.
+        absent = tables[fold_starts + problem.zero_codes[columns, None]]
+        is_dense |= varies & (absent != usual[:, None]).any(axis=1)
+    kept = np.append(np.flatnonzero(is_dense), np.flatnonzero(varies & ~is_dense))
+    facts = columns, fold_starts, bins, is_ordered, bin_weights[firsts] > 0, usual
+    return Features._make([tables, *(fact[kept] for fact in facts), int(is_dense.sum())])

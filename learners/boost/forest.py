@@ -20,7 +20,7 @@ LEAF = np.dtype(
         ("low", np.uint8),
         ("span", np.uint8),
         ("value", np.float32),  # what it adds to the log odds
-        ("cover", np.float32),  # its share of the tree's curvature
+        ("cover", np.float32),  # the curvature of its training rows
     ],
     align=True,
 )
@@ -31,11 +31,9 @@ LEAF_WORDS = LEAF.itemsize // 4
 class Forest(NamedTuple):
     columns: np.ndarray  # of each feature
     starts: np.ndarray  # where each feature's table starts, and where the last ends
+    zero_codes: np.ndarray  # of each feature's column, as in the Problem
     tables: np.ndarray
     leaves: np.ndarray  # of all trees
-
-    def table(self, feature: int) -> np.ndarray:
-        return self.tables[self.starts[feature] : self.starts[feature + 1]]
 
 
 def trees_of(leaves: np.ndarray) -> list[np.ndarray]:
@@ -54,24 +52,39 @@ def trimmed(forest: Forest) -> Forest:
     used, leaves["feature"][tests] = np.unique(leaves["feature"][tests], return_inverse=True)
     sizes = np.diff(forest.starts)[used]
     tables = forest.tables[places_of(forest.starts[used], sizes)]
-    return Forest(forest.columns[used], offsets_of(sizes), tables, leaves)
+    return Forest(forest.columns[used], offsets_of(sizes), forest.zero_codes[used], tables, leaves)
 
 
-def averaged(forests: Sequence[Forest]) -> Forest:
-    columns, _, tables, leaves = zip(*forests, strict=True)
+def joined(forests: Sequence[Forest]) -> Forest:
+    """With all their features and trees."""
+    columns, _, zero_codes, _, leaves = zip(*forests, strict=True)
+    tables = [forest.tables[: forest.starts[-1]] for forest in forests]
     firsts = offsets_of(np.array([len(part) for part in columns]))[:-1]
     all_leaves = np.concatenate(leaves)
     shifts = firsts.repeat([len(part) for part in leaves])
     all_leaves["feature"] += shifts * (all_leaves["feature"] != ROOT)
-    all_leaves["value"] /= len(forests)
     starts = offsets_of(np.concatenate([np.diff(forest.starts) for forest in forests]))
-    return Forest(np.concatenate(columns), starts, np.concatenate(tables), all_leaves)
+    return Forest(
+        np.concatenate(columns),
+        starts,
+        np.concatenate(zero_codes),
+        np.concatenate(tables),
+        all_leaves,
+    )
+
+
+def averaged(forests: Sequence[Forest]) -> Forest:
+    forest = joined(forests)
+    forest.leaves["value"] /= len(forests)
+    return forest
 
 
 def pack(forest: Forest) -> np.ndarray:
-    """The counts of features and leaves, and then the columns, starts, leaves and tables."""
+    """The counts of features and leaves, then columns, starts, zero codes, leaves and tables."""
     counts = [len(forest.columns), len(forest.leaves)]
-    numbers = np.concatenate([counts, forest.columns, forest.starts]).astype(np.uint32)
+    numbers = np.concatenate([counts, forest.columns, forest.starts, forest.zero_codes]).astype(
+        np.uint32
+    )
     tables = np.append(forest.tables, np.zeros(-len(forest.tables) % 4, np.uint8))
     return np.concatenate([numbers, forest.leaves.view(np.uint32), tables.view(np.uint32)])
 
@@ -79,11 +92,12 @@ def pack(forest: Forest) -> np.ndarray:
 def unpack(module: np.ndarray) -> Forest:
     """Plain enough for numba, which compiles it into the scorer."""
     features, leaves = np.int64(module[0]), np.int64(module[1])
-    first_leaf = 3 + 2 * features
+    first_leaf = 3 + 3 * features
     first_table = first_leaf + leaves * LEAF_WORDS
     return Forest(
         module[2 : 2 + features],
-        module[2 + features : first_leaf],
+        module[2 + features : 3 + 2 * features],
+        module[3 + 2 * features : first_leaf],
         module[first_table:].view(np.uint8),
         module[first_leaf:first_table].view(LEAF),
     )

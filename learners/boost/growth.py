@@ -18,7 +18,7 @@ from m3mpi.learners.core.jit import inlined, kernel
 from m3mpi.learners.core.system import borrowed, draw
 
 # A rare class has almost no curvature, so Newton's step alone would overshoot without bound.
-LONGEST_STEP = 10.0
+LONGEST_STEP = 4.0
 LEAST_PENALTY = 0.01
 
 
@@ -117,7 +117,7 @@ def _grow_tree(
         parent = _most_promising(buds[:count])
     for number in range(count):
         tree[number].value = policy.rate * _step(buds[number], penalty)
-        tree[number].cover = max(curvature_of(buds[number].total), 1) / curvature
+        tree[number].cover = max(curvature_of(buds[number].total), 1) / scale
     return count
 
 

@@ -73,6 +73,8 @@ def _count(binned: Binned, all_packed: np.ndarray, histograms: Histograms, liste
         prefetch(groups, np.int64(rows[at]) * groups.shape[1])
         packed[at] = all_packed[rows[at]]
         total += packed[at]
+    for at in range(listed if len(binned.row_counters) else 0):
+        prefetch(binned.row_counters, binned.row_starts[rows[at]])
     for group in range(groups.shape[1]):
         counters = histograms.counters[group * GROUP * STRIDE :]
         for at in range(listed):
@@ -94,7 +96,7 @@ def _fill_cells(binned: Binned, histograms: Histograms, total: int, cells: np.nd
         bins, first = histograms.bins[feature], binned.counter_starts[feature]
         counters = histograms.counters[first : first + bins + 1]
         tests = cells[histograms.starts[feature] : histograms.starts[feature + 1]]
-        if feature >= len(binned.lines) - 1:
+        if feature >= binned.dense:
             uncounted = total
             for counter in counters:
                 uncounted -= counter

@@ -24,6 +24,7 @@ _REFITTED_ROWS = 100_000  # A larger module gains little from its held-out rows.
 _AMPLE_HELD_OUT = 500  # rows of each side
 _SAMPLED_ROWS = 40_000  # for each 31 leaves: a larger sample gives hardly better trees
 _LEAST_ROW_SHARE = 0.3
+_MIN_ROWS = 20
 
 
 class Boost(Learner, frozen=True, kw_only=True):
@@ -31,10 +32,10 @@ class Boost(Learner, frozen=True, kw_only=True):
     leaves: Annotated[int, msgspec.Meta(ge=2, le=4096)] = 31
     rate: Fraction = 0.1
     penalty: RowCount | None = None
-    min_rows: RowCount = 5
+    min_rows: RowCount | None = None
     row_share: Fraction | None = None
     column_share: Fraction | None = None
-    thresholds: Count = MOST_BINS
+    thresholds: Count | None = None
     patience: Count = 20
     refits: Annotated[int, msgspec.Meta(ge=0, le=100)] | None = None
     bins: Annotated[int, msgspec.Meta(ge=2, le=254)] = 254
@@ -54,7 +55,7 @@ class Boost(Learner, frozen=True, kw_only=True):
 
     def needs(self, rows: Any, width: float) -> Needs:
         trees = self.trees or np.clip(2 * np.sqrt(rows), _USUAL_TREES, _MOST_TREES)
-        leaves = np.minimum(self.leaves, 1 + rows / max(self.min_rows, 1))
+        leaves = np.minimum(self.leaves, 1 + rows / 2)
         cells = width * np.minimum(rows, self.bins) / 2
         each = rows * (4 + width * np.log2(leaves + 1) / 16) + leaves * (cells + 500)
         words = trees * leaves * forest.LEAF_WORDS + width * self.bins / 4
@@ -62,19 +63,18 @@ class Boost(Learner, frozen=True, kw_only=True):
         useful_ranks = rows // (2000 * leaves)
         return Needs(1e-3 + 1e-9 * trees * each, words, work, useful_ranks, sums=trees * leaves)
 
-    def _settings(self, rows: int) -> Settings:
+    def _settings(self, examples: Examples) -> Settings:
         """A given count of trees is often too few, so those trees are held back less."""
-        penalty, column_share, row_share = (10, 1.0, 0.99) if self.trees else (60, 0.4, 0.8)
+        rows, sides = len(examples.places), examples.side_weights(np.True_)
         enough = max(_SAMPLED_ROWS * self.leaves / 31 / rows, _LEAST_ROW_SHARE)
-        return Settings(
-            self.leaves,
-            self.rate,
-            penalty if self.penalty is None else self.penalty,
-            self.min_rows,
-            self.row_share or min(row_share, enough),
-            self.column_share or column_share,
-            self.thresholds,
-        )
+        min_rows = min(_MIN_ROWS, sum(sides) / 100, min(sides) / 2)
+        if self.trees:
+            usual = Settings(self.leaves, 0.1, 10, min_rows, min(0.99, enough), 1, MOST_BINS)
+        else:
+            thresholds = max(16, rows // 400)
+            usual = Settings(self.leaves, 0.1, 60, min_rows, min(0.8, enough), 0.7, thresholds)
+        given = {name: getattr(self, name) for name in Settings._fields}
+        return usual._replace(**{name: value for name, value in given.items() if value is not None})
 
     def _refits(self, examples: Examples) -> int:
         if self.refits is not None:
@@ -85,7 +85,8 @@ class Boost(Learner, frozen=True, kw_only=True):
     def fit_one(
         self, problem: Problem, chosen: np.ndarray, sides: np.ndarray, seed: int, grid: Grid
     ) -> tuple[np.ndarray, int, bool]:
-        examples, settings = examples_of(problem, chosen, sides), self._settings(len(chosen))
+        examples = examples_of(problem, chosen, sides)
+        settings = self._settings(examples)
         seeds = np.random.default_rng(int(seed) % 2**64).integers(2**62, size=102).tolist()
         trees, fits = self.trees or _USUAL_TREES, 1
         history = History(grid, self.trees or _MOST_TREES)

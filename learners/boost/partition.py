@@ -11,7 +11,9 @@ import numpy as np
 from m3mpi.learners.boost.lanes import within
 from m3mpi.learners.boost.rows import BLOCK
 from m3mpi.learners.core.jit import inlined, leaf
-from m3mpi.learners.core.simd import add_where, load, store
+from m3mpi.learners.core.simd import add_where, load, prefetch, store
+
+_AHEAD = np.uint64(16)
 
 
 class Partition(NamedTuple):
@@ -50,7 +52,9 @@ def divide(partition: Partition, line: np.ndarray, tree: np.ndarray, new: int) -
     blocks, masks = partition.blocks, partition.masks
     parent, low, span = tree[new].parent, tree[new].low, tree[new].span
     kept, moved = partition.firsts[parent], partition.firsts[new]
-    for entry in range(kept, partition.ends[parent]):
+    end = partition.ends[parent]
+    for entry in range(kept, end):
+        prefetch(line, np.int64(blocks[min(entry + _AHEAD, end - np.uint64(1))]) * BLOCK)
         block, mask = blocks[entry], masks[entry]
         passing = mask & within(load(line, np.int64(block) * BLOCK, BLOCK), low, span)
         blocks[kept], masks[kept] = block, mask ^ passing

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from m3mpi.learners.core.grid import Grid
+from m3mpi.learners.core.rows import Rows
 from m3mpi.learners.protocol import Problem
 
 BLOCK = 64
@@ -23,7 +24,7 @@ class Examples(NamedTuple):
     weights: np.ndarray  # negative for the negative side
     held_out: np.ndarray
 
-    def side_weights(self, chosen: np.ndarray) -> tuple[float, float]:
+    def side_weights(self, chosen: np.ndarray | np.bool) -> tuple[float, float]:
         sides = self.weights > 0, self.weights < 0
         positive, negative = (self.weights[side & chosen].sum(dtype=float) for side in sides)
         return float(positive), float(-negative)
@@ -59,6 +60,24 @@ def examples_of(problem: Problem, chosen: np.ndarray, sides: np.ndarray) -> Exam
     for side in np.split(held_out, sizes[:1]):
         side &= not side.all()  # Each side must have rows to learn from.
     return Examples(chosen, weights.astype(np.float32), held_out)
+
+
+def zero_codes_of(problem: Problem) -> np.ndarray:
+    return (
+        np.zeros_like(problem.levels)
+        if isinstance(problem.rows, np.ndarray)
+        else problem.zero_codes
+    )
+
+
+def codes_in(rows: Rows, columns: np.ndarray, zero_codes: np.ndarray) -> np.ndarray:
+    """These columns as dense codes. A sparse row holds each code less the column's zero code."""
+    if isinstance(rows, np.ndarray):
+        return rows.take(columns, axis=1)
+    stored = rows[:, columns].tocoo()
+    codes = np.tile(zero_codes.astype(np.uint16), (rows.shape[0], 1))
+    codes[stored.row, stored.col] = zero_codes[stored.col] + stored.data
+    return codes
 
 
 def _dealt(values: np.ndarray, filling: int, grid: Grid) -> np.ndarray:

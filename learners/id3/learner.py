@@ -75,8 +75,7 @@ class Id3(Symbolic, frozen=True, kw_only=True):
         return tree.route(unpack(module)[1], rows), np.zeros(len(rows), np.int64)
 
     def otherwise(self, module: np.ndarray, labels: Sequence[str]) -> str:
-        rows, majority, right = unpack(module)[1][0, tree.ROWS :].tolist()
-        return f"Above the first test: {rows} rows, {right} of them {labels[majority]}."
+        return f"Above the first test, the class is {labels[unpack(module)[1][0, tree.MAJORITY]]}."
 
     def statements(self, module: np.ndarray) -> Iterator[Statement]:
         nodes = unpack(module)[1].tolist()

@@ -1,12 +1,15 @@
 """Boosted trees, against a naive booster and against LightGBM."""
 
+import functools
+import itertools
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from m3mpi import check_learner
-from m3mpi.learners.boost import forest, histograms
+from m3mpi.learners.boost import contributions, forest, histograms, scoring
 from m3mpi.learners.boost.learner import Boost
 from m3mpi.learners.core.grid import alone
 from m3mpi.learners.protocol import Batch, Problem, Trained
@@ -143,3 +146,51 @@ def test_leaves_whose_histograms_find_no_room_are_counted_again(monkeypatch):
 def test_it_keeps_the_protocol():
     check_learner("boost")
     check_learner("boost", trees=20)
+
+
+def expected_output(trees, row, known):
+    """The mean output for a row of which only some columns are known, by following both ways."""
+
+    def below(tree, number, after):
+        """The cover, and the expected value, of a leaf as it was after so many splits."""
+        for new, test in list(enumerate(tree))[after + 1 :]:
+            if test["parent"] == number:
+                (kept, moved), column = (
+                    (below(tree, n, new) for n in (number, new)),
+                    columns[test["feature"]],
+                )
+                cover, bin_ = (
+                    kept[0] + moved[0],
+                    trees.tables[trees.starts[test["feature"]] + row[column]],
+                )
+                if column in known:
+                    return cover, (
+                        moved if (int(bin_) - int(test["low"])) % 256 <= test["span"] else kept
+                    )[1]
+                return cover, (kept[0] * kept[1] + moved[0] * moved[1]) / cover
+        return float(tree[number]["cover"]), float(tree[number]["value"])
+
+    columns = trees.columns.tolist()
+    return sum(below(tree, 0, 0)[1] for tree in forest.trees_of(trees.leaves))
+
+
+def test_contributions_are_the_shapley_values_of_the_columns():
+    problem, learner = mixed_problem(600), Boost(trees=3, leaves=14, min_rows=3)
+    words = fit(learner, problem)
+    trees, rows = forest.unpack(words), problem.rows[::150]
+    columns, codes = scoring.codes_for(trees, rows)
+    orders = list(itertools.permutations(columns.tolist()))
+    shares = contributions.contributions(trees, codes)
+    for row, line, output in zip(rows, shares, log_odds(learner, words, rows), strict=True):
+        worth = functools.cache(functools.partial(expected_output, trees, row))
+        expected = [
+            np.mean(
+                [
+                    np.subtract(*(worth(frozenset(o[: o.index(c) + n])) for n in (1, 0)))
+                    for o in orders
+                ]
+            )
+            for c in columns
+        ]
+        assert line == pytest.approx(expected, abs=1e-6)
+        assert line.sum() + worth(frozenset()) == pytest.approx(output, abs=1e-5)
