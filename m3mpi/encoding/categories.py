@@ -25,6 +25,7 @@ _FEW, _MANY = 24, 64  # categories
 _SCANT_ROWS, _ENOUGH_ROWS, _AMPLE_ROWS = 5, 20, 1000
 _UNPROVEN = 0.4  # the least weight of a column with enough rows
 _TELLING = 0.25  # A column that explains this share of the classes' variance has full weight.
+_PLAIN = 0.02  # One that explains this share alone need not be tried with other columns.
 _TELLING_WEIGHT = 0.5
 _FEWEST_JUDGED, _MOST_JUDGED, _MOST_PARTNERS = 8192, 1 << 17, 256
 _MARKED_SHARE, _MARKED_ROWS = 0.1, 5
@@ -160,8 +161,10 @@ def _feature_weights(dataset: Dataset, counts: np.ndarray, seed: int) -> np.ndar
     sides = evidence.partners(numbers, sample.categories)[:, drawn]
     rows *= len(drawn) / len(sample.labels)
     for feature in doubtful:
-        codes = sample.categories[feature, drawn]
-        explained = evidence.of(codes, sides, sample.labels[drawn], row_weights).best
+        codes, labels = sample.categories[feature, drawn], sample.labels[drawn]
+        explained = evidence.of(codes, sides[:0], labels, row_weights).alone
+        if explained < _PLAIN:
+            explained = evidence.of(codes, sides, labels, row_weights).best
         has_enough = rows[feature] >= _ENOUGH_ROWS
         if counts[feature] <= _MANY:
             weights[feature] = has_enough or explained > 0  # 0 and 1 are multiplied as bits.

@@ -21,7 +21,9 @@ _ROWS_TO_JUDGE = 12  # With so few, all columns weigh alike. That floor sinks as
 _FEW_INDICATORS = 6  # Trees find what a feature with so few does together with other columns.
 _INDICATOR_SHARE = 0.15  # of its feature's gain, since two rows differ in two whole indicators
 _TELLING_WEIGHT = 0.4  # the least for a feature of very many categories that tells the class
-_COUNTED_ROWS = 3000
+_RARE_ROWS = 30
+_MINOR = 0.3  # of the largest gain
+_COUNTED_ROWS = 3000  # the most rows that counts are repeated to
 gains = trees.gains
 
 
@@ -62,40 +64,51 @@ def _gains(
     drawn, weights = draws(seen.T, weights, _COUNTED_ROWS)
     if len(drawn) > len(labels):
         rows, seen, labels = rows[drawn], seen[drawn], labels[drawn]
-    gains = np.zeros(encoding.width)
-    gains[judged] = trees.gains(seen, labels, weights, seed)
-    proven = _gains_by_categories(rows, labels, weights, encoding, judged)
-    gains = np.maximum(gains, proven)
-    if not gains.any():
-        return gains + 1
-    gains = np.maximum(gains / gains.max(), min(1, _ROWS_TO_JUDGE / len(labels)) ** 2)
-    return gains * (gains >= _LEAST_WEIGHT**2)
+    shares = np.zeros(encoding.width)
+    shares[judged] = trees.gains(seen, labels, weights, seed)
+    if encoding.schema.categories:
+        overlooked = _overlooked(rows, labels, weights, encoding, judged, shares.max())
+        shares = np.maximum(shares, overlooked)
+    if not shares.any():
+        return shares + 1
+    shares = np.maximum(shares / shares.max(), min(1, _ROWS_TO_JUDGE / len(labels)) ** 2)
+    return shares * (shares >= _LEAST_WEIGHT**2)
 
 
-def _gains_by_categories(
-    rows: Rows, labels: np.ndarray, weights: np.ndarray, encoding: Encoding, judged: np.ndarray
+def _overlooked(
+    rows: Rows,
+    labels: np.ndarray,
+    weights: np.ndarray,
+    encoding: Encoding,
+    judged: np.ndarray,
+    top_gain: float,
 ) -> np.ndarray:
-    """For the indicators of each feature that tells the class, and for its best partner."""
-    gains, sources = np.zeros(encoding.width), encoding.source_columns
-    is_indicator = np.isin(sources, list(encoding.schema.categories))
-    if not is_indicator.any():
-        return gains
-    indicators, numeric = np.flatnonzero(is_indicator), judged[~is_indicator[judged]]
-    features = np.unique(sources[indicators], return_inverse=True)[1]
-    members = [indicators[features == feature] for feature in range(features.max() + 1)]
-    places, hot = (rows[:, indicators] != 0).nonzero()
-    lines = np.zeros((len(members), len(labels)), np.int64)
-    lines[features[hot], places] = hot + 1
+    """Gains for the indicators of each feature that tells the class, and for its best partner.
+
+    Those of a minor feature get one only if they are too rare for the trees.
+    """
+    shares, sources = np.zeros(encoding.width), encoding.source_columns
+    features = np.array(sorted(encoding.schema.categories))
+    is_indicator = np.isin(sources, features)
+    places, columns = np.nonzero(rows != 0) if isinstance(rows, np.ndarray) else rows.nonzero()
+    is_rare = np.bincount(columns, minlength=encoding.width) < _RARE_ROWS
+    places, columns = places[is_indicator[columns]], columns[is_indicator[columns]]
+    lines = np.zeros((len(features), len(labels)), np.int64)
+    lines[features.searchsorted(sources[columns]), places] = columns + 1
+    numeric = judged[~is_indicator[judged]]
     sides = evidence.partners(dense(rows[:, numeric]).T, lines)
-    for line, columns in zip(lines, members, strict=True):
-        tried = sides if len(columns) > _FEW_INDICATORS else sides[:0]
-        shares = evidence.of(line, tried, labels, weights)
-        gains[columns] = np.maximum(gains[columns], _INDICATOR_SHARE * shares.best)
-        if shares.best > shares.alone:
-            partner, gain = int(shares.paired.argmax()), shares.best - shares.alone
-            if partner >= len(numeric):
-                columns, gain = members[partner - len(numeric)], _INDICATOR_SHARE * gain
-            else:
-                columns = numeric[partner]
-            gains[columns] = np.maximum(gains[columns], gain)
-    return gains
+    partners = np.append(sources[numeric], features)
+    for feature, line in zip(features, lines, strict=True):
+        members = sources == feature
+        has_many = members.sum() > _FEW_INDICATORS
+        if not (has_many or is_rare[members].any()):
+            continue
+        explained = evidence.of(line, sides if has_many else sides[:0], labels, weights)
+        if explained.best < _MINOR * top_gain:
+            members &= is_rare
+        shares[members] = np.maximum(shares[members], _INDICATOR_SHARE * explained.best)
+        if gain := explained.best - explained.alone:
+            members = sources == partners[explained.paired.argmax()]
+            gain *= _INDICATOR_SHARE if is_indicator[members].any() else 1
+            shares[members] = np.maximum(shares[members], gain * (gain >= _MINOR * top_gain))
+    return shares

@@ -142,13 +142,17 @@ def nearest_neighbours(graph: Graph, rows: Value, part: Part) -> Value:
     starts, nearest, ties = trained.anchor_places.searchsorted(trained.starts), [], []
     for members in (slice(*starts[subset : subset + 2]) for subset in subsets):
         distances, norms = _squared_distances(graph, rows, trained.anchors[members], part.is_sparse)
+        masses = np.ones(members.stop - members.start, np.float32)
         if len(trained.anchor_weights):
+            masses = trained.anchor_weights[members].astype(np.float32)
             factors = (trained.anchor_weights[members] ** power).astype(np.float32)
             distances = graph.Mul(graph.Add(distances, norms), factors)
             norms = graph.constant(np.float32(0))
         least = graph.ReduceMin(distances, [1])
         nearest.append(graph.Add(graph.cast(least, np.float64), graph.cast(norms, np.float64)))
-        ties.append(graph.ReduceSum(graph.cast(graph.Equal(distances, least), np.float32), [1]))
+        ties.append(
+            graph.MatMul(graph.cast(graph.Equal(distances, least), np.float32), masses[:, None])
+        )
     weights = np.array(
         [words[2:].view("f4") if len(words) > 2 else [1, 1] for words in part.modules], "f4"
     )

@@ -53,7 +53,7 @@ def test_a_label_that_is_a_function_of_the_columns_is_learnt(seed):
     assert later_score("svm", rows, labels) > 0.9
 
 
-@pytest.mark.parametrize("learner", ["svm", "mlp", "perceptron", "aq"])
+@pytest.mark.parametrize("learner", ["svm", "mlp", "perceptron", "aq", "gzc"])
 @pytest.mark.parametrize("heavy, light", [(90, 10), (0.9, 0.1)])
 def test_counts_show_what_a_category_tells(heavy, light, learner):
     groups, labels = np.arange(200) // 2, np.arange(200) % 2
