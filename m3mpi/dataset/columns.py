@@ -154,7 +154,8 @@ def _parsed(
     )
     refuse(
         (kinds == "date") & np.isnan(values),
-        "could be more than one date; set data.date_order to day_first or month_first",
+        "could be more than one date; set data.date_order to day_first or month_first, "
+        "or list the column in data.categorical",
     )
     return np.asarray(values[text.codes])
 

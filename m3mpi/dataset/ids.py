@@ -1,5 +1,6 @@
 """Ids, which only tell rows apart. One would give the class away where rows are sorted by it."""
 
+import itertools
 import unicodedata
 
 from m3mpi.dataset.profile import Profile
@@ -13,7 +14,11 @@ _WORDS_OF_PROSE = 4
 
 
 def counts_rows(table: Profile, column: int) -> bool:
-    return len(table) >= FEW_ROWS and column in table.counters
+    """Its runs may come in any order, since the file part-10 is read before part-2."""
+    if len(table) < FEW_ROWS or column not in table.counters:
+        return False
+    runs = sorted(table.counters[column], key=lambda run: run.start)
+    return all(earlier.stop == later.start for earlier, later in itertools.pairwise(runs))
 
 
 def is_named_like_one(table: Profile, column: int) -> bool:

@@ -12,7 +12,7 @@ from m3mpi.dataset.columns import PLAIN, Names, Notation, find_column, parsed_ce
 from m3mpi.dataset.profile import Profile
 from m3mpi.dataset.schema import Schema, with_width
 from m3mpi.errors import MAX_CATEGORIES, InputError
-from m3mpi.io import cells
+from m3mpi.io import cells, dates
 from m3mpi.io.cells import Kind, folded_name
 from m3mpi.io.table import Expectation, Roles, Text
 
@@ -243,9 +243,13 @@ def _padding_matters(text: Text, is_number: np.ndarray) -> bool:
     return len({cell.lstrip("0") for cell in digits}) < len(digits)
 
 
+def _is_dressed(cell: str) -> bool:
+    return bool(_DRESSED_NUMBER.fullmatch(cell)) or dates.resembles(cell)
+
+
 def _refuse_dressed_numbers(text: Text, is_word: np.ndarray, what: str) -> None:
     words = np.flatnonzero(is_word)
-    dressed = [code for code in words if _DRESSED_NUMBER.fullmatch(cells.tidy(text.cells[code]))]
+    dressed = [code for code in words if _is_dressed(cells.tidy(text.cells[code]))]
     if 2 * text.counts[dressed].sum() > text.counts[words].sum():
         raise InputError(
             f"{what} has cells such as {text.cells[dressed[0]].strip()!r}; write plain numbers or "

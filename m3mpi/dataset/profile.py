@@ -13,7 +13,7 @@ from m3mpi.io.shards import check_columns, places_of
 from m3mpi.io.table import Table, Text, dense
 
 _FIRST_VALUES = 10_000
-_WHOLE = re.compile(r" *-?[0-9]+(\.0)? *")
+_WHOLE = re.compile(r" *-?[0-9]{1,15}(\.0)? *")
 _ID_NAME = re.compile(
     r"(?i)|(.*[ _.-])?(id|idx|index|row|no|nr)\.?|unnamed: 0|#|(?-i:.*[a-z]I[dD])"
 )
@@ -26,8 +26,8 @@ class Profile(Table):
     rows: int = 0
     blank: frozenset[int] = frozenset()  # the columns of `numbers` that have no value
     first_values: dict[int, list[str]] = field(default_factory=dict)  # of columns named like ids
-    # The named columns that rise by one on every row, each with its value in the first.
-    counters: dict[int, float] = field(default_factory=dict)
+    # The named columns that rise by one on every row of each block, with their runs of values.
+    counters: dict[int, list[range]] = field(default_factory=dict)
     indices: tuple[int, int] = (0, 0)
     occupied: Any = None  # the columns in which a sparse matrix stores any value
 
@@ -83,7 +83,7 @@ def profile_of(table: Table, spelt: set[int]) -> Profile:
     )
 
 
-def _counters(table: Table) -> dict[int, float]:
+def _counters(table: Table) -> dict[int, list[range]]:
     top, bottom = dense(table.numbers[[0, len(table) - 1]]).astype(np.float64)
     with np.errstate(invalid="ignore"):  # Infinity is refused later.
         likely = table.numeric_columns[(bottom - top == len(table) - 1) & (top % 1 == 0)]
@@ -91,7 +91,11 @@ def _counters(table: Table) -> dict[int, float]:
     for column, text in table.texts.items():
         if len(text.cells) == len(table) and all(map(_WHOLE.fullmatch, text.cells)):
             series[column] = np.array(text.cells, np.float64)[text.codes]
-    return {c: float(values[0]) for c, values in series.items() if (np.diff(values) == 1).all()}
+    return {
+        column: [range(int(values[0]), int(values[-1]) + 1)]
+        for column, values in series.items()
+        if (np.diff(values) == 1).all()
+    }
 
 
 def _no_rows(like: Any, width: int) -> Any:
@@ -220,9 +224,9 @@ def _merged(first: Profile, other: Profile) -> Profile:
         blank=first.blank & other.blank,
         first_values=values,
         counters={
-            column: start
-            for column, start in first.counters.items()
-            if other.counters.get(column) == start + first.rows
+            column: runs + other.counters[column]
+            for column, runs in first.counters.items()
+            if column in other.counters
         },
         occupied=None
         if first.occupied is None or other.occupied is None

@@ -1,6 +1,7 @@
 """The roles of the training table's columns, and finding those columns in any later table."""
 
 import functools
+import itertools
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -97,19 +98,27 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         return Roles(set(places[~self.is_numeric].tolist()) - {-1}, label)
 
     def expectation(self, source: str, options: Data, classes: list[str]) -> Expectation:
-        categories = {folded_name(key) for keys in self.categories.values() for key in keys if key}
-        labels = frozenset(map(folded_name, classes))
+        categories, labels = self._folded_categories, frozenset(map(folded_name, classes)) - {""}
         names = [*(self.names or []), *([options.label] if isinstance(options.label, str) else [])]
         return Expectation(
             functools.partial(self.roles, source, options),
             names=frozenset(map(folded_name, names)) - {""},
-            values=(labels | categories) - {""},
+            values=categories | labels if labels else categories,
             classes=labels - categories,
             is_needed=self._is_needed,
             widths=(self.unlabelled_width, self.unlabelled_width + 1),
             label=-1 if self.label is None else self.label,
             decimal=self.decimal,
         )
+
+    @functools.cached_property
+    def _folded_categories(self) -> frozenset[str]:
+        keys = itertools.chain(*self.categories.values())
+        return frozenset(map(folded_name, filter(None, keys))) - {""}
+
+    @functools.cached_property
+    def _known_categories(self) -> list[Known]:
+        return list(map(self.known, self.categories.values()))
 
     @functools.cached_property
     def _feature_names(self) -> set[str]:
@@ -196,11 +205,11 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         if self.added:
             numbers = _gaps_as_zeros(numbers, among(used[is_numeric], self.added))
         codes = np.full((len(self.categories), len(table)), MISSING, np.int32)
-        for line, column, keys in zip(
-            codes, places[~is_numeric], self.categories.values(), strict=True
+        for line, place, known in zip(
+            codes, places[~is_numeric], self._known_categories, strict=True
         ):
-            if column >= 0:
-                line[:] = vocabulary.look_up(table.text(column), self.known(keys), options)
+            if place >= 0:
+                line[:] = vocabulary.look_up(table.text(place), known, options)
         return Features(numbers, codes), label
 
     def first_index_of(self, table: Table, options: Data, learning: bool = False) -> int:

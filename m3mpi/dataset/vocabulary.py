@@ -22,11 +22,19 @@ LabelType = Literal["text", "int", "float", "bool"]
 Origin = Literal["declared", "untyped", "respelt"]
 
 
-class Known(NamedTuple):
+class Known:
     """The keys that training saw. One that was forgotten is None."""
 
-    keys: Sequence[str | None] = ()
-    origin: Origin = "declared"
+    def __init__(self, keys: Sequence[str | None] = (), origin: Origin = "declared") -> None:
+        self.keys, self.origin = keys, origin
+        self.places = {key: place for place, key in enumerate(keys) if key is not None}
+        self._forms: dict[Callable[[str], str], _Forms] = {}
+
+    def forms(self, fold: Callable[[str], str]) -> _Forms:
+        """They are worked out only once some cell is none of the keys."""
+        if fold not in self._forms:
+            self._forms[fold] = _Forms(self.places, fold)
+        return self._forms[fold]
 
 
 class Vocabulary(NamedTuple):
@@ -41,9 +49,13 @@ class Vocabulary(NamedTuple):
         )
 
 
+def _without_case(key: str) -> str:
+    return cells.folded(cells.tidy(key))
+
+
 def _likeness(key: str) -> str:
     """A loose form of a key, which is the same for keys that may be typos of each other."""
-    return cells.folded(cells.tidy(key)).removesuffix(".") or key
+    return _without_case(key).removesuffix(".") or key
 
 
 def _number(cell: str, decimal: str = ".") -> str | None:
@@ -171,7 +183,7 @@ def look_up(text: Text, known: Known, options: Data) -> np.ndarray:
 
 def _finder(text: Text, known: Known, options: Data, learning: bool) -> Callable[[str], int]:
     """A cell is the key that it spells, or else the only key that it could be another form of."""
-    exact = {key: place for place, key in enumerate(known.keys) if key is not None}
+    exact = known.places
     is_literal = text.kind == "text" and known.origin == "declared"
     if not exact or (is_literal and learning and options.case != "fold"):
         return lambda cell: exact.get(cell, UNSEEN)
@@ -179,21 +191,21 @@ def _finder(text: Text, known: Known, options: Data, learning: bool) -> Callable
     if options.case == "fold":
         fold = _likeness
     elif options.case == "refuse" and not learning:
-        fold = lambda cell: cells.folded(cells.tidy(cell))  # noqa: E731
-    markers, forms = _markers(text, options), _Forms(exact, fold)
+        fold = _without_case
+    markers = _markers(text, options)
     # Only where no text is involved can 0.50 be 0.5, or 7 be 007, without doubt.
     by_value = text.kind == "number" or known.origin == "respelt"
 
     def find(cell: str) -> int:
-        tidied = cells.tidy(cell)
-        if (place := exact.get(tidied if text.kind == "untyped" else cell)) is not None:
+        if (place := exact.get(cells.tidy(cell) if text.kind == "untyped" else cell)) is not None:
             return place
+        tidied = cells.tidy(cell)
         if tidied.casefold() in markers:
             return UNSEEN
         number = None if is_literal else _number(tidied, text.decimal)
         if number and (place := exact.get(_number_key(number))) is not None:
             return place
-        forms.prepare()
+        forms = known.forms(fold)
         if number and (by_value or (forms.all_numbers and not learning)):
             return forms.values.get(cells.canonical(number), UNSEEN)
         if text.kind in ("date", "duration") and (moment := cells.parse(tidied)) in forms.moments:
@@ -206,27 +218,22 @@ def _finder(text: Text, known: Known, options: Data, learning: bool) -> Callable
 
 
 class _Forms:
-    """Other spellings of the keys, worked out only if some cell is none of the keys."""
+    """Other spellings of the keys."""
 
     def __init__(self, exact: dict[str, int], fold: Callable[[str], str]) -> None:
-        self.exact, self.fold, self.is_ready = exact, fold, False
-
-    def prepare(self) -> None:
-        if self.is_ready:
-            return
-        places = self.exact.items()
+        places = exact.items()
         numbers = [(cells.canonical(n), place) for key, place in places if (n := _number(key))]
-        self.folded = _unambiguous((self.fold(key), place) for key, place in places)
+        self.folded = _unambiguous((fold(key), place) for key, place in places)
         self.values, self.all_numbers = _unambiguous(numbers), len(numbers) == len(places)
         self.moments = _unambiguous((cells.parse(key), place) for key, place in places)
         self.truths: dict[str, int] = {}
+        lower_case = _unambiguous((key.lower(), place) for key, place in places)
         for word, digit in (("false", "0"), ("true", "1")):
-            if (place := _unambiguous((k.lower(), p) for k, p in places).get(word)) is not None:
+            if (place := lower_case.get(word)) is not None:
                 self.values.setdefault(digit, place)
                 self.truths |= {word: place, digit: place}
-            elif digit in self.exact:
-                self.truths[word] = self.exact[digit]
-        self.is_ready = True
+            elif digit in exact:
+                self.truths[word] = exact[digit]
 
 
 def _unambiguous(forms: Iterable[tuple[Any, int]]) -> dict[Any, int]:

@@ -19,6 +19,7 @@ USUAL_MISSING = (
     *("?", "NA", "N/A", "NaN", "null", "<NA>", ".", "\\N"),
     *("#N/A", "#NULL!", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NAME?"),  # from spreadsheets
 )
+_USUAL_MARKERS = frozenset({"", *map(str.casefold, USUAL_MISSING)})
 BOOLEANS = {"false": 0.0, "true": 1.0}
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?", re.ASCII)
 ZERO_PADDED = re.compile(r"[-+]?0\d")
@@ -38,8 +39,7 @@ def folded_name(name: str) -> str:
 
 def markers(missing: Iterable[str] | None) -> frozenset[str]:
     """The case-folded cells that stand for a missing value. None asks for the usual ones."""
-    words = USUAL_MISSING if missing is None else missing
-    return frozenset({"", *(tidy(word).casefold() for word in words)})
+    return _USUAL_MARKERS if missing is None else frozenset({"", *map(folded_name, missing)})
 
 
 def parse(cell: str, decimal: str = ".", order: dates.Order | None = None) -> tuple[Kind, float]:

@@ -21,17 +21,23 @@ _MONTHS = {"sept": "9"} | {
 }
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
 _DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?"
-_MONTH = r"(?P<month>[a-z]{3,9})\.?"
+_MONTH = rf"(?P<month>{'|'.join(_MONTHS)})\.?"
 _YEAR = r"(?P<year>\d{4}|\d\d)"
 _TIME = r"(?:(?:[ T:_]|, | at )(?P<hour>\d\d?)(?P<rest>.*))?"
-_FLAGS = re.ASCII | re.IGNORECASE
-_YEAR_LAST = re.compile(rf"(?P<first>\d\d?)([-/.])(?P<second>\d\d?)\2{_YEAR}{_TIME}", _FLAGS)
+_NO_VERSION = r"(?!(?:\d[-.]\d\d?|\d\d[-.]\d)[-.]\d\d(?!\d))"  # such as 1.2.10
 _FORMS = [
-    re.compile(rf"(?P<year>\d{{4}})([-/.])(?P<month>\d\d?)\2(?P<day>\d\d?){_TIME}", _FLAGS),
-    _YEAR_LAST,
-    re.compile(rf"{_WEEKDAY}{_DAY}[-/ ]?{_MONTH}(?:[-/ ]?|, ){_YEAR}{_TIME}", _FLAGS),
-    re.compile(rf"{_WEEKDAY}{_MONTH}[-/ ]{_DAY}(?:[-/ ]|, ){_YEAR}{_TIME}", _FLAGS),
+    re.compile(form, re.ASCII | re.IGNORECASE)
+    for form in (
+        rf"{_NO_VERSION}(?P<first>\d\d?)([-/.])(?P<second>\d\d?)\2{_YEAR}{_TIME}",
+        rf"(?P<year>\d{{4}})([-/.])(?P<month>\d\d?)\2(?P<day>\d\d?){_TIME}",
+        rf"(?P<year>\d{{4}})[-/ ]?{_MONTH}[-/ ]?{_DAY}{_TIME}",
+        rf"(?P<year>\d{{4}})年(?P<month>\d\d?)月(?P<day>\d\d?)日{_TIME}",
+        rf"{_WEEKDAY}{_DAY}[-/ ]?{_MONTH}(?:[-/ ]?|, ){_YEAR}{_TIME}",
+        rf"{_WEEKDAY}{_MONTH} {_DAY} (?P<hour>\d\d?)(?P<rest>:.*) (?P<year>\d{{4}})",
+        rf"{_WEEKDAY}{_MONTH}[-/ ]{_DAY}(?:[-/ ]|, ){_YEAR}{_TIME}",
+    )
 ]
+_IN_DOUBT = _FORMS[0]
 _PLAIN_ISO = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:[\d:.]+Z?)?", re.ASCII)
 _CLOCK = re.compile(
     r"(?i)(?P<minutes>[\d:.,]*) ?(?P<half>[ap]m)? ?(?:Z|UTC|GMT)?"
@@ -65,11 +71,16 @@ def order_of(cells: Iterable[str]) -> Order | None:
     A year of two digits settles nothing, since it could be the day, and of any century.
     """
     votes = dict.fromkeys(ORDERS, 0)
-    for parts in filter(None, map(_YEAR_LAST.fullmatch, cells)):
+    for parts in filter(None, map(_IN_DOUBT.fullmatch, cells)):
         if len(parts["year"]) == 4:
             votes["day_first"] += int(parts["first"]) > 12
             votes["month_first"] += int(parts["second"]) > 12
     return max(ORDERS, key=votes.__getitem__) if any(votes.values()) else None
+
+
+def resembles(cell: str) -> bool:
+    """Whether it is shaped like a date, though its day or its zone may make no sense."""
+    return _parts(cell) is not None
 
 
 def _parts(cell: str) -> dict[str, str] | None:

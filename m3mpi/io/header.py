@@ -14,6 +14,10 @@ def _is_word(cell: str) -> bool:
     return cells.parse(cell)[0] == "text"
 
 
+def _is_date(cell: str) -> bool:
+    return cells.parse(cell)[0] == "date"
+
+
 def _recurs(rows: list[Row], expected: Expectation) -> bool:
     """Whether a cell of the first row is a known value, or occurs again in its column."""
     first = rows[0]
@@ -27,6 +31,8 @@ def is_title(rows: list[Row], fields: int, expected: Expectation) -> bool:
     """Whether the first row is a caption above the table."""
     first, filled = rows[0], [cell for cell in rows[0] if cell]
     numbers = sum(not _is_word(cell) for cell in filled)
+    if len(filled) == 1 and _is_date(filled[0]) and not (expected.widths and len(first) == fields):
+        return fields > 1
     if not _is_word(filled[0]) or 2 * numbers > len(filled) or _recurs(rows, expected):
         return False
     if len(first) != fields:
@@ -67,7 +73,9 @@ def _clues(rows: list[Row], kinds: list[Kinds], expected: Expectation) -> _Clues
     for column, cell in enumerate(folded[0]):
         below = [row[column] for row, _ in body]
         kinds_below = [line[column] for _, line in body]
-        if kinds[0][column]:
+        if _is_date(cell) and any(map(cells.NUMBER.fullmatch, below)):
+            clues.above_numbers += 1
+        elif kinds[0][column]:
             clues.numbers.append(cells.parse(rows[0][column].replace(",", "."))[1])
         elif kinds[0][column] is None:
             continue

@@ -124,10 +124,11 @@ def _as_arrow(column: Any) -> tuple[Any, bool]:
 
     if isinstance(column, pa.ChunkedArray):
         return column, True
+    if hasattr(column, "iloc"):  # Arrow takes a series's values much faster than the series.
+        is_plain = isinstance(column.dtype, np.dtype) or hasattr(column.array, "sp_values")
+        column = column.to_numpy() if is_plain else column.array
     if isinstance(column, np.ndarray):
         column = _as_arrow_takes_it(column)
-    elif hasattr(column, "sparse"):
-        column = column.sparse.to_dense()
     try:
         array = pa.array(column, from_pandas=True)
         if not pa.types.is_dictionary(array.type) or kind_of(array.type) != "unreadable":

@@ -48,6 +48,9 @@ DATE_FORMS = [
     "%B %d, %Y %I:%M:%S %p",
     "%a, %d %b %Y %H:%M:%S GMT",
     "%Y-%m-%d %H:%M:%S.000 +0000",
+    "%a %b %d %H:%M:%S UTC %Y",
+    "%Y-%b-%d %H:%M:%S",
+    "%Y年%m月%d日 %H:%M:%S",
     "%Y-%m-%dT%H:%M:%SZ",
 ]
 
@@ -126,6 +129,19 @@ def test_codes_that_start_with_a_number_stay_categories(codes):
     assert training("csv", x=codes).schema.categories == {0: codes}
 
 
+def test_versions_are_no_dates_and_a_date_in_an_unknown_zone_is_no_category():
+    assert training("frame", v=["1.2.10", "1.3.11"]).schema.categories
+    with pytest.raises(InputError, match="YYYY-MM-DD"):
+        training("csv", d=["Wed Jan 03 10:00:00 IST 2024", "Thu Jan 04 10:00:00 IST 2024"])
+
+
+@pytest.mark.parametrize("title", ["", "25/01/2024\n", "25JAN2024,,,,\n"])
+def test_dates_may_be_a_title_or_the_names_of_columns(title):
+    path = written(f"{title}1/22/20,1/23/20,1/24/20,1/25/20,y\n" + "1,2,3,4,a\n5,6,7,8,b\n" * 5)
+    dataset = reader().training(path, Data())
+    assert len(dataset) == 10 and dataset.schema.names[0] == "1/22/20"
+
+
 def test_whole_numbers_among_many_lettered_codes_are_codes():
     tickets = [f"PC {n}" if n % 4 == 0 else str(n) for n in range(100)]
     assert len(training("csv", ticket=tickets * 2).schema.categories[0]) == 100
@@ -162,6 +178,13 @@ def test_a_counter_stays_if_it_is_the_time_or_the_only_column_or_has_no_name():
     assert training("csv", t=range(60)).schema.used.tolist() == [0]
     unnamed = written("".join(f"{n},{n % 7}.5,{n % 2}\n" for n in range(60)))
     assert not reader().training(unnamed, Data()).schema.ids
+
+
+def test_a_counter_runs_through_files_that_sort_in_another_order():
+    frame = pd.DataFrame({"n": range(60), "step": np.arange(60) % 5, "y": np.arange(60) // 30})
+    for part in range(12):
+        frame[5 * part : 5 * part + 5].to_csv(f"part-{part}.csv", index=False)
+    assert reader().training("part-*.csv", Data()).schema.ids == [0]
 
 
 def test_text_past_the_limit_on_categories_can_be_an_id():
