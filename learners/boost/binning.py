@@ -118,13 +118,19 @@ def _unusual(problem: Problem, share: Share, features: Features, first: int) -> 
     return np.hstack(parts)
 
 
+def _aligned_lines(count: int, rows: int) -> np.ndarray:
+    """They start a cache line, so that a block's bins never lie in two."""
+    room = np.empty(count * rows + BLOCK, np.uint8)
+    return room[-room.ctypes.data % BLOCK :][: count * rows].reshape(count, rows)
+
+
 def binned(problem: Problem, share: Share, features: Features) -> Binned:
     count = len(features.columns)
     # Counting a group costs the same however full it is, so the last one is filled.
     groups = -(-features.dense // GROUP)
     dense = min(GROUP * groups, count)
     spread = np.full(min(count - dense, _SPARE_LINES), -1)
-    lines = np.empty((dense + len(spread), len(share.places)), np.uint8)
+    lines = _aligned_lines(dense + len(spread), len(share.places))
     _lines_of(problem, share, slice(None), features, slice(dense), lines)
     by_row = np.zeros((share.training, GROUP * groups), np.uint8)
     _write_groups(lines[:dense], by_row)

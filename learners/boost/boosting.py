@@ -72,7 +72,7 @@ class Booster:
             np.arange(features),
         )
         positive, negative = examples.side_weights(~examples.held_out)
-        self.tolerance = _TOLERANCE * sum(examples.side_weights(examples.held_out))
+        self.held_out_weight = sum(examples.side_weights(examples.held_out)) or 1
         self.leaves, self.losses = [stump(np.log(positive / negative))], list[float]()
         self.grower.gradients.scores[:] = self.leaves[0]["value"]
         sampled = max(settings.row_share * np.count_nonzero(~examples.held_out), LEAST_SAMPLED)
@@ -100,7 +100,7 @@ class Booster:
                 written = grow_trees(self.grower, self.policy, len(self.losses), losses, room, grid)
                 leaves = room[:written]
             self.leaves.append(leaves)
-            self.losses += losses.tolist()
+            self.losses += (losses / self.held_out_weight).tolist()
             self.history.add(leaves, len(losses))
 
     def best_count(self, patience: int, most: int) -> int:
@@ -109,7 +109,7 @@ class Booster:
         while (seen := len(self.losses)) <= (goal := min(last_gain + patience, most)):
             self._grow(goal + 1)  # A loss is measured as the next tree starts.
             for trees in range(seen, goal + 1):
-                if self.losses[trees] < self.losses[last_gain] - self.tolerance:
+                if self.losses[trees] < self.losses[last_gain] - _TOLERANCE:
                     last_gain = trees
         return int(np.argmin(self.losses))
 

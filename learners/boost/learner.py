@@ -16,20 +16,19 @@ from m3mpi.learners.protocol import Count, Learner, Needs, Problem, RowForm, Sco
 Fraction = Annotated[float, msgspec.Meta(gt=0, le=1)]
 RowCount = Annotated[float, msgspec.Meta(ge=0, le=1e9)]
 
-_MOST_TREES = 2000  # where held-out rows decide
-_USUAL_TREES = 50
-_USUAL_EVIDENCE = 2  # held-out rows of the rarer side, that the usual count is worth
+_MOST_TREES, _MOST_LEAVES = 2000, 255  # unless they are given
+_USUAL_TREES, _USUAL_LEAVES = 50, 31
+_USUAL_EVIDENCE = 2  # held-out rows of the rarer side, that the usual count of trees is worth
 _MORE_TREES = 1.2  # for all rows, than for those that were not held out
-_REFITTED_ROWS = 100_000  # A larger module gains little from its held-out rows.
+_SMALL, _LARGE = 20_000, 100_000  # rows
 _AMPLE_HELD_OUT = 500  # rows of each side
-_SAMPLED_ROWS = 40_000  # for each 31 leaves: a larger sample gives hardly better trees
-_LEAST_ROW_SHARE = 0.3
-_MIN_ROWS = 20
+_NOISY = 0.15  # mean loss
+_SAMPLED_ROWS = 1300  # for each leaf: a larger sample gives hardly better trees
 
 
 class Boost(Learner, frozen=True, kw_only=True):
     trees: Count | None = None
-    leaves: Annotated[int, msgspec.Meta(ge=2, le=4096)] = 31
+    leaves: Annotated[int, msgspec.Meta(ge=2, le=4096)] | None = None
     rate: Fraction = 0.1
     penalty: RowCount | None = None
     min_rows: RowCount | None = None
@@ -53,57 +52,66 @@ class Boost(Learner, frozen=True, kw_only=True):
     def stops_early(self) -> bool:
         return self.trees is None
 
+    def _leaves(self, rows: Any) -> Any:
+        by_size = np.clip(np.sqrt(rows) // 3.5, 4, _MOST_LEAVES)
+        return self.leaves or (_USUAL_LEAVES if self.trees else by_size)
+
     def needs(self, rows: Any, width: float) -> Needs:
         trees = self.trees or np.clip(2 * np.sqrt(rows), _USUAL_TREES, _MOST_TREES)
-        leaves = np.minimum(self.leaves, 1 + rows / 2)
+        leaves = np.minimum(self._leaves(rows), 1 + rows / 2)
         cells = width * np.minimum(rows, self.bins) / 2
-        each = rows * (4 + width * np.log2(leaves + 1) / 16) + leaves * (cells + 500)
+        each = rows * (2 + width * np.log2(leaves + 1) / 24) + leaves * (cells + 500)
         words = trees * leaves * forest.LEAF_WORDS + width * self.bins / 4
         work = rows * (60 + 2 * width) + np.minimum(8 * leaves * cells, MOST_BYTES)
-        useful_ranks = rows // (2000 * leaves)
+        useful_ranks = rows // (1000 * leaves)
         return Needs(1e-3 + 1e-9 * trees * each, words, work, useful_ranks, sums=trees * leaves)
 
     def _settings(self, examples: Examples) -> Settings:
         """A given count of trees is often too few, so those trees are held back less."""
         rows, sides = len(examples.places), examples.side_weights(np.True_)
-        enough = max(_SAMPLED_ROWS * self.leaves / 31 / rows, _LEAST_ROW_SHARE)
-        min_rows = min(_MIN_ROWS, sum(sides) / 100, min(sides) / 2)
+        leaves, min_rows = int(self._leaves(sum(sides))), min(20, sum(sides) / 100, min(sides) / 2)
+        enough = max(_SAMPLED_ROWS * leaves / rows, 0.3)
         if self.trees:
-            usual = Settings(self.leaves, 0.1, 10, min_rows, min(0.99, enough), 1, MOST_BINS)
+            usual = Settings(leaves, self.rate, 10, min_rows, min(0.99, enough), 1, MOST_BINS)
         else:
-            thresholds = max(16, rows // 400)
-            usual = Settings(self.leaves, 0.1, 60, min_rows, min(0.8, enough), 0.7, thresholds)
+            penalty, thresholds = min(100, sum(sides) / 5), max(4, int(sum(sides) ** 0.5 / 5))
+            usual = Settings(
+                leaves, self.rate, penalty, min_rows, min(0.8, enough), 0.5, thresholds
+            )
         given = {name: getattr(self, name) for name in Settings._fields}
         return usual._replace(**{name: value for name, value in given.items() if value is not None})
 
-    def _refits(self, examples: Examples) -> int:
+    def _refits(self, examples: Examples, loss: float) -> int:
+        """Averaging helps where rows are few and noisy. A large module can spare some rows."""
         if self.refits is not None:
             return self.refits
-        is_ample = examples.rarer_held_out() >= _AMPLE_HELD_OUT
-        return int(len(examples.places) <= _REFITTED_ROWS or not is_ample)
+        if len(examples.places) <= _SMALL and loss > _NOISY:
+            return 3
+        return int(len(examples.places) <= _LARGE or examples.rarer_held_out() < _AMPLE_HELD_OUT)
 
     def fit_one(
         self, problem: Problem, chosen: np.ndarray, sides: np.ndarray, seed: int, grid: Grid
     ) -> tuple[np.ndarray, int, bool]:
         examples = examples_of(problem, chosen, sides)
-        settings = self._settings(examples)
-        seeds = np.random.default_rng(int(seed) % 2**64).integers(2**62, size=102).tolist()
-        trees, fits = self.trees or _USUAL_TREES, 1
-        history = History(grid, self.trees or _MOST_TREES)
+        settings, history = self._settings(examples), History(grid, self.trees or _MOST_TREES)
+        seeds = np.random.default_rng(int(seed) % 2**64)
+
+        def booster(given: Examples) -> Booster:
+            return Booster(problem, given, settings, int(seeds.integers(2**62)), history)
+
+        trees, fits = self.trees or _USUAL_TREES, self.refits or 1
         if self.stops_early and (judges := examples.rarer_held_out()):
-            trial = Booster(problem, examples, settings, seeds.pop(), history)
-            trees, fits = trial.best_count(self.patience, _MOST_TREES), self._refits(examples)
+            trial = booster(examples)
+            trees = trial.best_count(self.patience, _MOST_TREES)
+            fits = self._refits(examples, trial.losses[trees])
             if fits == 0:
                 return forest.pack(trial.forest(trees)), trees, True
             del trial  # Its memory is needed again.
             trust = judges / (judges + _USUAL_EVIDENCE)
             trees = round((_MORE_TREES * trees + 1) ** trust * _USUAL_TREES ** (1 - trust))
-            history.expected = history.trees + fits * trees
-        forests = [
-            Booster(problem, examples.all_training(), settings, seeds.pop(), history).forest(trees)
-            for _ in range(fits)
-        ]
+        history.expected = history.trees + fits * trees
+        forests = [booster(examples.all_training()).forest(trees) for _ in range(fits)]
         return forest.pack(forest.averaged(forests)), fits * trees, True
 
     def scorer(self, trained: Trained) -> Scorer:
-        return scoring.scorer(trained, self.leaves)
+        return scoring.scorer(trained, self.leaves or _MOST_LEAVES)
