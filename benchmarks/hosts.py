@@ -3,10 +3,12 @@
 import json
 import shutil
 import statistics
+import subprocess
 import time
 
 from benchmarks.harness import PLAIN_SVM, SCRATCH, command
 from benchmarks.large import _table
+from m3mpi.cluster.launcher import M3MPI
 from m3mpi.plots import figures
 from m3mpi.studies import metrics, plots, projection, report
 from m3mpi.studies.study import read_runs
@@ -88,8 +90,10 @@ def an_hour_on_1024_ranks():
     It also draws the README's picture, as projection.png in the benchmarks' temporary folder.
     """
     shutil.rmtree(folder := SCRATCH / "study", ignore_errors=True)
-    points = facts("scale", *_job(10), "--ranks=1,2", "-o", folder, env={})["points"]
-    one, two = map(metrics.typical, metrics.by_size(read_runs(folder), weak=False).values())
+    study = [*M3MPI, "scale", *_job(10), "--ranks=1,2", "-o", folder]
+    subprocess.run(study, capture_output=True, check=True)
+    sizes = metrics.by_size(read_runs(folder), weak=False)
+    points, (one, two) = metrics.points(sizes, weak=False), map(metrics.typical, sizes.values())
     tiny = metrics.typical([_recorded(_job(2, 500), 1) for _ in range(3)])
     model = projection.with_fixed_costs(projection.model_of(one, two), tiny)
     modelled = report.projections_of(model)

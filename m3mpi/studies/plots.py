@@ -30,9 +30,10 @@ def _against_ranks(ranks: list[int], title: str, ylabel: str) -> tuple[Figure, A
 def _logarithmic(axis: Axis) -> None:
     axis.axes.set(**{f"{axis.axis_name}scale": "log"})  # type: ignore[attr-defined]
     low, high = axis.get_view_interval()
-    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
+    steps = (1, 1.5, 2, 3, 5, 7) if high < 10 * low else (1, 2, 5) if high < 300 * low else (1,)
+    axis.set_major_locator(LogLocator(subs=steps))
     axis.set_major_formatter(_PLAIN)
-    axis.set_minor_formatter(_PLAIN if high < 4 * low else NullFormatter())
+    axis.set_minor_formatter(_PLAIN if high < 2 * low else NullFormatter())
 
 
 def _legend(figure: Figure) -> Figure:
@@ -151,12 +152,12 @@ def module_times(run: RunRecord) -> Figure:
 
 def projection(projections: dict[str, list[Point]], points: list[Point]) -> Figure:
     ranks = [point["ranks"] for point in next(iter(projections.values()))]
-    figure, axes = _against_ranks(ranks, "Efficiency: measured (points) and modelled (lines)", "")
-    figure.set_size_inches(6.8, 4.2)
+    figure, axes = _against_ranks(ranks[::2], "Efficiency, measured and modelled", "")
+    figure.set_size_inches(7.6, 4.4)
     for measure, style in ((WHOLE, {"lw": 2}), (TRAINING, {"lw": 1, "ls": ":"})):
         for (name, modelled), colour in zip(projections.items(), (GREY, GREEN), strict=False):
             values = [point[measure.efficiency] for point in modelled]
-            axes.plot(ranks, values, c=colour, label=f"{measure.name}: {name}", **style)
+            axes.plot(ranks, values, c=colour, label=f"{measure.name}: {name} (model)", **style)
     for measure, colour in _MEASURES.items():
         label = f"{measure.name}: measured"
         _measured(axes, fair(points), measure, measure.efficiency, colour, label)

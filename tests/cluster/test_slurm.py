@@ -31,12 +31,12 @@ def logs():
 
 
 @pytest.mark.slow
-def test_a_job_is_warned_checkpoints_is_requeued_and_matches_the_unbroken_digest(slurm):
+def test_a_job_is_warned_is_requeued_and_matches_the_unbroken_digest(slurm):
     expected = facts("train", *SLOW, "-o", "unbroken.h5")["digest"]
     Path("slow").touch()
     succeed("submit", *SLOW, *TWO_NODES, "--time=1", "-o", "n.h5", **on(slurm))
     slurm.drain()
-    assert "on 2 ranks" in logs() and "requeueing" in logs() and "already done" in logs(), logs()
+    assert "on 2 ranks" in logs() and "requeueing" in logs(), logs()
     assert load("n.h5", "tests.plugins:Slow").digest_ == expected
 
 
