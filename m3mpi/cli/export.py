@@ -12,7 +12,7 @@ from m3mpi.runtime.executor import Executor
 
 
 def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
-    from m3mpi.export.model import to_onnx
+    from m3mpi.export.model import input_types, to_onnx
 
     output = Path(arguments.output)
     if output.suffix.lower() != ".onnx":
@@ -22,13 +22,13 @@ def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
     model = to_onnx(network, network.typed_labels)
     with replacing(output) as draft:
         size = draft.write_bytes(model.SerializeToString())
-    inputs, outputs = (
-        [end.name for end in ends] for ends in (model.graph.input, model.graph.output)
-    )
+    inputs = [end.name for end in model.graph.input]
+    outputs, types = [end.name for end in model.graph.output], input_types(model)
     facts = {"inputs": inputs, "outputs": outputs, "classes": network.recipe.labels, "bytes": size}
     lines = {
         "inputs": some(inputs, 20),
+        "their types": some(types.values(), 20),
         "outputs": some(outputs),
         "model": f"{output}, {megabytes(size)}",
     }
-    return Output(facts | {"output": str(output)}, listing(lines))
+    return Output(facts | {"input_types": types, "output": str(output)}, listing(lines))

@@ -9,7 +9,7 @@ from m3mpi import __version__
 from m3mpi.errors import InputError
 
 try:
-    from onnx import ModelProto, helper
+    from onnx import ModelProto, TensorProto, helper
 except ImportError:
     raise InputError("ONNX needs the onnx package: pip install 'm3mpi[onnx]'") from None
 
@@ -50,6 +50,12 @@ def to_onnx(network: Network, labels: np.ndarray, order: np.ndarray | None = Non
     classes = json.dumps([recipe.labels[place] for place in order])
     helper.set_model_props(model, {"classes": classes, "digest": network.digest})
     return model
+
+
+def input_types(model: ModelProto) -> dict[str, str]:
+    """Each input's name, and `float`, `double` or `string`."""
+    types = {end.name: end.type.tensor_type.elem_type for end in model.graph.input}
+    return {name: TensorProto.DataType.Name(number).lower() for name, number in types.items()}
 
 
 def _scores(graph: Graph, network: Network, rows: list[Value]) -> Value:

@@ -100,7 +100,10 @@ def test_thresholds_rejection_dates_and_sparse_rows():
 
 def test_the_command_exports_released_files_and_refuses_what_it_cannot(monkeypatch):
     path = ROOT / "tests/released/1-svm.h5"
-    assert facts("export", path, "-o", "m.onnx")["outputs"][:2] == ["label", "scores"]
+    printed = facts("export", path, "-o", "m.onnx")
+    assert printed["outputs"][:2] == ["label", "scores"] and printed["input_types"] == {
+        "X": "float"
+    }
     model = load(path)
     rows = np.random.default_rng(0).normal(size=(50, model.n_features_in_))
     assert (outputs(onnx.load("m.onnx"), rows)["label"] == model.predict(rows)).all()
