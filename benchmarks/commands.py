@@ -132,11 +132,11 @@ def _read_table(path, peer):
     from m3mpi.reporting import Reporter
     from m3mpi.runtime.executor import Executor
     from m3mpi.training.run import Run
-    from m3mpi.training.train import decomposed
+    from m3mpi.training.train import prepare
 
     def own():
         run, job = Run(Executor(threads=1), Sink(), Reporter()), Job()
-        return decomposed(run.reader.training(path, job.data), job, run)[0].rows.width
+        return prepare(job, run.reader.training(path, job.data), run).rows.width
 
     pa.set_cpu_count(1)
     seconds, _ = timed((lambda: csv.read_csv(path).shape) if peer else own, most=3, budget=20)

@@ -76,7 +76,9 @@ def _answering():
             hidden = (weights @ part.T).reshape(len(table), 5, -1)
             hidden += biases
             scores = (outputs @ np.tanh(hidden, out=hidden))[:, 0] + bias
-            found.append(units.discriminants(scores, network.plan.class_starts).argmax(axis=0))
+            found.append(
+                units.discriminants(scores, network.plan.class_starts, False).argmax(axis=0)
+            )
         return np.concatenate(found)
 
     (dense, expected), (own, found) = timed(full), timed(lambda: model.predict(later))

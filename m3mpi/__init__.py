@@ -3,7 +3,7 @@
 import importlib
 from typing import Any
 
-__version__ = "0.3.0"
+__version__ = "0.4.0.dev0"
 
 # Imported on first use: the command line, on every rank, must not pay for scikit-learn.
 _HOMES = {

@@ -89,8 +89,7 @@ def cells(given: Keys, table: Shape) -> Keys:
     if table.numeric >= _WIDE:
         size = max(size, _WIDE_CLASS_ROWS * table.classes)
     keys: Keys = {"decompose.method": "cells", "decompose.cell_size": int(round(size, -2))}
-    if table.rows > max(_LARGE, size):
-        has_width = {"learner.gamma", "learner.gamma_by_cell"} & given.keys()
-        return keys if has_width else keys | {"learner.gamma_by_cell": True}
+    if not {"learner.gamma", "learner.gamma_by_cell"} & given.keys():
+        keys["learner.gamma_by_cell"] = table.rows > _LARGE
     overlaps = table.classes == 2 and (table.trial_error or 0) > _OVERLAP
-    return keys if overlaps and table.rows > max(_OVERLAPPING_ROWS, size) else {}
+    return keys if table.rows > max(_OVERLAPPING_ROWS if overlaps else _LARGE, size) else {}

@@ -111,7 +111,7 @@ class _Writer:
             return Entry(entry.table, None, str(self.path), file.tell() - entry.words.nbytes)
 
 
-@functools.lru_cache(maxsize=4)
+@functools.lru_cache(maxsize=1024)
 def _writer(spool: Spool) -> _Writer | None:
     return _Writer(spool) if spool.marker.exists() else None
 
@@ -119,7 +119,8 @@ def _writer(spool: Spool) -> _Writer | None:
 class Journal:
     """Rank 0's account of where each module is, and how its fit went."""
 
-    def __init__(self, modules: int) -> None:
+    def __init__(self, modules: int, spool: Spool | None = None) -> None:
+        self.spool = spool
         self.starts = np.full(modules, -1)
         self.lengths = np.zeros(modules, np.int64)
         self.homes = np.zeros(modules, np.int32)
@@ -134,6 +135,7 @@ class Journal:
         return np.flatnonzero(self.starts < 0)
 
     def add(self, entry: Entry) -> None:
+        entry = self.spool.store(entry) if self.spool else entry
         modules, lengths, iterations, converged, nanoseconds = entry.table
         if entry.words is None:
             self.homes[modules] = self._files.setdefault(entry.file, len(self._files))

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import msgspec
 
 from m3mpi.config import jobfile
-from m3mpi.config.options import Column, Data, Job
+from m3mpi.config.options import Column, Data, Job, Paths
 from m3mpi.errors import InputError
+from m3mpi.io.files import check_output
 from m3mpi.reporting import Reporter
 from m3mpi.runtime.executor import Executor
 
@@ -21,11 +22,18 @@ if TYPE_CHECKING:
     from m3mpi.model.recipe import Recipe
     from m3mpi.training.run import Run
 
-_FLAGS = {"learner": "learner.name", "label": "data.label", "test": "data.test", "output": "output"}
+_FLAGS = {
+    "learner": "learner.name",
+    "label": "data.label",
+    "test": "data.test",
+    "folds": "validation.folds",
+    "output": "output",
+}
 _FIXED_BY_TRAINING = (
     "learner",
     "decompose",
     "seed",
+    "validation",
     "probability",
     "metric",
     "data.scale",
@@ -76,8 +84,17 @@ def job_for_network(
     if files := [key for key in settings if key in jobfile.PATH_KEYS]:
         raise InputError(f"{arguments.command} takes its files as arguments, not as {files[0]}")
     reject = recipe.reject if getattr(arguments, "reject", None) is None else arguments.reject
-    tree = {"data": msgspec.to_builtins(reading), "reject": reject, "threshold": recipe.threshold}
+    stored = {"reject": reject, "threshold": recipe.threshold, "positive": recipe.positive}
+    tree = {"data": msgspec.to_builtins(reading), **stored}
     return jobfile.to_job(jobfile.overridden(tree, settings))
+
+
+def check_plot(plot: str | None, inputs: list[Paths | None]) -> None:
+    if plot:
+        from m3mpi.plots import figures
+
+        figures.check_suffix(Path(plot))
+        check_output(Path(plot), inputs)
 
 
 def run_of(job: Job, executor: Executor, reporter: Reporter, sink: Sink | None = None) -> Run:

@@ -20,6 +20,7 @@ def announce_compiling(reporter: Reporter) -> None:
 
     @functools.cache
     def say_once() -> None:
-        reporter.say("compiling kernels; later runs will reuse them")
+        reuse = "" if internals.MISSING_NAMES else "; later runs will reuse them"
+        reporter.say(f"compiling kernels{reuse}")
 
     internals.on_compiling(say_once)

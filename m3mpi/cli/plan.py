@@ -13,22 +13,23 @@ from m3mpi.model import budget
 from m3mpi.reporting import Reporter, duration, plural
 from m3mpi.runtime.executor import Executor
 from m3mpi.training import timing
+from m3mpi.training.blueprint import Blueprint
 from m3mpi.training.run import Run
-from m3mpi.training.train import Training
+from m3mpi.training.train import design_for
 
 
 def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
     job = jobfile.to_job(job_tree(arguments))
     run = run_of(job, executor, reporter)
-    training = Training.of(read_job(job, run)[0], job, run)
+    blueprint = _blueprint(job, run)
     ranks = arguments.ranks_per_node
     node = (ranks, job.threads or 1) if ranks else (executor.node_ranks, executor.threads[0])
-    needed, obstacle = training.needs(run, node), None
+    needed, obstacle = blueprint.needs(run, node), None
     try:
         budget.check(needed, job.memory_mb, free_disk(job))
     except InputError as error:
         obstacle = str(error)
-    seconds = None if obstacle else timing.training_seconds(training)
+    seconds = None if obstacle else timing.training_seconds(blueprint)
     place = "on disk" if needed.on_disk else "in memory"
     cells = f" in {needed.cells} cells" * (needed.cells > 1)
     lines = {
@@ -41,14 +42,18 @@ def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
         "useful ranks": f"up to about {needed.useful_ranks}",
         "fits here": f"no: {obstacle}" if obstacle else "yes",
     }
-    if training.choice:
-        lines["chosen"] = training.choice.described
+    if choice := blueprint.recipe.choice:
+        lines["chosen"] = choice.described
     return Output(needed._asdict() | {"seconds": seconds, "fits": obstacle is None}, listing(lines))
 
 
 def needs_of(job: Job, run: Run, node: tuple[int, int]) -> budget.Budget:
     """Reads and sizes a job, for so many ranks on a node and threads of each."""
-    return Training.of(read_job(job, run)[0], job, run).needs(run, node)
+    return _blueprint(job, run).needs(run, node)
+
+
+def _blueprint(job: Job, run: Run) -> Blueprint:
+    return Blueprint.of(*design_for(read_job(job, run)[0], job, run))
 
 
 def _roughly(seconds: float) -> str:

@@ -2,7 +2,6 @@
 
 import json
 from argparse import Namespace
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +9,13 @@ import msgspec
 import numpy as np
 
 from m3mpi.checkpoint.folder import Checkpoint
+from m3mpi.cli import metrics
 from m3mpi.cli.common import Output, job_tree, listing, percent, run_of
 from m3mpi.cli.loading import announce_compiling
 from m3mpi.config import jobfile
 from m3mpi.config.options import Data, Job, Paths
 from m3mpi.dataset.dataset import Dataset
+from m3mpi.encoding.store import Store
 from m3mpi.errors import InputError
 from m3mpi.io.files import write_text
 from m3mpi.model import file as network_file
@@ -22,15 +23,15 @@ from m3mpi.model.modules import close_files
 from m3mpi.model.registry import make_learner
 from m3mpi.partition.subsets import method_of
 from m3mpi.prediction.evaluate import evaluate, no_better_than_baseline, true_classes
-from m3mpi.prediction.predict import Question
 from m3mpi.reporting import Reporter, duration, plural
 from m3mpi.runtime.executor import Executor
 from m3mpi.studies.record import run_record, time_by_rank
-from m3mpi.training import decompose, gather
-from m3mpi.training.calibrate import Calibrated
-from m3mpi.training.fit import Decomposition, Outcome
+from m3mpi.training import gather, storing
+from m3mpi.training.blueprint import Decomposition
+from m3mpi.training.fit import Outcome
+from m3mpi.training.folds import Splitter, without_holdout
 from m3mpi.training.run import Run
-from m3mpi.training.train import complete, decomposed
+from m3mpi.training.train import complete, prepare
 
 
 def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
@@ -43,20 +44,21 @@ def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
             raise InputError("--record and -o name the same file")
     with Checkpoint(output, job.checkpoint, reporter.warn) as checkpoint:
         run = run_of(job, executor, reporter, checkpoint)
-        decomposition, calibrated, test = _read_and_decompose(job, run)
-        outcome = complete(decomposition, calibrated, run)
+        decomposition, test = _read_and_prepare(job, run)
+        outcome = complete(decomposition, run)
         result = conclude(outcome, checkpoint, test, run)
     if arguments.record:
         write_text(Path(arguments.record), json.dumps(run_record(result.facts, outcome, executor)))
     return result
 
 
-def _read_and_decompose(
-    job: Job, run: Run
-) -> tuple[Decomposition, Calibrated | None, Dataset | None]:
+def _read_and_prepare(job: Job, run: Run) -> tuple[Decomposition, Dataset | None]:
     """The table is freed when this returns, before training, unless some rows are held out."""
     dataset, test = read_job(job, run)
-    return *decomposed(dataset, job, run), test
+    decomposition = prepare(job, dataset, run)
+    if not job.data.holdout:
+        dataset.release()
+    return decomposition, test
 
 
 def read_job(job: Job, run: Run) -> tuple[Dataset, Dataset | None]:
@@ -67,11 +69,11 @@ def read_job(job: Job, run: Run) -> tuple[Dataset, Dataset | None]:
     with run.executor.timeline.phase("read"):
         if job.data.holdout and job.data.test:
             raise InputError("give data.test or data.holdout, not both")
-        dataset = run.reader.training(job.data.train, job.data, job.decompose.group)
+        dataset = run.reader.training(job.data.train, job.data, job.decompose.group, job.validation)
         run.reporter.say(f"{dataset.source}: {dataset.describe()}")
         if job.data.test:
             return dataset, read_test(job.data.test, job.data, dataset, dataset.classes.keys, run)
-        return dataset.without_holdout(job.data, job.seed)
+        return without_holdout(Splitter(dataset, job.seed), job.data)
 
 
 def read_test(
@@ -79,10 +81,10 @@ def read_test(
 ) -> Dataset:
     """The test file's label column and title lines are found afresh: its layout may differ."""
     names_array = trained.schema.label is None and isinstance(options.label, str)
-    options = msgspec.structs.replace(
+    layout = msgspec.structs.replace(
         options, label=options.label if names_array else None, skip=None, weight=None
     )
-    test = run.reader.later(path, trained.schema, options, classes)
+    test = run.reader.later(path, trained.schema, layout, classes, weight=options.weight)
     true_classes(test, classes)
     return test
 
@@ -123,28 +125,33 @@ def conclude(outcome: Outcome, checkpoint: Checkpoint, test: Dataset | None, run
         lines["chosen"] = choice.described
         if choice.error is not None and choice.baseline_error is not None:
             lines["validation error"] = f"{percent(choice.error)}, of a trial on a sample"
-            warning = no_better_than_baseline(choice.error, choice.baseline_error, "validation")
+            if choice.is_useless:
+                errors = choice.error, choice.baseline_error
+                warning = no_better_than_baseline(*errors, network.recipe.metric, "validation")
+    if len(network.plan.classes) == 2:
+        facts["positive"] = lines["positive class"] = network.recipe.labels[network.positive]
     if test:
         with executor.timeline.phase("test"):
-            test = replace(test, weights=None)
-            question = Question(network.in_memory(), network.recipe.reject)
-            found = evaluate(executor, question, test, reporter).summary()
-        facts |= {"test_error": found["error"], "test_rejected": found["rejected"]}
-        facts["baseline_error"] = found["baseline_error"]
-        warning = no_better_than_baseline(found["error"], found["baseline_error"], "test")
-        rejected = f", {found['rejected']} rejected" if found["rejected"] else ""
-        lines["test error"] = (
-            f"{percent(found['error'])} ({found['wrong']} of {found['rows']} rows{rejected})"
-        )
+            tested = evaluate(network.in_memory(), network.recipe.reject, test, executor, reporter)
+            facts["test"] = summary = tested.summary()
+        facts |= {"test_error": summary["error"], "test_rejected": summary["rejected"]}
+        facts["baseline_error"], warning = summary["baseline_error"], tested.warning("test")
+        lines |= metrics.of_test(summary)
     if warning:
         reporter.warn(warning)
-    executor.wait()  # A signal to any rank until now still stops the run.
-    executor.finish()
-    with executor.timeline.phase("write"):
-        decompose.discard(outcome.rows.store, run)
-        executor.each(close_files)
-        checkpoint.discard()
+    finish(checkpoint, run, outcome.rows.store)
     facts["seconds"] = seconds = executor.timeline.seconds()
     facts["by_rank"] = time_by_rank(executor.records(), seconds["total"])
     lines["time"] = f"{duration(seconds['train'])} training, {duration(seconds['total'])} in all"
     return Output(facts, listing({**lines, "network": checkpoint.output, "digest": network.digest}))
+
+
+def finish(checkpoint: Checkpoint, run: Run, rows: Store | None = None) -> None:
+    """Removes the saved work, once its results are written."""
+    run.executor.wait()  # A signal to any rank until now still stops the run.
+    run.executor.finish()
+    with run.executor.timeline.phase("write"):
+        if rows:
+            storing.discard(rows, run)
+        run.executor.each(close_files)
+        checkpoint.discard()

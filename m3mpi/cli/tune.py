@@ -4,51 +4,84 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from m3mpi.cli.common import Output, columns, job_tree, percent, run_of
-from m3mpi.cli.train import read_job
+from m3mpi.checkpoint.folder import Checkpoint
+from m3mpi.cli import metrics
+from m3mpi.cli.common import Output, columns, job_tree, listing, run_of
+from m3mpi.cli.train import finish, read_job
 from m3mpi.config import jobfile
 from m3mpi.errors import InputError, some
 from m3mpi.io.files import check_output, write_text
+from m3mpi.prediction.evaluate import evaluate
 from m3mpi.reporting import Reporter
 from m3mpi.runtime.executor import Executor
-from m3mpi.training import tune as tuning
+from m3mpi.training import storing, tune
+from m3mpi.training.train import train
+from m3mpi.training.validate import Validator
 
 
 def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
     tree = job_tree(arguments, names_output=False)
-    job, trials = jobfile.to_job(tree), tuning.trials_of(tree, arguments.tries)
+    job, settings = jobfile.to_job(tree), tune.settings_of(tree, arguments.tries)
     output = Path(arguments.output or f"{Path(tree['output']).stem}.best.yaml")
     check_output(output, [arguments.source, job.data.train, job.data.test])
     if not jobfile.is_job_file(output.name):
         raise InputError(f"tune writes a job file, so {output} must end in .yaml")
-    dataset = read_job(job, run_of(job, executor, reporter))[0]
-    found = tuning.cross_validate(
-        executor, dataset, trials, arguments.folds or 5, job.seed, reporter
-    )
-    metric, best, labels = job.metric or "error", found.best(job.metric), dataset.classes.spellings
-    write_text(output, jobfile.dump(jobfile.overridden(tree, trials[best].settings)))
-    spell = percent if metric.endswith("error") else "{:.4f}".format
-    results, table = [], [[*trials[best].settings, metric, "+/-", ""]]
-    for number, (trial, measures) in enumerate(zip(trials, found.measures, strict=True)):
-        mean, spread = (
-            float(measures.mean()),
-            float(measures.std(ddof=1) / (arguments.folds or 5) ** 0.5),
-        )
-        missed = [labels[own] for own in np.flatnonzero(found.missed[number])]
-        results.append(
-            {"settings": trial.settings, "error": float(found.errors[number].mean()), metric: mean}
-            | {"standard_error": spread, "classes_not_found": missed}
-        )
-        notes = ["best"] * (number == best) + [f"misses {some(missed, 2)}"] * bool(missed)
-        table.append([*trial.settings.values(), spell(mean), spell(spread), ", ".join(notes)])
-    winner: dict[str, Any] = results[best]
-    if winner["classes_not_found"]:
+    metric, tested = job.metric or "error", None
+    with Checkpoint(output, job.checkpoint, reporter.warn) as checkpoint:
+        run = run_of(job, executor, reporter, checkpoint)
+        dataset, test = read_job(job, run)
+        validator = Validator(dataset, job, run)
+        by_number = {
+            number: tune.Result.of(validated, metric)
+            for number, validated in validator.results([setting.job for setting in settings])
+        }
+        results = [by_number[number] for number in range(len(settings))]
+        best = tune.best(results, job.metric)
+        tree = jobfile.overridden(tree, settings[best].keys)
+        if test:
+            outcome = train(dataset, jobfile.to_job(tree), run)
+            tested = evaluate(outcome.network.in_memory(), job.reject, test, executor, reporter)
+            storing.discard(outcome.rows.store, run)
+        write_text(output, jobfile.dump(tree))
+        finish(checkpoint, run)
+    if missed := results[best].missed:
         reporter.warn(
-            f"even the best trial finds almost no rows of {some(winner['classes_not_found'])}; "
+            f"even the best trial finds almost no rows of {some(missed)}; "
             "add --try learner.class_weight=null,balanced"
         )
-    facts = {"trials": results, "best": winner["settings"], "metric": metric, "output": str(output)}
-    facts |= {"error": winner["error"], metric: winner[metric]}
-    return Output(facts, f"{columns(table)}\nwrote {output}")
+    facts: dict[str, Any] = {
+        "trials": [_facts(*pair, metric) for pair in zip(settings, results, strict=True)],
+        "best": settings[best].keys,
+        "metric": metric,
+        "error": results[best].error,
+        metric: results[best].value,
+        "fits": len(settings) * len(validator.folds),
+        "reused": validator.reused,
+        "output": str(output),
+    }
+    parts = [_table(settings, results, metric, best)]
+    if tested:
+        facts["test"] = tested.summary()
+        parts.append(listing(metrics.of_test(facts["test"])))
+    return Output(facts, "\n".join([*parts, f"wrote {output}"]))
+
+
+def _facts(setting: tune.Setting, result: tune.Result, metric: str) -> dict[str, Any]:
+    return {
+        "settings": setting.keys,
+        "error": result.error,
+        metric: result.value,
+        "standard_error": result.standard_error,
+        "classes_not_found": result.missed,
+    }
+
+
+def _table(settings: list[tune.Setting], results: list[tune.Result], metric: str, best: int) -> str:
+    keys = list(dict.fromkeys(key for setting in settings for key in setting.keys))
+    lines = [[*keys, metric, "+/-", ""]]
+    for number, (setting, result) in enumerate(zip(settings, results, strict=True)):
+        notes = ["best"] * (number == best)
+        notes += [f"misses {some(result.missed, 2)}"] * bool(result.missed)
+        figures = (metrics.spelt(metric, value) for value in result[:2])
+        lines.append([*(setting.keys.get(key, "-") for key in keys), *figures, ", ".join(notes)])
+    return columns(lines)

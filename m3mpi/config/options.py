@@ -91,7 +91,7 @@ class Job(Section, frozen=True, kw_only=True):
 
     @property
     def is_calibrated(self) -> bool:
-        return self.probability or self.threshold is not None
+        return self.probability or self.threshold is not None or self.metric == "log_loss"
 
     @property
     def learner_name(self) -> str:

@@ -5,24 +5,26 @@ themselves is a function that each rank applies to its chunks.
 """
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import Any, NamedTuple, Protocol, Self, cast
 
 import msgspec
 import numpy as np
 
-from m3mpi.config.options import Data
-from m3mpi.dataset import kernels, resident, summary, vocabulary
+from m3mpi.dataset import copies, kernels, resident, summary, vocabulary
 from m3mpi.dataset.schema import Features, Schema
-from m3mpi.dataset.summary import Sample, Summary, Tally
+from m3mpi.dataset.summary import Summary, Tally
 from m3mpi.dataset.vocabulary import Vocabulary
-from m3mpi.errors import InputError
 from m3mpi.io.table import stacked
 from m3mpi.learners.core.runs import offsets_of
 from m3mpi.reporting import plural
 
 LEFT_OUT = -1
+_BY_ROW = "groups", "weights", "validation_groups", "times"
+_ROWS_TO_TELL = 1024
 
 
 class Pool(Protocol):
@@ -34,6 +36,18 @@ class Pool(Protocol):
         items: Sequence[Any],
         owners: Sequence[int] | None = None,
     ) -> list[Result]: ...
+
+
+class _Here:
+    """The pool of a dataset that lies whole in one process, whichever that is."""
+
+    def run[Result](
+        self,
+        function: Callable[[Any], Result],
+        items: Sequence[Any],
+        owners: Sequence[int] | None = None,
+    ) -> list[Result]:
+        return list(map(function, items))
 
 
 class Chunk(NamedTuple):
@@ -86,8 +100,9 @@ class Dataset:
     single: Any = False  # whether the source held each numeric feature, or all, as float32
     missing: int = 0  # values
     weights: np.ndarray | None = None  # float32, for each row
-    validation_groups: np.ndarray | None = None  # a number for each row, by `validation.group`
+    validation_groups: np.ndarray | None = None  # a hash for each row, by `validation.group`
     times: np.ndarray | None = None  # float64, for each row, by `validation.time`
+    are_counts: bool = False  # whether a weight says how often its row occurred
 
     def __len__(self) -> int:
         return int(self.counts.sum())
@@ -96,14 +111,15 @@ class Dataset:
     def _chunk_labels(self) -> list[np.ndarray]:
         ends = np.cumsum([chunk.rows for chunk in self.chunks]).tolist()
         return [
-            self.labels[end - own.rows : end] for own, end in zip(self.chunks, ends, strict=True)
+            self.labels[end - chunk.rows : end]
+            for chunk, end in zip(self.chunks, ends, strict=True)
         ]
 
     @functools.cached_property
     def before(self) -> np.ndarray:
         """before[chunk, class] counts the class's rows in earlier chunks. The last line has all."""
         size = len(self.classes.keys) + 1
-        counts = [np.bincount(own + 1, minlength=size)[1:] for own in self._chunk_labels]
+        counts = [np.bincount(labels + 1, minlength=size)[1:] for labels in self._chunk_labels]
         return np.cumsum([np.zeros(size - 1, np.int64), *counts], axis=0)
 
     @property
@@ -116,18 +132,26 @@ class Dataset:
         return np.flatnonzero(np.diff(self.before.sum(axis=1))).tolist()
 
     @property
+    def is_chosen(self) -> np.ndarray:
+        return np.asarray(self.labels != LEFT_OUT)
+
+    def chosen[Values: np.ndarray | None](self, by_row: Values) -> Values:
+        """Of values for all rows of the chunks, those of the chosen rows."""
+        if by_row is None or len(self) == len(self.labels):
+            return by_row
+        return cast(Values, by_row[self.is_chosen])
+
+    @property
     def chosen_labels(self) -> np.ndarray:
-        return (
-            self.labels if len(self) == len(self.labels) else self.labels[self.labels != LEFT_OUT]
-        )
+        return self.chosen(self.labels)
 
     @property
     def chosen_weights(self) -> np.ndarray:
         if self.weights is None:
             return np.broadcast_to(np.float32(1), len(self))
-        return np.asarray(self.weights[self.labels != LEFT_OUT])
+        return self.chosen(self.weights)
 
-    @property
+    @functools.cached_property
     def masses(self) -> np.ndarray:
         """The weight of each class's rows together."""
         if self.weights is None:
@@ -147,14 +171,16 @@ class Dataset:
     ) -> list[Result]:
         """function(piece, ...) for each of the `filled` chunks, with an item of each argument."""
         filled = self.filled
-        tasks = [(*self.task(chunk), *own) for chunk, *own in zip(filled, *arguments, strict=True)]
+        tasks = [
+            (*self.task(chunk), *items) for chunk, *items in zip(filled, *arguments, strict=True)
+        ]
         owners = [self.chunks[chunk].owner for chunk in filled]
         return self.pool.run(functools.partial(_apply, function), tasks, owners)
 
     def release(self) -> None:
         """Frees the other ranks' chunks, for this and all selections from the same table."""
         held = [chunk for chunk in self.chunks if chunk.owner]
-        self.pool.run(_release, [own.content for own in held], [own.owner for own in held])
+        self.pool.run(_release, [chunk.content for chunk in held], [chunk.owner for chunk in held])
 
     @functools.cached_property
     def summary(self) -> Summary:
@@ -166,69 +192,72 @@ class Dataset:
         """For each categorical feature, how often each class has each value."""
         classes = len(self.counts)
         parts = self.map(functools.partial(_count_pairs, classes)) if self.schema.categories else []
-        return [summary.tally_of(list(own), classes) for own in zip(*parts, strict=True)]
-
-    def sample(self, size: int, seed: int) -> Sample:
-        labels = self.chosen_labels
-        rows = summary.sample_rows(labels, self.counts, size, seed)
-        starts = self.before.sum(axis=1)[self.filled]
-        picks = [
-            own - start
-            for own, start in zip(
-                np.split(rows, rows.searchsorted(starts[1:])), starts, strict=True
-            )
-        ]
-        return Sample(stacked(self.map(_pick, picks)), labels[rows])
+        return [summary.tally_of(list(pairs), classes) for pairs in zip(*parts, strict=True)]
 
     @property
     def features(self) -> Features:
         """The features of all the chosen rows, brought to rank 0."""
-        numbers, lines = zip(*self.map(_features), strict=True)
-        return Features(stacked(numbers), np.concatenate(lines, axis=1))
+        return _joined(self.map(attrgetter("features")))
+
+    @functools.cached_property
+    def nbytes(self) -> int:
+        """Of the chosen rows' features."""
+        return sum(self.map(_bytes))
+
+    def has_measurement(self, view: Callable[[Piece], Features] = attrgetter("features")) -> bool:
+        """Whether some column of the features that `view` gives is many-valued."""
+        return copies.has_measurement(_joined(self.thinned(_ROWS_TO_TELL, 0).map(view)))
+
+    @property
+    def is_gathered(self) -> bool:
+        return isinstance(self.pool, _Here)
 
     def gathered(self) -> Self:
-        """As one chunk in memory, which can be sent whole. It then needs another pool."""
-        chosen, features = self.labels != LEFT_OUT, self.features
-        groups = None if self.groups is None else self.groups[chosen]
-        weights = None if self.weights is None else self.weights[chosen]
-        return replace(
-            self,
-            labels=self.labels[chosen],
-            chunks=(Chunk(0, features, len(self)),),
-            pool=cast(Pool, None),
-            groups=groups,
-            weights=weights,
-        )
+        """The chosen rows alone, brought to rank 0. It can be sent whole to any rank."""
+        chunks = []
+        for (stage, is_encoded), pieces in itertools.groupby(
+            self.map(_itself), attrgetter("stage", "is_encoded")
+        ):
+            features = _joined([piece.features for piece in pieces])
+            chunks.append(Chunk(0, features, features.numbers.shape[0], stage, is_encoded))
+        by_row: Any = {name: self.chosen(getattr(self, name)) for name in ("labels", *_BY_ROW)}
+        return replace(self, chunks=tuple(chunks), pool=_Here(), **by_row)
 
     def where(self, chosen: np.ndarray) -> Self:
         """Selects rows by a mask over all rows of the chunks."""
         return replace(self, labels=np.where(chosen, self.labels, np.int16(LEFT_OUT)))
 
-    def between(self, low: Any, high: Any, seed: int) -> np.ndarray:
-        """Marks the rows that stand so far along their shuffled class, from 0 to 1.
+    def take(self, marks: np.ndarray) -> Self:
+        """Selects rows by a mask over the chosen rows."""
+        return self.where(self._for_all_rows(marks))
 
-        The first of each class stands at -1, so no split leaves a class without training rows.
-        """
-        labels, counts = self.chosen_labels, self.counts
-        shuffled = np.arange(len(labels), dtype=np.min_scalar_type(len(labels)))
-        np.random.default_rng(seed).shuffle(shuffled)
-        marks, limits = np.empty(len(labels), bool), np.broadcast_arrays(low, high, counts)[:2]
-        kernels.mark_between(shuffled, labels, counts, *np.array(limits, np.float64), marks)
-        if len(labels) == len(self.labels):
-            return marks
-        among_all = np.zeros(len(self.labels), bool)
-        among_all[self.labels != LEFT_OUT] = marks
-        return among_all
+    def weighing(self, weights: np.ndarray) -> Self:
+        """With other weights for the chosen rows. Those of weight 0 are left out."""
+        return replace(self.take(weights > 0), weights=self._for_all_rows(weights.astype("f4")))
 
-    def split(self, low: float, high: float, seed: int) -> tuple[Self, Self]:
-        """The rows to train on, and a stratified part of them held out."""
-        held = self.between(low, high, seed)
-        if not held.any():
-            raise InputError(f"{self.source} has too few rows to hold some out")
-        return self.where(~held), self.where(held)
+    def _for_all_rows(self, values: np.ndarray) -> np.ndarray:
+        if len(values) == len(self.labels):
+            return values
+        padded = np.zeros(len(self.labels), values.dtype)
+        padded[self.is_chosen] = values
+        return padded
 
-    def without_holdout(self, options: Data, seed: int) -> tuple[Self, Self | None]:
-        return self.split(0, options.holdout, seed) if options.holdout else (self, None)
+    def thinned(self, size: int, seed: int) -> Self:
+        """About so many rows, drawn at random, and a few of each class that those would lack."""
+        if len(self) <= size:
+            return self
+        marks = np.zeros(len(self), bool)
+        marks[summary.sample_rows(self.chosen_labels, self.counts, size, seed)] = True
+        return self.take(marks)
+
+    def capped(self, most: int, seed: int) -> Self:
+        """At most so many rows of each class, drawn at random."""
+        if self.counts.max() <= most:
+            return self
+        random, marks = np.random.default_rng(seed), np.zeros(len(self.labels), bool)
+        for rows in np.split(self.class_order, self.class_starts[1:-1]):
+            marks[random.choice(rows, min(most, len(rows)), replace=False)] = True
+        return self.where(marks)
 
     def shares(self, sample: float | dict[str, float]) -> np.ndarray:
         """`data.sample` for each class."""
@@ -236,9 +265,6 @@ class Dataset:
             return np.full(len(self.counts), sample)
         named = vocabulary.by_label(sample, self.classes.keys, "data.sample", strict=False)
         return np.array([named.get(key, 1.0) for key in self.classes.keys])
-
-    def sampled(self, shares: np.ndarray, seed: int) -> Self:
-        return self if (shares == 1).all() else self.where(self.between(-1, shares, seed))
 
     def without_absent_categories(self) -> Self:
         """Drops the categories that only held-out or skipped rows have."""
@@ -283,9 +309,10 @@ class Dataset:
 
 def one_after_another(tables: list[Dataset]) -> Dataset:
     """Concatenates tables that have the same classes, under the last one's schema."""
-    labels = np.concatenate([own.labels for own in tables])
-    chunks = tuple(chunk for own in tables for chunk in own.chunks)
-    return replace(tables[-1], labels=labels, chunks=chunks, groups=None, weights=None)
+    labels = np.concatenate([table.labels for table in tables])
+    chunks = tuple(chunk for table in tables for chunk in table.chunks)
+    by_row: Any = dict.fromkeys(_BY_ROW)
+    return replace(tables[-1], labels=labels, chunks=chunks, **by_row)
 
 
 def _release(content: Any) -> None:
@@ -300,10 +327,15 @@ def _count_pairs(classes: int, piece: Piece) -> list[tuple[np.ndarray, np.ndarra
     return [summary.count_pairs(line, piece.labels, classes) for line in piece.features.categories]
 
 
-def _pick(piece: Piece, rows: np.ndarray) -> Any:
-    numbers = piece.features.numbers
-    return numbers if len(rows) == numbers.shape[0] else numbers[rows]
+def _itself(piece: Piece) -> Piece:
+    return piece
 
 
-def _features(piece: Piece) -> Features:
-    return piece.features
+def _joined(parts: list[Features]) -> Features:
+    numbers, lines = zip(*parts, strict=True)
+    return Features(stacked(numbers), np.concatenate(lines, axis=1))
+
+
+def _bytes(piece: Piece) -> int:
+    """As doubles, so that the format of the source has no say."""
+    return int(8 * (piece.features.numbers.size + piece.features.categories.size))

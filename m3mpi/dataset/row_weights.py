@@ -24,22 +24,35 @@ def of(table: Table, options: Data) -> np.ndarray | None:
     if weights is None:
         return None
     if len(faults := np.flatnonzero(~((weights >= 0) & (weights <= _HEAVIEST)))):
-        found = "missing" if np.isnan(weights[faults[0]]) else f"{weights[faults[0]]:g}"
+        weight = "missing" if np.isnan(weights[faults[0]]) else f"{weights[faults[0]]:g}"
         raise InputError(
-            f"{table.where(faults[0], column)}: the row's weight is {found}, "
+            f"{table.where(faults[0], column)}: the row's weight is {weight}, "
             f"and must be a number from 0 to {_HEAVIEST:g}"
         )
     return weights.astype(np.float32)
 
 
 def applied_to(dataset: Dataset, blocks: list[np.ndarray | None], sizes: list[int]) -> Dataset:
-    """Rows of weight 0 are left out altogether, and so is a class that has no others."""
-    if all(own is None for own in blocks):
+    """Rows of weight 0 are left out. A class that has no others stays, and is never answered."""
+    if all(block is None for block in blocks):
         return dataset
     pairs = zip(blocks, sizes, strict=True)
-    weights = np.concatenate([np.ones(size, "f4") if own is None else own for own, size in pairs])
+    weights = np.concatenate([np.ones(n, "f4") if block is None else block for block, n in pairs])
     dataset = replace(dataset.where(weights > 0), weights=weights)
     if len(dataset) == 0:
         raise InputError(f"{dataset.source}: the weights of all rows are zero")
-    keys = [key for key, count in zip(dataset.classes.keys, dataset.counts, strict=True) if count]
-    return dataset.in_classes(dataset.classes.among(keys))
+    return replace(dataset, are_counts=_are_counts(dataset))
+
+
+def _are_counts(dataset: Dataset) -> bool:
+    """Whole numbers are counts, unless they look like the inverse of a sampling rate.
+
+    That has one value for each class, or is above 1 in every row of a table of measurements.
+    """
+    weights, labels = dataset.chosen_weights, dataset.chosen_labels
+    if (weights % 1).any() or weights.max() == 1:
+        return False
+    means = dataset.masses / np.maximum(dataset.counts, 1)
+    if (weights == means[labels]).all() and weights.min() < weights.max():
+        return False
+    return bool(weights.min() == 1 or not dataset.has_measurement())

@@ -4,6 +4,7 @@ The new rows become new subsets, and only the modules that involve one are train
 3.3 of Lu's paper.
 """
 
+import functools
 from dataclasses import replace
 
 import msgspec
@@ -13,22 +14,27 @@ from m3mpi.config.options import Job
 from m3mpi.dataset.dataset import Dataset, one_after_another
 from m3mpi.dataset.vocabulary import Vocabulary, by_label
 from m3mpi.editing.recorded import as_learnt
+from m3mpi.encoding import relevance
 from m3mpi.encoding.encoder import Encoder, class_hashes, in_class_order
 from m3mpi.encoding.encoding import Encoding
 from m3mpi.errors import InputError
 from m3mpi.io import cells
 from m3mpi.io.shards import name_of
 from m3mpi.io.table import stacked
+from m3mpi.learners.core.rows import Rows
 from m3mpi.learners.core.runs import offsets_of, places_of
-from m3mpi.model import budget
-from m3mpi.model.network import Network
-from m3mpi.model.recipe import ClassWeight, check_threshold
+from m3mpi.learners.protocol import Learner
+from m3mpi.model.network import Network, RowFacts
+from m3mpi.model.recipe import ClassWeight, Recipe, check_threshold
 from m3mpi.partition.plan import Plan
-from m3mpi.training import calibrate, decompose, weighting
+from m3mpi.training import decompose, sources, weights
+from m3mpi.training.blueprint import Blueprint, Decomposition
+from m3mpi.training.calibrate import calibrate
+from m3mpi.training.cross_validation import at_hand
 from m3mpi.training.decompose import Subsets
-from m3mpi.training.fit import Decomposition, Outcome
+from m3mpi.training.encodings import with_column_weights
+from m3mpi.training.fit import Outcome
 from m3mpi.training.run import Run
-from m3mpi.training.sampling import Sample, column_weights, rows_for_weights, with_moments
 from m3mpi.training.train import complete
 
 _OLD_SAMPLE = 1024
@@ -44,60 +50,91 @@ def check_modular(network: Network) -> None:
 
 def extend(network: Network, old: dict[int, Dataset], new: Dataset, job: Job, run: Run) -> Outcome:
     """`old` is what it learnt from each source. `job` gives `reject` and any class weights."""
-    recipe, phase, keys = network.recipe, run.executor.timeline.phase, new.classes.keys
+    phase, calibrated = run.executor.timeline.phase, None
     with phase("prepare"):
-        classes = _all_classes(network, new.classes)
-        if job.threshold is not None:
-            check_threshold(len(classes.keys))
-        old_sample, scale = _sample(network, old), recipe.sources[0].options.scale
-        _refuse_learnt(network, old, old_sample, new)
-        encoding = network.encoding.grown(new, old_sample, network.learner, scale, recipe.seed)
-        if encoding is not network.encoding:
-            encoding = with_moments(encoding, new, network.learner)
-        if len(network.encoding.columns.kept):
-            encoding = _reweighed(encoding, network, [*old.values(), new], classes)
-        encoder = Encoder(encoding, dtype=encoding.dtype)
-
-        class_weight = _class_weight(network, job, classes.keys)
-        in_training: ClassWeight = "balanced" if recipe.balanced else class_weight
-        learner, number = weighting.weighted(network.learner, in_training), len(recipe.sources)
-        added = decompose.subsets_of(
-            new, encoder, recipe.decompose, learner, recipe.seed, network.gates, number
-        )
-        subsets, kept = _merged(network, added, classes.keys)
-        keep_rows = job.data.keep_rows or network.kept_rows is not None
-        needs = decompose.needs_of(new, encoder, learner, subsets.plan, keep_rows, run)
-        budget.check(needs, run.memory_mb, run.sink.free_bytes())
-
-        hashes = class_hashes(new, encoder)[0]
-        source = decompose.source_of(new, hashes, encoding, job.data, np.ones(len(keys)))
-        recipe = msgspec.structs.replace(
-            recipe,
-            labels=classes.spellings,
-            label_type=classes.type,
-            sources=[*recipe.sources, source],
-            reject=job.reject,
-            threshold=job.threshold if recipe.calibration else None,
-            class_weight=class_weight,
-        )
-        tables = {n: own.in_classes(classes) for n, own in (old | {number: new}).items()}
-        everything, members = one_after_another(list(tables.values())), _members(subsets, tables)
-    calibrated = None
-    if network.recipe.calibration:  # A new class or new rows change every class's probability.
+        blueprint, kept = _blueprint(network, old, new, job)
+        on_disk = blueprint._replace(dataset=new).must_use_disk(run)
+    # A new class or new rows change every class's probability.
+    if network.recipe.calibration and not network.learner.gives_log_odds:
         with phase("calibrate"):
-            described = _described(everything, subsets, members, recipe.decompose.group is not None)
-            calibrated = calibrate.calibrate(
-                described, described, encoder, learner, recipe, run, needs.on_disk
+            splitter = blueprint._replace(dataset=at_hand(blueprint.dataset, run)).splitter()
+            refit = functools.partial(
+                _refit, blueprint.encoder, blueprint.learner, blueprint.recipe, on_disk
             )
+            (calibrated,) = calibrate(splitter, [refit], blueprint.recipe, run)
     with phase("prepare"):
-        rows = decompose.encode(
-            everything, subsets.plan, members, encoder, learner, run, needs.on_disk
-        )
-    reused = subsets.plan.modules_among(kept), network.modules
-    decomposition = Decomposition(encoding, learner, recipe, subsets, rows, keep_rows, reused)
-    outcome = complete(decomposition, calibrated, run)
+        reused = blueprint.subsets.plan.modules_among(kept), network.modules
+        decomposition = blueprint.decomposed(run, on_disk)
+    outcome = complete(decomposition._replace(reused=reused, calibrated=calibrated), run)
     grown = replace(outcome.network, stored_learner=network.stored_learner)
     return outcome._replace(network=grown, reused=network.module_count)
+
+
+def _blueprint(
+    network: Network, old: dict[int, Dataset], new: Dataset, job: Job
+) -> tuple[Blueprint, np.ndarray]:
+    """That of the grown network, and where the old subsets stand in it."""
+    recipe, learner, number = network.recipe, network.learner, len(network.recipe.sources)
+    classes = _all_classes(network, new.classes)
+    if job.threshold is not None:
+        check_threshold(len(classes.keys))
+    encoding = _grown_encoding(network, old, new, classes)
+    encoder = Encoder(encoding, dtype=encoding.dtype)
+    added = decompose.subsets_of(
+        new, encoder, recipe.decompose, learner, recipe.seed, network.gates, number
+    )
+    subsets, kept = _merged(network, added, classes.keys)
+    fingerprints = sources.fingerprints(new.classes.keys, class_hashes(new, encoder)[0])
+    source = sources.source_of(new, encoding, job.data)
+    recipe = msgspec.structs.replace(
+        recipe,
+        labels=classes.spellings,
+        label_type=classes.type,
+        sources=[*recipe.sources, msgspec.structs.replace(source, fingerprints=fingerprints)],
+        reject=job.reject,
+        threshold=job.threshold if recipe.calibration else None,
+        class_weight=_class_weight(network, job, classes.keys),
+    )
+    if job.positive is not None and len(classes.keys) == 2:
+        recipe = msgspec.structs.replace(
+            recipe, positive=network.with_positive(job.positive).recipe.positive
+        )
+    tables = {n: table.in_classes(classes) for n, table in (old | {number: new}).items()}
+    members = _members(subsets, tables)
+    everything = _described(one_after_another(list(tables.values())), subsets, members, recipe)
+    keep_rows = job.data.keep_rows or network.kept_rows is not None
+    return Blueprint(everything, encoder, learner, recipe, subsets, members, keep_rows), kept
+
+
+def _grown_encoding(
+    network: Network, old: dict[int, Dataset], new: Dataset, classes: Vocabulary
+) -> Encoding:
+    recipe, old_sample = network.recipe, _sample(network, old)
+    _refuse_learnt(network, old, old_sample, new)
+    scale = recipe.sources[0].options.scale
+    encoding = network.encoding.grown(new, old_sample, network.learner, scale, recipe.seed)
+    if encoding is not network.encoding:
+        encoding = sources.with_moments(encoding, new, network.learner)
+    if len(network.encoding.columns.kept) == 0:
+        return encoding
+    # The new modules weigh the columns afresh: a new class may differ where the old did not.
+    earlier = one_after_another([table.in_classes(classes) for table in old.values()])
+    size = relevance.rows_for_weights(encoding, len(earlier) + len(new)) // 2
+    halves = [half.thinned(size, recipe.seed) for half in (earlier, new.in_classes(classes))]
+    is_laplace = network.stored_learner.section["kernel"] == "laplace"
+    return with_column_weights(encoding, one_after_another(halves), is_laplace, recipe.seed)
+
+
+def _refit(
+    encoder: Encoder, learner: Learner, recipe: Recipe, on_disk: bool, dataset: Dataset, run: Run
+) -> Decomposition:
+    """A fold's network, which is trained afresh on the grown encoding."""
+    subsets = decompose.subsets_of(
+        dataset, encoder, recipe.decompose, learner, recipe.seed, source=len(recipe.sources) - 1
+    )
+    recipe = msgspec.structs.replace(recipe, reject=None)
+    blueprint = Blueprint(dataset, encoder, learner, recipe, subsets, subsets.origins)
+    return blueprint.decomposed(run, on_disk and not dataset.is_gathered)
 
 
 def _all_classes(network: Network, new: Vocabulary) -> Vocabulary:
@@ -113,7 +150,7 @@ def _all_classes(network: Network, new: Vocabulary) -> Vocabulary:
 
 def _class_weight(network: Network, job: Job, classes: list[str]) -> ClassWeight:
     """The job's weights may name a forgotten class, whose name must not return to the file."""
-    recorded, asked = network.recipe.class_weight, weighting.asked_for(job, classes, strict=False)
+    recorded, asked = network.recipe.class_weight, weights.asked_for(job, classes)
     if isinstance(recorded, dict):
         recorded = by_label(recorded, classes, "learner.class_weight", strict=False)
     if not isinstance(asked, dict):
@@ -122,44 +159,25 @@ def _class_weight(network: Network, job: Job, classes: list[str]) -> ClassWeight
     return {key: weight for key, weight in asked.items() if key in named}
 
 
-def _sample(network: Network, old: dict[int, Dataset]) -> np.ndarray:
+def _sample(network: Network, old: dict[int, Dataset]) -> Rows:
     step, encoder = 1 + sum(map(len, old.values())) // _OLD_SAMPLE, Encoder(network.encoding)
-    return stacked([in_class_order(own, encoder, step) for own in old.values()])
-
-
-def _reweighed(
-    encoding: Encoding, network: Network, tables: list[Dataset], classes: Vocabulary
-) -> Encoding:
-    """The new modules weigh the columns afresh: a new class may differ where the old did not."""
-    seed, size = network.recipe.seed, rows_for_weights(encoding, sum(map(len, tables)))
-    tables = [own.in_classes(classes) for own in tables]
-    halves = one_after_another(tables[:-1]), tables[-1]
-    old, new = (Sample.of(own, Encoder(encoding), size // 2, seed) for own in halves)
-    rows = stacked([old.rows, new.rows])
-    sample = Sample(rows, *map(np.concatenate, zip(old[1:], new[1:], strict=True)))
-    is_laplace = network.stored_learner.section["kernel"] == "laplace"
-    weights = column_weights(sample.take(np.argsort(sample.names)), encoding, is_laplace, seed)
-    return encoding.with_column_weights(weights)
+    return stacked([in_class_order(table, encoder, step) for table in old.values()])
 
 
 def _merged(network: Network, added: Subsets, classes: list[str]) -> tuple[Subsets, np.ndarray]:
     """The old subsets and the new in class order, and where the old ones then stand."""
     old, new, number = network.plan, added.plan, {key: n for n, key in enumerate(classes)}
     owners = np.array(
-        [number[plan.classes[own]] for plan in (old, new) for own in plan.subset_class]
+        [number[plan.classes[label]] for plan in (old, new) for label in plan.subset_class]
     )
     sizes, cells = np.append(old.sizes, new.sizes), np.append(old.subset_cell, new.subset_cell)
     order = np.lexsort((owners, cells))
     slots = places_of(offsets_of(sizes)[order], sizes[order])
-    weights = [network.row_weights, added.weights]
-    if any(map(len, weights)):
-        pairs = zip(weights, (old, new), strict=True)
-        weights = [own if len(own) else np.ones(plan.starts[-1], np.float32) for own, plan in pairs]
     subsets = Subsets(
         Plan(classes, owners[order], sizes[order], False, cells[order]),
         np.append(network.subset_sources, added.sources)[order],
         np.append(network.origins, added.origins)[slots],
-        np.append(*weights)[slots] if len(weights[0]) else added.weights,
+        _joined_facts(network, added).take(slots),
         network.gates,
     )
     return subsets, np.flatnonzero(order < len(old.sizes))
@@ -167,24 +185,51 @@ def _merged(network: Network, added: Subsets, classes: list[str]) -> tuple[Subse
 
 def _members(subsets: Subsets, tables: dict[int, Dataset]) -> np.ndarray:
     """Each subset row's number within its class, once all sources are concatenated."""
-    plan, counts = subsets.plan, np.array([own.counts for own in tables.values()])
+    plan, counts = subsets.plan, np.array([table.counts for table in tables.values()])
     before = (counts.cumsum(axis=0) - counts)[
         np.searchsorted(list(tables), subsets.sources), plan.subset_class
     ]
     return np.asarray(subsets.origins + np.repeat(before.astype(np.uint32), plan.sizes))
 
 
-def _described(dataset: Dataset, subsets: Subsets, members: np.ndarray, grouped: bool) -> Dataset:
-    """With the rows' weights, and each subset as a group, since the old groups are not recorded."""
+def _joined_facts(network: Network, added: Subsets) -> RowFacts:
+    old, new = network.facts, added.facts
+    for name in ("groups", "times"):
+        if bool(len(getattr(old, name))) != bool(len(getattr(new, name))):
+            raise InputError(f"{name} must be given for both the old rows and the new, or neither")
+    if len(old.weights) or len(new.weights):
+        old, new = (
+            facts if len(facts.weights) else facts._replace(weights=np.ones(plan.starts[-1], "f4"))
+            for facts, plan in ((old, network.plan), (new, added.plan))
+        )
+    return RowFacts(*map(np.append, old, new, strict=True))
+
+
+def _described(dataset: Dataset, subsets: Subsets, members: np.ndarray, recipe: Recipe) -> Dataset:
+    """With what the network knows of each row. Each subset stands for a `decompose.group`."""
     plan, rows = subsets.plan, decompose.rows_of(dataset, subsets.plan, members)
-    groups, weights = np.zeros(len(dataset.labels), np.int32), np.ones(len(dataset.labels), "f4")
-    groups[rows] = np.repeat(np.arange(len(plan.sizes)), plan.sizes)
-    weights[rows] = subsets.weights if len(subsets.weights) else 1
-    return replace(dataset, groups=groups if grouped else None, weights=weights)
+
+    def by_row(by_member: np.ndarray) -> np.ndarray | None:
+        if len(by_member) == 0:
+            return None
+        values = np.zeros(len(dataset.labels), by_member.dtype)
+        values[rows] = by_member
+        return values
+
+    grouped = np.arange(len(plan.sizes)).repeat(plan.sizes * (recipe.decompose.group is not None))
+    weighted = [source.are_counts for source in recipe.sources if source.masses]
+    return replace(
+        dataset,
+        groups=by_row(grouped),
+        weights=by_row(subsets.facts.weights),
+        validation_groups=by_row(subsets.facts.groups),
+        times=by_row(subsets.facts.times),
+        are_counts=bool(weighted) and all(weighted),
+    )
 
 
 def _refuse_learnt(
-    network: Network, old: dict[int, Dataset], old_sample: np.ndarray, new: Dataset
+    network: Network, old: dict[int, Dataset], old_sample: Rows, new: Dataset
 ) -> None:
     """Repeated rows are normal, but a table that was already learnt as a whole is a mistake."""
     for number, learnt in old.items():
@@ -194,16 +239,13 @@ def _refuse_learnt(
             raise InputError(f"the network already has the rows of {new.source}{where}")
 
 
-def _is_source(
-    network: Network, number: int, old: Dataset, old_sample: np.ndarray, new: Dataset
-) -> bool:
+def _is_source(network: Network, number: int, old: Dataset, old_sample: Rows, new: Dataset) -> bool:
     recipe, encoding = network.recipe, network.encoding
     source, scale = recipe.sources[number], recipe.sources[0].options.scale
     if set(source.counts) != set(new.classes.keys) or len(new) < sum(source.counts.values()):
         return False
     try:
-        rest = new.without_holdout(source.options, recipe.seed)[0]
-        learnt = as_learnt(new, source, recipe.seed)
+        rest, learnt = as_learnt(new, source, recipe)
     except InputError:  # It is too small for the source's holdout.
         return False
     if len(learnt) != len(old):

@@ -12,11 +12,11 @@ from m3mpi.editing.extend import check_modular
 from m3mpi.editing.recorded import find_source
 from m3mpi.encoding.encoding import Encoding
 from m3mpi.errors import InputError, nearest
-from m3mpi.model.network import Network, anchor_places, unless_all_one
+from m3mpi.model.network import Network, anchor_places
 from m3mpi.model.recipe import Source
 from m3mpi.partition.plan import Plan
-from m3mpi.training.decompose import categories_by_class
 from m3mpi.training.run import Run
+from m3mpi.training.sources import categories_by_class
 
 
 def forget(network: Network, label: str, moved: list[str], run: Run) -> Network:
@@ -27,14 +27,13 @@ def forget(network: Network, label: str, moved: list[str], run: Run) -> Network:
     gone = recipe.labels.index(label) if label in recipe.labels else gone
     if gone < 0:
         raise InputError(f"the network has no class {label!r}; {nearest(label, recipe.labels)}")
-    if len(old.classes) == 2:
+    if len(set(old.subset_class.tolist()) - {gone}) < 2:
         raise InputError(f"forgetting {label!r} would leave only one class")
     key, subsets = old.classes[gone], np.flatnonzero(old.subset_class != gone)
     owners, slots = old.subset_class[subsets], old.slots_of(subsets)
-    classes = [own for own in old.classes if own != key]
+    classes = [other for other in old.classes if other != key]
     cells, homes = np.unique(old.subset_cell[subsets], return_inverse=True)
     plan = Plan(classes, owners - (owners > gone), old.sizes[subsets], False, homes)
-    weights = network.row_weights[slots] if len(network.row_weights) else network.row_weights
     modules = network.modules.take(old.modules_among(subsets)).packed()
     places = anchor_places(network.learner, plan, modules)
 
@@ -49,7 +48,7 @@ def forget(network: Network, label: str, moved: list[str], run: Run) -> Network:
     decompose = msgspec.structs.replace(
         recipe.decompose, subsets=_without(recipe.decompose.subsets, key)
     )
-    return replace(
+    smaller = replace(
         network,
         encoding=encoding,
         plan=plan,
@@ -58,7 +57,7 @@ def forget(network: Network, label: str, moved: list[str], run: Run) -> Network:
         anchor_places=places,
         subset_sources=network.subset_sources[subsets],
         origins=network.origins[slots],
-        row_weights=unless_all_one(weights),
+        facts=network.facts.take(slots),
         gates=network.gates.keeping(cells),
         kept_rows=None if network.kept_rows is None else narrowed(network.kept_rows[slots]),
     ).with_recipe(
@@ -67,6 +66,10 @@ def forget(network: Network, label: str, moved: list[str], run: Run) -> Network:
         decompose=decompose,
         class_weight=_without(recipe.class_weight, key),
     )
+    keeps_positive = recipe.positive in classes or (
+        recipe.positive is None and len(sources) < len(known)
+    )
+    return smaller if keeps_positive else smaller.with_positive(None)
 
 
 def _without(by_class: Any, key: str) -> Any:
@@ -95,9 +98,10 @@ def _source_without(source: Source, key: str) -> Source:
     return msgspec.structs.replace(
         source,
         options=options,
-        fingerprints={own: source.fingerprints[own] for own in counts},
+        fingerprints=_without(source.fingerprints, key),
         counts=counts,
-        categories=source.categories and {own: source.categories[own] for own in counts},
+        masses=_without(source.masses, key),
+        categories=_without(source.categories, key),
         calibration=source.calibration and source.calibration.without(key),
     )
 
@@ -108,25 +112,25 @@ def _with_categories(network: Network, source: Source, moved: list[str], run: Ru
         return source
     try:
         if network.kept_rows is None:
-            found = categories_by_class(find_source(network, source, run.reader, moved)[0])
+            by_class = categories_by_class(find_source(network, source, run.reader, moved)[0])
         else:
-            found = _categories_in_kept_rows(network)
+            by_class = _categories_in_kept_rows(network)
     except InputError:
         run.reporter.warn(
             "this network is from release 0.2.0 or earlier and its training rows were not found, "
             "so it keeps the names of all its categories"
         )
         return source
-    return msgspec.structs.replace(source, categories={key: found[key] for key in source.counts})
+    return msgspec.structs.replace(source, categories={key: by_class[key] for key in source.counts})
 
 
 def _categories_in_kept_rows(network: Network) -> dict[str, list[list[int]]]:
-    plan, first, found = network.plan, network.encoding.at(0), {}
+    plan, first, by_class = network.plan, network.encoding.at(0), {}
     rows = first.converted(network.kept_rows, network.encoding)
     bounds = plan.starts[plan.class_starts]
     for key, start, end in zip(plan.classes, bounds, bounds[1:], strict=False):
-        found[key] = first.stages[0].categories_in(rows[start:end])
-    return found
+        by_class[key] = first.stages[0].categories_in(rows[start:end])
+    return by_class
 
 
 def _with_only_their_categories(encoding: Encoding, sources: list[Source]) -> Encoding:
@@ -137,7 +141,7 @@ def _with_only_their_categories(encoding: Encoding, sources: list[Source]) -> En
     if any(source.categories is None and source.counts for source in sources):
         return encoding
     remaining: list[set[int]] = [set() for _ in encoding.schema.categories]
-    for lists in (own for source in sources for own in (source.categories or {}).values()):
+    for lists in (codes for source in sources for codes in (source.categories or {}).values()):
         for seen, codes in zip(remaining, lists, strict=False):
             seen.update(codes)
 

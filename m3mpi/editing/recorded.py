@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from m3mpi.config.options import GENERATED, Paths
+from m3mpi.config.options import GENERATED, Paths, Validation
 from m3mpi.dataset.dataset import Chunk, Dataset
 from m3mpi.dataset.schema import Features
 from m3mpi.dataset.vocabulary import Vocabulary
@@ -16,27 +16,31 @@ from m3mpi.io.shards import name_of, root_of
 from m3mpi.io.table import Table
 from m3mpi.model import legacy
 from m3mpi.model.network import Network
-from m3mpi.model.recipe import Source
+from m3mpi.model.recipe import Recipe, Source
 from m3mpi.reading.read import Input, Reader
-from m3mpi.training.decompose import fingerprints
+from m3mpi.training import folds
+from m3mpi.training.folds import Splitter
+from m3mpi.training.sources import fingerprints
 
 
-def recorded_examples(
+def recorded_datasets(
     network: Network, reader: Reader, moved: list[str], given: Sequence[Table] = ()
 ) -> dict[int, Dataset]:
     """What the network learnt from each source, from its kept rows or from the source itself.
 
     `moved` are files or folders to look in first, and `given` are tables in memory.
     """
-    classes, found = Vocabulary(network.plan.classes, network.recipe.labels, "text"), {}
+    classes, datasets = Vocabulary(network.plan.classes, network.recipe.labels, "text"), {}
     for number in np.unique(network.subset_sources).tolist():
         source = network.recipe.sources[number]
         if network.kept_rows is None:
             learnt = find_source(network, source, reader, moved, given)[1]
-            found[number] = learnt.at_stage(source.stage).in_classes(classes.among(source.counts))
+            datasets[number] = learnt.at_stage(source.stage).in_classes(
+                classes.among(source.counts)
+            )
         else:
-            found[number] = _kept(network, number, classes, reader)
-    return {number: own.in_classes(classes) for number, own in found.items()}
+            datasets[number] = _kept(network, number, classes, reader)
+    return {number: rows.in_classes(classes) for number, rows in datasets.items()}
 
 
 def _kept(network: Network, source: int, classes: Vocabulary, reader: Reader) -> Dataset:
@@ -57,29 +61,35 @@ def _kept(network: Network, source: int, classes: Vocabulary, reader: Reader) ->
     )
 
 
-def as_learnt(dataset: Dataset, source: Source, seed: int) -> Dataset:
-    """Those of the examples that training would have taken with the source's options."""
-    dataset = dataset.without_holdout(source.options, seed)[0]
-    return dataset.sampled(dataset.shares(source.options.sample), seed)
+def as_learnt(dataset: Dataset, source: Source, recipe: Recipe) -> tuple[Dataset, Dataset]:
+    """The rows that the source's options would not hold out, and those that they then sample."""
+    splitter = Splitter(dataset, recipe.seed)
+    if recipe.validation is None:
+        splitter = Splitter(dataset, recipe.seed, view=None)
+    rest = folds.without_holdout(splitter, source.options)[0]
+    return rest, folds.sampled(rest, source.options, recipe.seed)
 
 
 def find_source(
     network: Network, source: Source, reader: Reader, moved: list[str], given: Sequence[Table] = ()
 ) -> tuple[Dataset, Dataset]:
-    """All its examples, and those that the network learnt."""
+    """All its rows, and those that the network learnt."""
     encoding, recorded = network.encoding.at(source.stage), source.options.train
     fault = f"{name_of(recorded)} is missing" if recorded else "they were arrays in memory"
+    validation = (source.options.holdout and network.recipe.validation) or Validation()
     places: list[Input] = [*given, *_paths(recorded, moved)]
     for place in places:
         options = network.reading if isinstance(place, Table) else source.options
         try:
-            dataset = reader.later(place, encoding.schema, options, network.plan.classes)
-            learnt = as_learnt(dataset, source, network.recipe.seed)
+            dataset = reader.later(
+                place, encoding.schema, options, network.plan.classes, validation
+            )
+            learnt = as_learnt(dataset, source, network.recipe)[1]
         except InputError as error:
             fault = error.in_python
             continue
-        found = _fingerprints(learnt, source, network)
-        changed = [key for key, known in source.fingerprints.items() if found.get(key) != known]
+        present = _fingerprints(learnt, source, network)
+        changed = [key for key, known in source.fingerprints.items() if present.get(key) != known]
         if not changed:
             return dataset, learnt
         fault = f"{dataset.source} has changed in its rows of the class {some(changed)}"
@@ -104,12 +114,12 @@ def _fingerprints(dataset: Dataset, source: Source, network: Network) -> dict[st
 def _paths(recorded: Paths, moved: list[str]) -> Iterator[Paths]:
     """A folder may be the source itself, or hold it under its old name."""
     entries = [recorded] if isinstance(recorded, str) else recorded
-    tails = [Path(own).relative_to(root_of(own).parent) for own in entries if own]
+    tails = [Path(path).relative_to(root_of(path).parent) for path in entries if path]
     candidates = [
         [str(Path(path, tail)) for tail in tails] for path in moved if os.path.isdir(path)
     ]
-    for own in [*candidates, *([path] for path in moved), entries]:
-        if own and all(
-            path.startswith(GENERATED) or (path and root_of(path).exists()) for path in own
+    for paths in [*candidates, *([path] for path in moved), entries]:
+        if paths and all(
+            path.startswith(GENERATED) or (path and root_of(path).exists()) for path in paths
         ):
-            yield own if len(own) > 1 else own[0]
+            yield paths if len(paths) > 1 else paths[0]

@@ -1,4 +1,4 @@
-"""Encoding examples wherever their chunks lie, and hashing the result."""
+"""Encoding a dataset wherever its chunks lie, and hashing the result."""
 
 import functools
 from typing import Any, NamedTuple
@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from m3mpi.dataset import kernels
+from m3mpi.dataset.copies import row_hashes
 from m3mpi.dataset.dataset import Dataset, Piece
+from m3mpi.dataset.schema import Features
 from m3mpi.encoding.encoding import Encoding
 from m3mpi.io.table import stacked
 
@@ -20,23 +22,18 @@ class Encoder(NamedTuple):
 
     def __call__(self, piece: Piece, clip: bool = True) -> Any:
         wanted = self.encoding if self.stage < 0 else self.encoding.at(self.stage)
-        own = wanted if piece.stage is None else self.encoding.at(piece.stage)
+        source = wanted if piece.stage is None else self.encoding.at(piece.stage)
         rows = (
             piece.features.numbers
             if piece.is_encoded
-            else own.encode(piece.features, self.dtype, clip)
+            else source.encode(piece.features, self.dtype, clip)
         )
-        rows = wanted.converted(rows, own)
+        rows = wanted.converted(rows, source)
         return rows.astype(wanted.dtype if wanted.form == "codes" else self.dtype, copy=False)
 
-
-def row_hashes(rows: Any) -> np.ndarray:
-    each = np.empty(rows.shape[0], np.uint64)
-    if isinstance(rows, np.ndarray):
-        kernels.hash_rows(rows, each)
-    else:
-        kernels.hash_sparse_rows(rows.data, rows.indices, rows.indptr, each)
-    return each
+    def features(self, piece: Piece) -> Features:
+        """The encoded rows, as if they had been read so."""
+        return Features(self(piece), np.empty((0, len(piece.labels)), np.int32))
 
 
 def piece_hashes(rows: Any, piece: Piece) -> np.ndarray:

@@ -23,6 +23,7 @@ from m3mpi.encoding.encoder import Encoder, piece_hashes
 from m3mpi.errors import InputError
 from m3mpi.io.files import writing
 from m3mpi.io.table import stacked
+from m3mpi.learners.core.rows import Rows
 from m3mpi.learners.core.runs import copy_runs, offsets_of, places_of
 from m3mpi.learners.protocol import Learner
 
@@ -93,24 +94,28 @@ def _encoded(encoder: Encoder, learner: Learner, piece: Piece) -> tuple[Any, Wri
 
 
 class InMemory(NamedTuple):
-    """Dense rows lie in the bytes that the executor allocated for the run."""
+    """Unless the rows are `held` here, they lie in the bytes that the executor allocated."""
 
     run: str
     shape: tuple[int, int]
     dtype: Any
-    sparse: Any = None
+    held: Rows | None = None
 
     @property
     def rows(self) -> Any:
-        if self.sparse is not None:
-            return self.sparse
+        if self.held is not None:
+            return self.held
         return resident.of(self.run).rows.view(self.dtype).reshape(self.shape)
 
     def take(self, places: np.ndarray) -> Any:
         return self.rows[places]
 
+    def lasting_rows(self) -> Rows:
+        """All the rows, in memory that is not freed when the ranks go on."""
+        return self.rows.copy() if self.held is None else self.held
+
     def zeros(self, count: int) -> Any:
-        return _zeros((count, self.shape[1]), self.dtype, self.sparse is not None)
+        return _zeros((count, self.shape[1]), self.dtype, not isinstance(self.rows, np.ndarray))
 
 
 def _zeros(shape: tuple[int, int], dtype: Any, is_sparse: bool) -> Any:
@@ -222,6 +227,9 @@ class OnDisk(NamedTuple):
 
     def zeros(self, count: int) -> Any:
         return _zeros((count, self.width), self.dtype, self.is_sparse)
+
+    def lasting_rows(self) -> Rows:
+        return self.take(np.arange(self.cuts[-1, -1]))
 
     def load(self, subsets: np.ndarray) -> Any:
         """Subset after subset. Neighbours are read together, since each may have few rows here."""

@@ -18,10 +18,11 @@ from sklearn.utils.validation import check_is_fitted
 from m3mpi.checkpoint.folder import Sink
 from m3mpi.config import jobfile
 from m3mpi.config.options import Job
-from m3mpi.dataset import inference
+from m3mpi.dataset import inference, splitting
+from m3mpi.dataset.dataset import Dataset
 from m3mpi.editing import extend
 from m3mpi.editing.forget import forget
-from m3mpi.editing.recorded import recorded_examples
+from m3mpi.editing.recorded import recorded_datasets
 from m3mpi.errors import InputError
 from m3mpi.estimator.conversions import as_labels, as_plain, as_table, typed_labels
 from m3mpi.estimator.messages import LEARNER_KEYS, in_python
@@ -29,6 +30,7 @@ from m3mpi.explain.importance import importances
 from m3mpi.io.table import Expectation, Table
 from m3mpi.model import file as network_file
 from m3mpi.model.network import Network
+from m3mpi.model.registry import learner_class
 from m3mpi.prediction import predict
 from m3mpi.reporting import Printer, Reporter
 from m3mpi.runtime.executor import Executor
@@ -47,8 +49,9 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
 
     Parameters
     ----------
-    learner : {"svm", "mlp", "perceptron", "aq", "id3", "gzc"} or "module:Class", default="svm"
-        The algorithm that trains each module.
+    learner : str, default="svm"
+        The algorithm that trains each module: "svm", "boost", "mlp", "perceptron", "aq", "id3",
+        "gzc", or a plug-in's "module:Class".
     C : float, default=None
         The svm's penalty on mistakes. What the svm is not given, it chooses.
     kernel : {"rbf", "laplace", "linear"}, default=None
@@ -97,8 +100,13 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
     probability : bool, default=False
         Whether to calibrate probabilities by cross-validation, for `predict_proba`.
     threshold : float, default=None
-        For two classes, the probability above which the second is answered. It implies
+        For two classes, the probability above which the positive one is answered. It implies
         `probability`.
+    positive : label, default=None
+        Of two classes, the one that `threshold`, "f1" and "pr_auc" are about. Unless given, it is
+        1, True or "yes" in the usual pairs, and otherwise the rarer class.
+    folds : int, default=None
+        The folds of the cross-validation that calibrates probabilities; up to 5 unless given.
     metric : {"error", "balanced_error", "roc_auc", "pr_auc", "log_loss", "f1"}, default=None
         What the svm's own choices aim at; "error" unless given.
     random_state : int, default=0
@@ -127,6 +135,8 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
         Their names, if X had any.
     feature_importances_ : ndarray of shape (n_features_in_,)
         Each column's share in the changes of the scores. It is worked out on first use.
+    positive_ : label
+        For two classes, the positive one.
     chosen_ : dict
         The job keys that `fit` set itself.
     n_modules_ : int
@@ -165,6 +175,8 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
         reject: float | None = None,
         probability: bool = False,
         threshold: float | None = None,
+        positive: Any = None,
+        folds: int | None = None,
         metric: str | None = None,
         random_state: int | None = 0,
         grid: int | str = "auto",
@@ -180,6 +192,7 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
         self.method, self.subset_size, self.subsets = method, subset_size, subsets
         self.cell_size, self.weigh_columns = cell_size, weigh_columns
         self.threshold, self.metric = threshold, metric
+        self.positive, self.folds = positive, folds
         self.max_depth, self.verbose = max_depth, verbose
         self.overlap, self.reweight, self.group = overlap, reweight, group
         self.categorical, self.numeric, self.ignore = categorical, numeric, ignore
@@ -202,7 +215,18 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
             self.comm = comm
 
     def __getstate__(self) -> dict[str, Any]:
-        return dict(super().__getstate__()) | {"comm": None, "_rows": None}
+        """The rows go along only if they are part of the model."""
+        rows = self.network_.kept_rows if hasattr(self, "network_") else None
+        return dict(super().__getstate__()) | {"comm": None, "_rows": rows}
+
+    def set_params(self, **params: Any) -> Self:
+        """`options__name` sets one of the learner's options, as a search spells it."""
+        nested = {key: params.pop(key) for key in list(params) if key.startswith("options__")}
+        super().set_params(**params)
+        if nested:
+            named = {key.removeprefix("options__"): value for key, value in nested.items()}
+            self.options = (self.options or {}) | named
+        return self
 
     def _given(self, keys: tuple[str, ...]) -> dict[str, Any]:
         return {key: getattr(self, key) for key in keys if getattr(self, key) is not None}
@@ -213,7 +237,9 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
             "data": {**self._given(_DATA_KEYS), "keep_rows": True},
             "decompose": self._given(_DECOMPOSE_KEYS),
             "learner": {"name": self.learner, **(self.options or {}), **self._given(LEARNER_KEYS)},
+            "validation": self._given(("folds",)),
             "seed": self.random_state,
+            "positive": None if self.positive is None else str(self.positive),
             **self._given(
                 ("reject", "probability", "threshold", "metric", "grid", "threads", "memory_mb")
             ),
@@ -244,11 +270,17 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
 
         return self._adopt(*self._together(program, without_rows))
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, times: Any = None
+    ) -> Self:
+        """In every inner split, equal `groups` stay together, and later `times` judge earlier."""
+
         def program(run: Run) -> tuple[Network, np.ndarray]:
             job, labels = self._job(), as_labels(y)
             table = as_table(X, labels, inference.expectation("X", job.data), sample_weight)
-            dataset = run.reader.training(table, job.data, job.decompose.group)
+            dataset = _with_splits(
+                run.reader.training(table, job.data, job.decompose.group), groups, times
+            )
             run.reporter.say(f"X: {dataset.describe()}")
             outcome = train(dataset, job, run._replace(grid=job.grid))
             if choice := outcome.network.recipe.choice:
@@ -257,7 +289,15 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
 
         return self._learn(program)
 
-    def extend(self, X: Any, y: Any, old: Any = None, sample_weight: Any = None) -> Self:
+    def extend(
+        self,
+        X: Any,
+        y: Any,
+        old: Any = None,
+        sample_weight: Any = None,
+        groups: Any = None,
+        times: Any = None,
+    ) -> Self:
         """Learns new classes, or new rows of known ones, and keeps every existing module.
 
         A loaded model that holds no rows needs `old`: paths, or earlier (X, y[, weights]).
@@ -274,13 +314,15 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
                 network.recipe.decompose.group,
             )
             new = run.reader.further(table, schema, options, network.plan.classes, group)
+            new = _with_splits(new, groups, times)
             given = [] if old is None else old if isinstance(old, list) else [old]
             pairs = [pair for pair in given if isinstance(pair, tuple)]
             tables = [
-                as_table(rows, as_labels(own), Expectation(), *rest) for rows, own, *rest in pairs
+                as_table(rows, as_labels(truth), Expectation(), *rest)
+                for rows, truth, *rest in pairs
             ]
             paths = [os.fspath(path) for path in given if not isinstance(path, tuple)]
-            learnt = recorded_examples(network, run.reader, paths, tables)
+            learnt = recorded_datasets(network, run.reader, paths, tables)
             outcome = extend.extend(network, learnt, new, job, run._replace(grid=job.grid))
             same_kind = labels.dtype.kind == self.classes_.dtype.kind
             dtype = np.result_type(labels, self.classes_) if same_kind else None
@@ -307,10 +349,12 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
     def _adopt(self, network: Network, labels: np.ndarray) -> Self:
         self._rows, self._labels = network.kept_rows, labels
         self._importances: list[np.ndarray] = []  # They are worked out on first use.
-        self.network_ = (
-            network if self.keep_rows or self._rows is None else replace(network, kept_rows=None)
-        )
         self._order = np.argsort(labels, kind="stable")
+        # Text such as "10" and "9" sorts otherwise here, and a tie goes to the first of `classes_`.
+        precedence = self._order if (np.diff(self._order) < 0).any() else None
+        kept_rows = self._rows if self.keep_rows else None
+        self.network_ = replace(network, kept_rows=kept_rows, precedence=precedence)
+        self._named_positive = self.positive
         self.classes_ = labels[self._order]
         schema = network.encoding.schema
         self.n_features_in_ = schema.unlabelled_width
@@ -321,22 +365,28 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
         return self
 
     def _current(self) -> Network:
-        """With `reject` and `threshold` as they are now, since they may be set after the fit."""
+        """With `reject`, `threshold` and `positive`, which may be set after the fit."""
         if not hasattr(self, "network_"):  # scikit-learn's check takes as long as a prediction.
             check_is_fitted(self)
         if self.reject != self.network_.recipe.reject:
             with in_python():
                 reject = jobfile.to_job({"reject": as_plain(self.reject)}).reject
             self.network_ = self.network_.with_recipe(reject=reject)
-        if self._as_stored(self.threshold) != self.network_.recipe.threshold:
+        if self.threshold != self.network_.recipe.threshold:
             with in_python():
                 threshold = jobfile.to_job({"threshold": as_plain(self.threshold)}).threshold
-                self.network_ = self.network_.with_threshold(self._as_stored(threshold))
+                self.network_ = self.network_.with_threshold(threshold)
+        if self.positive != self._named_positive:
+            with in_python():
+                self.network_ = self.network_.with_positive(self.positive)
+            self._named_positive = self.positive
         return self.network_
 
-    def _as_stored(self, threshold: Any) -> Any:
-        """Flips a threshold if the classes are in another order than `classes_`: "9", "10"."""
-        return 1 - threshold if threshold is not None and self._order[0] else threshold
+    @property
+    def positive_(self) -> Any:
+        if len(self.classes_) != 2:
+            raise AttributeError("only a model of two classes has a positive one")
+        return self._labels[self._current().positive]
 
     @property
     def chosen_(self) -> dict[str, Any]:
@@ -394,14 +444,14 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
         network = self._current()
         question = predict.Question(network, network.recipe.reject, form=attrgetter("explanations"))
         pieces = self._pieces(X, predict.explaining(question))
-        return np.concatenate([own.to_numpy(zero_copy_only=False) for own in pieces])
+        return np.concatenate([piece.to_numpy(zero_copy_only=False) for piece in pieces])
 
     @property
     def feature_importances_(self) -> np.ndarray:
         check_is_fitted(self)
         if not self._importances:
-            found, label = importances(self.network_), self.network_.encoding.schema.label
-            self._importances.append(found if label is None else np.delete(found, label))
+            shares, label = importances(self.network_), self.network_.encoding.schema.label
+            self._importances.append(shares if label is None else np.delete(shares, label))
         return self._importances[0].copy()
 
     def to_onnx(self) -> Any:
@@ -413,10 +463,12 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         """With `reject`, an array of objects in which rejected rows are "unknown"."""
-        found = self._ask(X, False).classes
+        winners = self._ask(X, False).classes
         if self.reject is None:
-            return np.asarray(self._labels[found])
-        return np.asarray(np.array([*self._labels.tolist(), self.network_.refusal], object)[found])
+            return np.asarray(self._labels[winners])
+        return np.asarray(
+            np.array([*self._labels.tolist(), self.network_.refusal], object)[winners]
+        )
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows that are right, which rejected ones are not."""
@@ -430,7 +482,17 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
         scores = self._ask(X, True).scores[:, self._order].astype(np.float64)
         return np.asarray((scores[:, 1] - scores[:, 0]) / 2 if len(self.classes_) == 2 else scores)
 
-    @available_if(lambda self: self.probability or self.threshold is not None)
+    def _has_probabilities(self) -> bool:
+        if self.probability or self.threshold is not None or self.metric == "log_loss":
+            return True
+        if hasattr(self, "network_"):
+            return self.network_.recipe.calibration is not None
+        try:
+            return learner_class(self.learner).gives_log_odds
+        except InputError, AttributeError:  # `fit` says what is wrong with the name.
+            return False
+
+    @available_if(_has_probabilities)
     def predict_proba(self, X: Any) -> np.ndarray:
         probabilities = self._ask(X, True).probabilities
         if probabilities is None:
@@ -448,7 +510,9 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
             network = network_file.load(Path(path), learner)
         recipe, choice = network.recipe, network.recipe.choice
         # What training chose is left unset, as it was in the estimator that was saved.
-        options: Any = {"name": "svm"} | choice.given if choice else network.stored_learner.section
+        options: Any = network.stored_learner.section
+        if choice:
+            options = {"name": options["name"]} | choice.given
         chosen = {key.partition(".")[2] for key in choice.keys} if choice else set()
         options["class_weight"] = None if "class_weight" in chosen else recipe.class_weight
         # A file's columns are numbered with its label among them, and an array's without.
@@ -464,7 +528,9 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
             options=options,
             scale=data.scale,
             weigh_columns=None if "weigh_columns" in chosen else data.weigh_columns,
-            metric=choice.metric if choice else None,
+            metric=recipe.metric,
+            threshold=recipe.threshold,
+            folds=recipe.validation.folds if recipe.validation else None,
             missing=data.missing,
             keep_rows=network.kept_rows is not None,
             reject=recipe.reject,
@@ -473,8 +539,17 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
             **columns,
             **{key: getattr(recipe.decompose, key) for key in _DECOMPOSE_KEYS if key not in chosen},
         )
-        model._adopt(network, typed_labels(network))
-        return model.set_params(threshold=model._as_stored(recipe.threshold))
+        labels = typed_labels(network)
+        if len(labels) == 2 and network.with_positive(None).positive != network.positive:
+            model.positive = labels.tolist()[network.positive]
+        return model._adopt(network, labels)
+
+
+def _with_splits(dataset: Dataset, groups: Any, times: Any) -> Dataset:
+    if groups is None and times is None:
+        return dataset
+    hashes, moments = splitting.from_memory(groups, times, len(dataset.labels))
+    return replace(dataset, validation_groups=hashes, times=moments)
 
 
 load = M3Classifier.load

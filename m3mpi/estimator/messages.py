@@ -10,14 +10,16 @@ LEARNER_KEYS = ("C", "kernel", "gamma", "class_weight", "hidden", "max_depth")
 # Text in quotes is the user's own, and stays as it is.
 _KEY = re.compile(
     r"'[^']*'|^seed(?= cannot)|"
-    r"\b(data|decompose|learner)\.(\w+)(?:: (none|random|cells|group|true)\b)?"
+    r"\b(data|decompose|learner|validation)\.(\w+)(?:: (none|random|cells|group|true)\b)?"
 )
 
 
-def _parameter(found: re.Match[str]) -> str:
-    section, key, value = found.groups()
+def _parameter(match: re.Match[str]) -> str:
+    section, key, value = match.groups()
     if section is None:
-        return "random_state" if found[0] == "seed" else re.sub(r"^'learner\.", "'", found[0])
+        return "random_state" if match[0] == "seed" else re.sub(r"^'learner\.", "'", match[0])
+    if section == "validation" and key != "folds":
+        key += "s"
     if section == "learner" and key not in LEARNER_KEYS:
         key = f"options[{key!r}]"
     return key if value is None else f"{key}={'True' if value == 'true' else repr(value)}"

@@ -1,7 +1,5 @@
 """Estimating a job's memory and disk before it trains, and refusing one that would not fit."""
 
-import os
-import shutil
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +7,7 @@ import numpy as np
 from m3mpi.encoding.encoding import Encoding
 from m3mpi.errors import MAX_MODULES, InputError
 from m3mpi.learners.protocol import Learner, Needs
-from m3mpi.limits import MB, node_memory, process_memory
+from m3mpi.limits import MB, has_window, node_memory, process_memory
 from m3mpi.model.network import count_modules
 from m3mpi.partition.plan import Plan
 
@@ -41,8 +39,8 @@ def module_needs(plan: Plan, learner: Learner, width: float, modules: np.ndarray
 
 
 def _needs(learner: Learner, rows: np.ndarray, width: float) -> Needs:
-    found = learner.needs(rows.astype(np.float64), width)
-    return Needs(*(np.full(len(rows), need) for need in found))
+    needs = learner.needs(rows.astype(np.float64), width)
+    return Needs(*(np.full(len(rows), need) for need in needs))
 
 
 def row_bytes(encoding: Encoding, stored: float, itemsize: int) -> float:
@@ -109,12 +107,6 @@ def estimate(
         useful_ranks=max(1, round(useful)),
         on_disk=on_disk,
     )
-
-
-def has_window(size: float, ranks: int = 2) -> bool:
-    """Whether a node's ranks can share so many bytes. Containers keep /dev/shm small, and a
-    window larger than that would end in a bus error."""
-    return ranks == 1 or not os.path.isdir("/dev/shm") or shutil.disk_usage("/dev/shm").free > size
 
 
 def memory_limit(memory_mb: int | None) -> int:

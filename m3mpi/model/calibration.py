@@ -4,6 +4,7 @@ A class's logit is one rising function of its raw score g, plus a bias of its ow
 carries how rare the class is, whatever weights or sampling its modules were trained with.
 """
 
+import math
 from typing import NamedTuple, Self
 
 import msgspec
@@ -12,6 +13,7 @@ import numpy as np
 _LEVELS = np.concatenate([np.geomspace(1e-3, 0.05, 8), np.linspace(0.1, 0.5, 9)])
 _LEVELS = np.union1d(_LEVELS, 1 - _LEVELS)
 _BIAS_STEPS = 4
+_NEVER = -1000.0  # a logit whose probability is 0
 _DOUBT = 1.0  # the precision of a Gaussian prior on each slope, in rows
 
 
@@ -52,21 +54,38 @@ class Calibration(msgspec.Struct, frozen=True, kw_only=True):
 
         There are only a few steps, since for rows that are all but certain no bias would do.
         """
-        found = self
+        moved = self
         for _ in range(_BIAS_STEPS):
-            change = np.log(wanted / np.maximum(found.means(scores, row_weights), 1e-12))
-            biases = (list(found.biases.values()) + change).tolist()
-            found = msgspec.structs.replace(
-                found, biases=dict(zip(self.biases, biases, strict=True))
+            means = moved.means(scores, row_weights)
+            change = np.log(np.maximum(wanted, 1e-12) / np.maximum(means, 1e-12))
+            biases = dict(
+                zip(self.biases, (list(moved.biases.values()) + change).tolist(), strict=True)
             )
-        return found
+            moved = msgspec.structs.replace(moved, biases=biases)
+        return moved
 
     def without(self, key: str) -> Self:
         def rest(by_class: dict[str, float]) -> dict[str, float]:
-            return {own: value for own, value in by_class.items() if own != key}
+            return {other: value for other, value in by_class.items() if other != key}
 
         weights = self.weights and rest(self.weights)
         return msgspec.structs.replace(self, biases=rest(self.biases), weights=weights)
+
+
+def of_log_odds(inflation: np.ndarray, weights: dict[str, float]) -> Calibration:
+    """For scores that are log odds against the strongest rival. Held to at most 0, they are logits.
+
+    `inflation` is how much commoner each class was in training than it is, or 0 if it had no rows.
+    """
+    biases = [-math.log(factor) if factor else _NEVER for factor in inflation]
+    line = [_NEVER, 0.0]
+    return Calibration(
+        slope=0.0,
+        knots=line,
+        heights=line,
+        biases=dict(zip(weights, biases, strict=True)),
+        weights=weights,
+    )
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:
@@ -75,23 +94,21 @@ def softmax(logits: np.ndarray) -> np.ndarray:
 
 
 def fit(
-    held_out: Scored, prior: np.ndarray, weights: dict[str, float]
+    held_out: Scored, prior: np.ndarray, weights: dict[str, float], draws: float
 ) -> tuple[Calibration, float]:
     """The likeliest calibration for held-out rows, and its log loss on them.
 
     `prior` has the classes' shares of the whole table, for which the held-out rows stand.
+    `draws` is how many observations they are.
     """
     from scipy.optimize import minimize
 
-    scores, labels, shares = (
-        held_out.scores.astype(np.float64),
-        held_out.labels,
-        held_out.shares(prior),
-    )
-    rows, classes = scores.shape
+    is_present, shares = prior > 0, held_out.shares(prior)
+    scores, prior = held_out.scores[:, is_present].astype(np.float64), prior[is_present]
+    labels, (rows, classes) = (is_present.cumsum() - 1)[held_out.labels], scores.shape
     # As in Platt's method, smoothed targets keep perfect scores from claiming certainty.
-    targets = np.tile(prior / (rows + 1), (rows, 1))
-    targets[np.arange(rows), labels] += rows / (rows + 1)
+    targets = np.tile(prior / (draws + 1), (rows, 1))
+    targets[np.arange(rows), labels] += draws / (draws + 1)
     knots, shapes = _shapes(scores)
     terms = np.array([scores, *(np.interp(scores, knots, shape) for shape in shapes)])
     contrasts = terms - terms.mean(axis=2, keepdims=True)
@@ -108,19 +125,20 @@ def fit(
         totals = odds.sum(axis=1)
         each = np.log(totals) - np.einsum("rc,rc->r", targets, logits)
         errors = (odds / totals[:, None] - targets) * shares[:, None]
-        by_slopes = np.einsum("trc,rc->t", contrasts, errors) + _DOUBT / rows * slopes
-        penalty = _DOUBT / rows * np.square(slopes).sum() / 2
+        by_slopes = np.einsum("trc,rc->t", contrasts, errors) + _DOUBT / draws * slopes
+        penalty = _DOUBT / draws * np.square(slopes).sum() / 2
         return (each * shares).sum() + penalty, np.append(by_slopes, errors.sum(axis=0) * steps)
 
     start = np.append(np.zeros(count), np.log(prior) / steps)
     bounds = [(0, None)] * count + [(None, None)] * classes
     best = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-9)
-    slopes = best.x[:count] / sizes
+    slopes, biases = best.x[:count] / sizes, np.full(len(weights), _NEVER)
+    biases[is_present] = best.x[count:] * steps
     calibration = Calibration(
         slope=float(slopes[0]),
         knots=knots.tolist(),
         heights=(slopes[1:, None] * shapes).sum(axis=0).tolist(),
-        biases=dict(zip(weights, (best.x[count:] * steps).tolist(), strict=True)),
+        biases=dict(zip(weights, biases.tolist(), strict=True)),
         weights=weights,
     )
     return calibration, float(best.fun)

@@ -1,10 +1,11 @@
 """The network file. docs/format.md describes it."""
 
+import contextlib
 import errno
 import hashlib
 import io
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,13 +22,13 @@ from m3mpi.learners import BUILT_IN
 from m3mpi.model import legacy
 from m3mpi.model.hashing import arrays_of, hashed
 from m3mpi.model.modules import LEAF_WORDS, Modules
-from m3mpi.model.network import Network
+from m3mpi.model.network import Network, RowFacts
 from m3mpi.model.recipe import Recipe
 from m3mpi.model.registry import StoredLearner
 from m3mpi.partition.gates import Gates
 from m3mpi.partition.plan import Plan
 
-FORMAT, VERSION = "m3mpi-network", 3
+FORMAT, VERSION = "m3mpi-network", 4
 
 
 class Description(msgspec.Struct, frozen=True):
@@ -71,9 +72,16 @@ def check_other_output(path: Path, inputs: Sequence[Paths | None]) -> None:
         raise InputError(f"{path} is a network; choose another output")
 
 
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[h5py.File]:
+    """Through Python's own file, so that HDF5 neither locks it nor minds who has it open."""
+    with path.open("rb") as raw, h5py.File(raw) as file:
+        yield file
+
+
 def is_network(path: Path) -> bool:
     try:
-        with h5py.File(path, locking=False) as file:
+        with _opened(path) as file:
             return bool(file.attrs.get("format") == FORMAT.encode())
     except OSError, KeyError, RuntimeError, ValueError:
         return False
@@ -98,14 +106,14 @@ def _arrays(network: Network) -> dict[str, np.ndarray]:
             "source": network.subset_sources,
             "origins": network.origins.astype(np.uint32, copy=False),
             **({} if network.gates.is_none else {"cell": plan.subset_cell}),
-            **({"weights": network.row_weights} if len(network.row_weights) else {}),
+            **{name: column for name, column in network.facts._asdict().items() if len(column)},
         },
         "gates": {} if network.gates.is_none else network.gates._asdict(),
         "anchors": {"places": network.anchor_places, **arrays_of(network.anchors)},
         "kept": {} if network.kept_rows is None else arrays_of(network.kept_rows),
         "modules": {"offsets": network.modules.offsets},
     }
-    arrays = {f"{group}/{name}": own[name] for group, own in groups.items() for name in own}
+    arrays = {f"{group}/{name}": parts[name] for group, parts in groups.items() for name in parts}
     return arrays | {"description": np.frombuffer(msgspec.json.encode(description), np.uint8)}
 
 
@@ -168,7 +176,7 @@ def write_leaf(draft: Path, path: Path, offset: int, leaf: Modules) -> None:
 def load(path: Path, plugin: str | None = None) -> Network:
     """`plugin` names the one learner from outside this package that the file may import."""
     try:
-        with h5py.File(path, locking=False) as file:
+        with _opened(path) as file:
             labels = dict(file.attrs)
             if labels.get("format") != FORMAT.encode():
                 raise InputError(f"{path} is not an m3mpi network")
@@ -186,7 +194,7 @@ def load(path: Path, plugin: str | None = None) -> Network:
             raise ValueError("its checksum does not match")
         description = msgspec.json.decode(arrays["description"].tobytes())
         _check_plugin(description["learner"]["name"], plugin, path)
-        if labels["version"] < VERSION:
+        if labels["version"] < 3:
             network = _assemble(*legacy.migrated(description, arrays))
             former = network.digest, legacy.digest(description, arrays)
             network = network.with_recipe(former_digest=former)
@@ -205,7 +213,7 @@ def load(path: Path, plugin: str | None = None) -> Network:
 
 def version_of(path: Path) -> int:
     """Of a file that `load` accepts."""
-    with h5py.File(path, locking=False) as file:
+    with _opened(path) as file:
         return int(file.attrs["version"])
 
 
@@ -236,7 +244,9 @@ def _assemble(described: dict[str, Any], arrays: dict[str, np.ndarray]) -> Netwo
         return sparse.csr_array((parts["values"], parts["columns"], parts["starts"]), shape=shape)
 
     from_arrays = Encoding.stage_type(description.form).from_arrays
-    stages = [from_arrays(own, group(f"encoding/{n}")) for n, own in enumerate(description.schemas)]
+    stages = [
+        from_arrays(schema, group(f"encoding/{n}")) for n, schema in enumerate(description.schemas)
+    ]
     encoding, subsets = Encoding(description.form, tuple(stages)), group("subsets")
     words, offsets = arrays["modules/words"], arrays["modules/offsets"]
     if offsets[0] != 0 or offsets[-1] != len(words) or (np.diff(offsets) < 0).any():
@@ -257,7 +267,7 @@ def _assemble(described: dict[str, Any], arrays: dict[str, np.ndarray]) -> Netwo
         description.recipe,
         subsets["source"],
         subsets["origins"],
-        subsets.get("weights", np.empty(0, np.float32)),
+        RowFacts.of(*map(subsets.get, RowFacts._fields)),
         Gates(**group("gates")) if group("gates") else Gates.none(),
         rows(group("kept")),
     )

@@ -1,6 +1,6 @@
 """The measures by which answers are judged, as scikit-learn defines them.
 
-Of two classes, the second is the positive one. Of more, each class is measured against the rest,
+Of two classes, one is the positive one. Of more, each class is measured against the rest,
 and the mean is taken.
 """
 
@@ -19,13 +19,15 @@ class Curve(NamedTuple):
 
     true_positives: np.ndarray
     false_positives: np.ndarray
+    scores: np.ndarray
 
     @classmethod
     def of(cls, is_positive: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> Curve:
         order = np.argsort(-scores)
         ends = np.append(np.flatnonzero(np.diff(scores[order])), len(order) - 1)
-        sides = (np.where(own, weights, 0.0)[order] for own in (is_positive, ~is_positive))
-        return cls(*(np.cumsum(own, dtype=np.float64)[ends] for own in sides))
+        sides = (np.where(marks, weights, 0.0)[order] for marks in (is_positive, ~is_positive))
+        true, false = (np.cumsum(side, dtype=np.float64)[ends] for side in sides)
+        return cls(true, false, scores[order[ends]])
 
     @property
     def recall(self) -> np.ndarray:
@@ -58,10 +60,19 @@ class Judged(NamedTuple):
     weights: np.ndarray
     scores: np.ndarray | None = None  # row, class
     probabilities: np.ndarray | None = None
+    positive: int = 1  # of two classes
+
+    @staticmethod
+    def joined(parts: list[Judged]) -> Judged:
+        columns: Any = (
+            None if any(piece is None for piece in pieces) else np.concatenate(pieces)
+            for pieces in zip(*(part[1:-1] for part in parts), strict=True)
+        )
+        return Judged(parts[0].classes, *columns)._replace(positive=parts[0].positive)
 
     def take(self, rows: np.ndarray) -> Judged:
-        columns: Any = (None if own is None else own[rows] for own in self[1:])
-        return Judged(self.classes, *columns)
+        columns: Any = (None if column is None else column[rows] for column in self[1:-1])
+        return Judged(self.classes, *columns)._replace(positive=self.positive)
 
     def by_class(self) -> np.ndarray:
         """Three weighted counts for each class: its rows, its true positives, its predictions."""
@@ -81,11 +92,11 @@ class Judged(NamedTuple):
         if ranks is None or len(present) < 2:
             return {}
         if self.classes == 2:
-            ranks, present = ranks - ranks[:, ::-1], [1] * (1 in present)
+            ranks, present = ranks - ranks[:, ::-1], [self.positive] * (self.positive in present)
         elif self.probabilities is not None:
             ranks = self.probabilities
-        known = (own for own in present if own < self.classes)
-        return {own: Curve.of(self.truth == own, ranks[:, own], self.weights) for own in known}
+        known = (label for label in present if label < self.classes)
+        return {n: Curve.of(self.truth == n, ranks[:, n], self.weights) for n in known}
 
     def measure(self, metric: Metric) -> float:
         """The metric's value, or NaN where it does not apply."""
@@ -95,19 +106,21 @@ class Judged(NamedTuple):
         if metric == "log_loss":
             if self.probabilities is None or self.truth.max() >= self.classes:
                 return np.nan
-            own = self.probabilities[np.arange(len(self.truth)), self.truth]
+            chances = self.probabilities[np.arange(len(self.truth)), self.truth]
             return float(
-                np.average(-np.log(own.clip(2.0**-52, 1 - 2.0**-52)), weights=self.weights)
+                np.average(-np.log(chances.clip(2.0**-52, 1 - 2.0**-52)), weights=self.weights)
             )
         if metric in NEED_SCORES:
             areas = [getattr(curve, metric) for curve in self.curves().values()]
             return float(np.mean(areas)) if areas else np.nan
-        rows, found, answered = self.by_class()
+        rows, hits, answered = self.by_class()
         if metric == "balanced_error":
-            return float(1 - np.mean(found[rows > 0] / rows[rows > 0]))
-        counted = (rows + answered > 0) & ((np.arange(len(rows)) == 1) | (len(rows) > 2))
+            return float(1 - np.mean(hits[rows > 0] / rows[rows > 0]))
+        counted = (rows + answered > 0) & (
+            (np.arange(len(rows)) == self.positive) | (len(rows) > 2)
+        )
         return (
-            float(np.mean(2 * found[counted] / (rows + answered)[counted]))
+            float(np.mean(2 * hits[counted] / (rows + answered)[counted]))
             if counted.any()
             else np.nan
         )
@@ -116,6 +129,16 @@ class Judged(NamedTuple):
         """The measure, with a sign that makes the smaller one better."""
         return self.measure(metric) * (-1 if metric in LARGER_IS_BETTER else 1)
 
-    def baseline_error(self, majority: int) -> float:
-        """The error of always answering that class."""
-        return self._replace(answers=np.full(len(self.truth), majority)).measure("error")
+    def by_a_constant(self, masses: np.ndarray) -> Judged:
+        """The same rows, as answered from nothing but the weight of each class's rows."""
+        shape, prior = (len(self.truth), self.classes), masses[: self.classes] / masses.sum()
+        chances = np.broadcast_to(prior, shape)
+        return self._replace(
+            answers=np.broadcast_to(prior.argmax(), len(self.truth)),
+            scores=None if self.scores is None else chances,
+            probabilities=None if self.probabilities is None else chances,
+        )
+
+    def is_no_better_than(self, baseline: Judged, metric: Metric) -> bool:
+        """False if the baseline cannot be beaten, or the metric does not apply."""
+        return self.loss(metric) >= baseline.loss(metric) and baseline.measure("error") > 0

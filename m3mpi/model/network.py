@@ -3,7 +3,7 @@
 import functools
 import hashlib
 from dataclasses import dataclass, fields, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import msgspec
 import numpy as np
@@ -12,6 +12,7 @@ from m3mpi.config.options import Data
 from m3mpi.encoding.encoding import Encoding
 from m3mpi.io.cells import USUAL_MISSING, tidy
 from m3mpi.learners.protocol import Learner, Scorer, Trained
+from m3mpi.model import positive
 from m3mpi.model.hashing import arrays_of, hashed
 from m3mpi.model.modules import Modules
 from m3mpi.model.recipe import Recipe
@@ -20,6 +21,23 @@ from m3mpi.partition.gates import Gates
 from m3mpi.partition.plan import Plan
 
 UNKNOWN = "unknown"
+
+
+class RowFacts(NamedTuple):
+    """What is known of each training row besides its features. What no row has is empty."""
+
+    weights: np.ndarray = np.empty(0, np.float32)  # empty if all weigh 1
+    groups: np.ndarray = np.empty(0, np.uint64)  # hashes, by `validation.group`
+    times: np.ndarray = np.empty(0)  # by `validation.time`
+
+    @classmethod
+    def of(cls, *columns: np.ndarray | None) -> Self:
+        pairs = zip(cls(), columns, strict=True)
+        return cls(*(empty if column is None else column for empty, column in pairs))
+
+    def take(self, rows: np.ndarray) -> RowFacts:
+        weights, *others = (column[rows] if len(column) else column for column in self)
+        return RowFacts(weights if (weights != 1).any() else weights[:0], *others)
 
 
 @dataclass(frozen=True)
@@ -33,9 +51,11 @@ class Network:
     recipe: Recipe
     subset_sources: np.ndarray
     origins: np.ndarray  # each training row's number within its class in its source
-    row_weights: np.ndarray  # of those rows, or empty if all weigh 1
+    facts: RowFacts  # of those rows
     gates: Gates
     kept_rows: Any = None
+    # The classes in the order in which they win ties, if a caller sorts them in another way.
+    precedence: np.ndarray | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -59,10 +79,10 @@ class Network:
         """The options that later tables inherit: those of meaning, not those of file layout."""
         options = [source.options for source in self.recipe.sources]
         missing = None
-        if any(own.missing is not None for own in options):
-            lists = (USUAL_MISSING if own.missing is None else own.missing for own in options)
+        if any(data.missing is not None for data in options):
+            lists = (USUAL_MISSING if data.missing is None else data.missing for data in options)
             missing = list(dict.fromkeys(word for words in lists for word in words))
-        strip = "".join(dict.fromkeys("".join(own.label_strip for own in options)))
+        strip = "".join(dict.fromkeys("".join(data.label_strip for data in options)))
         return Data(missing=missing, case=options[-1].case, label_strip=strip)
 
     @property
@@ -76,12 +96,24 @@ class Network:
 
     @property
     def refusal(self) -> str:
-        """The answer for a rejected row."""
-        return "" if UNKNOWN in self.recipe.labels else UNKNOWN
+        return refusal_among(self.recipe.labels)
 
     @property
     def module_count(self) -> int:
         return count_modules(self.plan, self.learner)
+
+    @property
+    def row_weights(self) -> np.ndarray:
+        return self.facts.weights
+
+    @property
+    def positive(self) -> int:
+        """Of two classes, the one that `f1`, `pr_auc` and `threshold` are about."""
+        return self.plan.classes.index(self.recipe.positive) if self.recipe.positive else 1
+
+    def with_positive(self, named: object) -> Self:
+        masses = self.recipe.masses(self.plan.classes).values()
+        return self.with_recipe(positive=positive.key_of(named, self.plan.classes, masses))
 
     @property
     def anchor_weights(self) -> np.ndarray:
@@ -121,15 +153,15 @@ class Network:
         encoding, plan = self.encoding, self.plan
         stages = self.subset_stages[plan.subsets_of(np.arange(plan.modules))].max(axis=1)
         members = {int(stage): np.flatnonzero(stages == stage) for stage in np.unique(stages)}
-        scorers = {own: self._scorer_at(own, self.modules.take(members[own])) for own in members}
+        scorers = {n: self._scorer_at(n, self.modules.take(members[n])) for n in members}
 
         def outputs(rows: Any, chosen: np.ndarray, modules: np.ndarray, subsets: Any) -> np.ndarray:
             out, block = np.empty((len(modules), len(chosen))), rows[chosen]
             for stage in np.unique(stages[modules]):
-                own = np.flatnonzero(stages[modules] == stage)
+                places = np.flatnonzero(stages[modules] == stage)
                 seen = encoding.at(stage).converted(block, encoding)
-                numbers = np.searchsorted(members[stage], modules[own])
-                out[own] = scorers[stage](seen, np.arange(len(chosen)), numbers, subsets[own])
+                numbers = np.searchsorted(members[stage], modules[places])
+                out[places] = scorers[stage](seen, np.arange(len(chosen)), numbers, subsets[places])
             return out
 
         return outputs
@@ -156,12 +188,13 @@ class Network:
             arrays.append(self.anchor_weights)
         digest = hashed(hashlib.sha256(), facts, arrays)
         digest.update(b"".join(self.modules.leaf_hashes()))
-        found, former = str(digest.hexdigest()), recipe.former_digest
-        return former[1] if former and former[0] == found else found
+        present, former = str(digest.hexdigest()), recipe.former_digest
+        return former[1] if former and former[0] == present else present
 
 
-def unless_all_one(weights: np.ndarray) -> np.ndarray:
-    return weights if (weights != 1).any() else weights[:0]
+def refusal_among(labels: list[str]) -> str:
+    """The answer for a rejected row."""
+    return "" if UNKNOWN in labels else UNKNOWN
 
 
 def count_modules(plan: Plan, learner: Learner) -> int:

@@ -4,7 +4,7 @@ from typing import Any, Literal, Self
 
 import msgspec
 
-from m3mpi.config.options import Data, Decompose, Metric
+from m3mpi.config.options import Data, Decompose, Metric, Paths, Validation
 from m3mpi.dataset.vocabulary import LabelType
 from m3mpi.errors import InputError
 from m3mpi.model.calibration import Calibration
@@ -22,6 +22,8 @@ class Source(msgspec.Struct, frozen=True, kw_only=True):
     fingerprints: dict[str, str]
     counts: dict[str, int]
     categories: dict[str, list[list[int]]] | None
+    masses: dict[str, float] | None = None  # the weight of those rows together, if they have any
+    are_counts: bool = False  # whether those weights say how often each row occurred
     calibration: Calibration | None = None  # of the whole network, once this source was learnt
 
 
@@ -30,15 +32,15 @@ class Choice(msgspec.Struct, frozen=True, kw_only=True):
 
     keys: dict[str, Any]
     given: dict[str, Any]  # the learner's options that the job set
-    metric: Metric | None
-    error: float | None
-    baseline_error: float | None
+    error: float | None = None
+    baseline_error: float | None = None
+    is_useless: bool = False  # whether, by the job's metric, a constant answer did as well there
 
     @property
     def described(self) -> str:
         values = {
-            key: f"{own:.3g}" if isinstance(own, float) else str(own).lower()
-            for key, own in self.keys.items()
+            key: f"{value:.3g}" if isinstance(value, float) else str(value).lower()
+            for key, value in self.keys.items()
         }
         return ", ".join(f"{key}={value}" for key, value in values.items()) or "nothing"
 
@@ -47,27 +49,41 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True):
     labels: list[str]  # as they are spelt in answers
     label_type: LabelType
     decompose: Decompose
+    validation: Validation | None = None  # None if it was split row by row, before format 4
     seed: int
     sources: list[Source]
     reject: float | None = None
     threshold: float | None = None
+    positive: str | None = None  # the key of one of two classes; the second if None
+    metric: Metric | None = None
     choice: Choice | None = None
     class_weight: ClassWeight = None
     balanced: bool = False  # whether calibration chose to train with balanced classes
+    balanced_rows: float | None = None  # the weight that balancing gives each class
     # For a network from an earlier format: its digest in this one, and that by which it is known.
     former_digest: tuple[str, str] | None = None
 
     @property
     def calibration(self) -> Calibration | None:
         """A threshold is the same as weights for the two classes' probabilities."""
-        found = self.sources[-1].calibration
-        if found is None or self.threshold is None:
-            return found
-        weights = dict(zip(found.biases, (self.threshold, 1 - self.threshold), strict=True))
-        return msgspec.structs.replace(found, weights=weights)
+        fitted = self.sources[-1].calibration
+        if fitted is None or self.threshold is None:
+            return fitted
+        positive = self.positive or list(fitted.biases)[1]
+        weights = {
+            key: 1 - self.threshold if key == positive else self.threshold for key in fitted.biases
+        }
+        return msgspec.structs.replace(fitted, weights=weights)
 
-    def with_calibration(self, calibration: Calibration) -> Self:
-        last = msgspec.structs.replace(self.sources[-1], calibration=calibration)
+    @property
+    def files(self) -> list[Paths | None]:
+        """Those that it was trained or tested on."""
+        return [
+            path for source in self.sources for path in (source.options.train, source.options.test)
+        ]
+
+    def with_last_source(self, **changes: Any) -> Self:
+        last = msgspec.structs.replace(self.sources[-1], **changes)
         return msgspec.structs.replace(self, sources=[*self.sources[:-1], last])
 
     def with_threshold(self, threshold: float | None) -> Self:
@@ -77,8 +93,14 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True):
                 raise InputError("a threshold needs a network trained with probability: true")
         return msgspec.structs.replace(self, threshold=threshold)
 
-    def counts(self, classes: list[str]) -> dict[str, int]:
-        return {key: sum(source.counts.get(key, 0) for source in self.sources) for key in classes}
+    def masses(self, classes: list[str], sampled: bool = False) -> dict[str, float]:
+        """The weight of each class's rows together, or of those that `data.sample` kept."""
+        masses = dict.fromkeys(classes, 0.0)
+        for source in self.sources:
+            shares = source.options.sample if sampled else 1.0
+            for key, mass in (source.masses or source.counts).items():
+                masses[key] += mass * (shares.get(key, 1.0) if isinstance(shares, dict) else shares)
+        return masses
 
 
 def check_threshold(classes: int) -> None:

@@ -24,12 +24,17 @@ def learner_class(name: str) -> type[Learner]:
     if name.lower() not in BUILT_IN and os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())  # A plug-in may sit in the folder where it is used.
     try:
-        found = getattr(importlib.import_module(module), attribute)
+        kind = getattr(importlib.import_module(module), attribute)
     except (ImportError, AttributeError, ValueError, TypeError) as error:
         raise InputError(f"cannot load the learner {name!r}: {error}") from None
-    if not (isinstance(found, type) and issubclass(found, Learner)):
+    if not (isinstance(kind, type) and issubclass(kind, Learner)):
         raise InputError(f"the learner {name!r} is not a subclass of m3mpi.Learner")
-    return found
+    return kind
+
+
+def options_of(name: str) -> set[str]:
+    fields = _fields_of(learner_class(name))
+    return {CLASS_WEIGHT, BALANCED_ROWS, *(field.encode_name for field in fields)}
 
 
 def make_learner(section: dict[str, Any]) -> Learner:
@@ -37,10 +42,6 @@ def make_learner(section: dict[str, Any]) -> Learner:
     general = "name", CLASS_WEIGHT, BALANCED_ROWS
     options = {key: value for key, value in section.items() if key not in general}
     return convert(options, learner_class(str(section.get("name", DEFAULT_LEARNER))), "learner.")
-
-
-def weighs_classes(learner: Learner) -> bool:
-    return CLASS_WEIGHT in learner.__struct_fields__
 
 
 class StoredLearner(msgspec.Struct, frozen=True):

@@ -11,7 +11,7 @@ from m3mpi.config.options import Decompose
 from m3mpi.dataset.vocabulary import by_label
 from m3mpi.errors import InputError
 from m3mpi.learners.core.runs import offsets_of
-from m3mpi.learners.protocol import Learner, Symbolic
+from m3mpi.learners.protocol import Learner
 from m3mpi.partition import geometry
 from m3mpi.partition.cutting import Limits
 from m3mpi.partition.plan import Plan, seed_for
@@ -22,10 +22,10 @@ _SIZES = np.geomspace(50, 2**30, 400).astype(np.int64)
 
 def method_of(options: Decompose, learner: Learner) -> str:
     """The method in force, once the options are known to agree."""
-    sized, symbolic = options.subset_size or options.subsets, isinstance(learner, Symbolic)
+    sized, takes_all = options.subset_size or options.subsets, learner.takes_all_classes
     method = str(options.method)
     if method == "auto":
-        method = "none" if symbolic and not sized else "random"
+        method = "none" if takes_all and not sized else "random"
         method = "cells" if options.cell_size else method
         method = method if options.group is None else "group"
     if options.cell_size and method != "cells":
@@ -38,7 +38,7 @@ def method_of(options: Decompose, learner: Learner) -> str:
         raise InputError("give decompose.subset_size or decompose.subsets, not both")
     if (method == "group") != (options.group is not None):
         raise InputError("decompose.method: group and decompose.group, its column, go together")
-    if method == "none" and not symbolic:
+    if method == "none" and not takes_all:
         raise InputError("decompose.method: none needs a learner of many classes: aq or id3")
     if method == "none" and sized:
         raise InputError("decompose.method: none makes no subsets, so their size cannot be set")
@@ -86,18 +86,18 @@ class Partition:
             count = asked.get(label, every) or needed
             if options.subset_size:
                 count = int(rows / options.subset_size + 0.5)
-            count = 1 if self.method == "none" else min(max(count, 1), rows)
-            return np.asarray((rows + np.arange(count)[::-1]) // count)
+            count = min(1 if self.method == "none" else max(count, 1), rows)
+            return np.asarray((rows + np.arange(count)[::-1]) // max(count, 1))
 
         self.cores, self.extras = [], []
         for label, low, high in zip(self.classes, self.bounds, self.bounds[1:], strict=False):
             whole = [high - low]
             if self.groups is not None:
-                whole = np.unique(self.groups[low:high], return_counts=True)[1].tolist()
+                whole = np.unique(self.groups[low:high], return_counts=True)[1].tolist() or [0]
             sizes = np.concatenate([cut(rows, label) for rows in whole])
             self.cores.append(sizes)
             self.extras.append(np.minimum(np.rint(sizes * overlap), high - low - sizes).astype(int))
-        subset_class = np.repeat(np.arange(len(self.classes)), [len(own) for own in self.cores])
+        subset_class = np.repeat(np.arange(len(self.classes)), [len(sizes) for sizes in self.cores])
         sizes = np.concatenate(self.cores) + np.concatenate(self.extras)
         self.plan = Plan(self.classes, subset_class, sizes, self.method == "none")
 
@@ -107,9 +107,11 @@ class Partition:
         Only the methods that cut by geometry look at each class's encoded rows.
         """
         members, starts = np.empty(self.plan.starts[-1], np.uint32), iter(self.plan.starts.tolist())
-        for own, sizes in enumerate(self.cores):
+        for number, sizes in enumerate(self.cores):
             rows = next(rows_by_class) if self.method in ("hyperplane", "cluster") else None
-            for part in self._of_class(own, rows, seed) if len(sizes) > 1 else [None]:
+            for part in (
+                self._of_class(number, rows, seed) if len(sizes) > 1 else [None] * len(sizes)
+            ):
                 start = next(starts)
                 if part is None:
                     members[start : start + sizes[0]] = np.arange(sizes[0], dtype=np.uint32)
@@ -117,9 +119,13 @@ class Partition:
                     members[start : start + len(part)] = np.sort(part)
         return members
 
-    def _of_class(self, own: int, rows: Any, seed: int) -> Iterable[Any]:
-        sizes, extras, span = self.cores[own], self.extras[own], slice(*self.bounds[own : own + 2])
-        random = np.random.default_rng(seed_for(seed, self.classes[own], -1))
+    def _of_class(self, number: int, rows: Any, seed: int) -> Iterable[Any]:
+        sizes, extras, span = (
+            self.cores[number],
+            self.extras[number],
+            slice(*self.bounds[number : number + 2]),
+        )
+        random = np.random.default_rng(seed_for(seed, self.classes[number], -1))
         if rows is not None:
             rows = rows.astype(np.float32, copy=False)
             with _thread_pools().limit(limits=1):  # BLAS sums in another order on more threads.

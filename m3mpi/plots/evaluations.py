@@ -1,30 +1,35 @@
-"""Pictures of an evaluation: the confusion matrix, and the ROC and precision-recall curves."""
+"""Pictures of an evaluation: the confusion matrix, and the curves."""
 
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from m3mpi.model.metrics import Curve
+from m3mpi.model.metrics import Curve, Judged
 from m3mpi.plots import figures
 from m3mpi.prediction.evaluate import Evaluation
 
 _MOST_NAMED, _MOST_CURVES, _MOST_POINTS = 40, 10, 2000
+_BINS = 10
 
 
 def overview(evaluation: Evaluation) -> Figure:
-    labels = [figures.shortened(own, 24) for own in evaluation.labels]
+    labels = [figures.shortened(label, 24) for label in evaluation.labels]
     curves = evaluation.judged.curves()
     side = min(3.4 + 0.25 * len(labels) + 0.06 * max(map(len, labels)), 13)
+    has_chances = bool(curves) and evaluation.judged.probabilities is not None
+    panels = ["roc", "pr"] * bool(curves) + ["calibration"] * has_chances
     figure = Figure(
-        (side + 0.9 + 4.6 * bool(curves), max(side, 6.4 * bool(curves))), layout="constrained"
+        (side + 0.9 + 4.6 * bool(curves), max(side, 3.2 * len(panels))), layout="constrained"
     )
-    layout: Any = [["matrix", "roc"], ["matrix", "pr"]] if curves else [["matrix"]]
+    layout: Any = [["matrix", panel] for panel in panels] or [["matrix"]]
     axes = figure.subplot_mosaic(layout, width_ratios=[side, 3.8][: len(layout[0])])
+    if has_chances:
+        _calibration(axes["calibration"], evaluation.judged, labels)
     _confusion(axes["matrix"], evaluation.confusion, labels)
     if curves:
-        worst = sorted(curves, key=lambda own: curves[own].roc_auc)[:_MOST_CURVES]
-        _curves(axes["roc"], axes["pr"], {labels[own]: curves[own] for own in sorted(worst)})
+        worst = sorted(curves, key=lambda label: curves[label].roc_auc)[:_MOST_CURVES]
+        _curves(axes["roc"], axes["pr"], {labels[n]: curves[n] for n in sorted(worst)})
         if len(worst) < len(curves):
             axes["roc"].set_title(f"the {len(worst)} classes with the least area")
     return figure
@@ -63,3 +68,27 @@ def _curves(roc: Any, pr: Any, curves: dict[str, Curve]) -> None:
     pr.set(xlabel="recall", ylabel="precision", ylim=(0, 1.03))
     for axes in (roc, pr):
         axes.legend(title="area", fontsize=8)
+
+
+def _calibration(axes: Any, judged: Judged, labels: list[str]) -> None:
+    """Probabilities against how often they came true, in bins of equal weight."""
+    assert judged.probabilities is not None
+    has_positive = judged.classes == 2
+    claimed = judged.probabilities.argmax(axis=1)
+    if has_positive:
+        claimed[:] = judged.positive
+    chances = judged.probabilities[np.arange(len(claimed)), claimed]
+    edges = np.quantile(
+        chances, np.arange(1, _BINS) / _BINS, weights=judged.weights, method="inverted_cdf"
+    )
+    bins = np.unique(edges.searchsorted(chances), return_inverse=True)[1]
+    masses = np.bincount(bins, judged.weights)
+    said, true = (
+        np.bincount(bins, judged.weights * values) / masses
+        for values in (chances, judged.truth == claimed)
+    )
+    limit = max(said.max(), true.max())
+    axes.plot([0, limit], [0, limit], ":", color=figures.GREY)
+    axes.plot(said, true, "o-", markersize=4)
+    subject = labels[judged.positive] if has_positive else "the likeliest class"
+    axes.set(xlabel=f"probability of {subject}", ylabel="share that came true")

@@ -31,12 +31,16 @@ def new(
     return figure, figure.subplots(*panels, subplot_kw=labels)
 
 
-def save(figure: Figure, path: Path) -> None:
+def check_suffix(path: Path) -> str:
     kind = path.suffix.lower().lstrip(".")
     if kind not in ("png", "pdf", "svg", "jpg", "jpeg", "eps"):
         raise InputError(f"cannot draw {path}: its name should end in .png, .pdf or .svg")
+    return kind
+
+
+def save(figure: Figure, path: Path) -> None:
     content = io.BytesIO()
-    figure.savefig(content, format=kind)
+    figure.savefig(content, format=check_suffix(path))
     with replacing(path) as draft:
         draft.write_bytes(content.getvalue())
 

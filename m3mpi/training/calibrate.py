@@ -1,98 +1,91 @@
 """Fitting probabilities on rows that the modules which scored them were not trained on."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
-from m3mpi.dataset.dataset import LEFT_OUT, Dataset
-from m3mpi.encoding.encoder import Encoder
-from m3mpi.learners.protocol import Learner
+from m3mpi.dataset.dataset import Dataset
 from m3mpi.model import calibration
-from m3mpi.model.calibration import Calibration
-from m3mpi.model.network import Network
+from m3mpi.model.calibration import Scored
 from m3mpi.model.recipe import Recipe
-from m3mpi.prediction.predict import discriminants
-from m3mpi.training import weighting
-from m3mpi.training.fit import fit_aside
+from m3mpi.training import weights
+from m3mpi.training.blueprint import Decomposition
+from m3mpi.training.cross_validation import Trial, cross_validate
+from m3mpi.training.folds import FOLDS, Fold, Splitter
+from m3mpi.training.probes import Calibrated
 from m3mpi.training.run import Run
 
-FOLDS = 5
-RARE = 0.25  # A class is rare if it has under this share of the largest class's rows.
 _ENOUGH_ROWS = 1000  # Further folds are fitted until the rarest class has had so many held out.
 _PROBES_OF_A_CLASS = 2000
 _MOST_SCORES = 1 << 20
 
 
-class Calibrated(NamedTuple):
-    """What cross-validation found.
-
-    The final network's scores may lie higher or lower than those of the folds' networks. So it
-    is held to their mean probabilities on some of its own training rows, the probes.
-    """
-
-    calibration: Calibration
-    loss: float
-    probes: Dataset
-    prior: np.ndarray
-    means: np.ndarray
-
-    def applied_to(self, network: Network, run: Run) -> Network:
-        own = discriminants(network.in_memory(), self.probes, run.executor)
-        found = self.calibration.with_means(own.scores, own.shares(self.prior), self.means)
-        return replace(network, recipe=network.recipe.with_calibration(found))
-
-
 def calibrate(
-    dataset: Dataset,
-    trained: Dataset,
-    encoder: Encoder,
-    learner: Learner,
+    splitter: Splitter,
+    candidates: Sequence[Callable[[Dataset, Run], Decomposition]],
     recipe: Recipe,
     run: Run,
-    on_disk: bool,
-) -> Calibrated:
-    """Modules see only the `trained` among the examples, but all are held out in their turn."""
-    counts, count = (
-        recipe.counts(dataset.classes.keys),
-        min(FOLDS, -(-_ENOUGH_ROWS * FOLDS // int(dataset.counts.min()))),
-    )
-    folds, turns = _folds(dataset, trained, recipe.seed)
-    most = _MOST_SCORES // len(counts) ** 2 + 16
-    probes = dataset.where(turns < min(_PROBES_OF_A_CLASS, most) // FOLDS)
-    # A class of one row cannot be held out, so that row is scored as it is.
-    is_alone = np.append(dataset.counts == 1, False)[dataset.labels]
-    held_out, at_probes = [], []
-    for fold in range(count):
-        held = dataset.where(((folds == fold) & (turns < most // count)) | (is_alone & (fold == 0)))
-        if len(held):
-            run.reporter.say(f"calibrating probabilities: fold {fold + 1} of {count}")
-            network = fit_aside(
-                trained.where(folds != fold), encoder, learner, recipe, run, on_disk
-            )
-            held_out.append(discriminants(network, held, run.executor))
-            at_probes.append(discriminants(network, probes.where(folds != fold), run.executor))
-    scored = calibration.Scored(*map(np.concatenate, zip(*held_out, strict=True)))
-    prior = np.array(list(counts.values())) * dataset.masses / dataset.counts
-    prior /= prior.sum()
-    weights = weighting.of_each_class(recipe.class_weight, counts)
-    found, loss = calibration.fit(scored, prior, weights)
-    means = [found.means(own.scores, own.shares(prior)) for own in at_probes]
-    return Calibrated(found, loss, probes, prior, np.mean(means, axis=0))
+) -> list[Calibrated]:
+    """A calibration for each candidate, which prepares a fit of a fold's rows."""
+    dataset, seed = splitter.dataset, recipe.seed
+    folds, most = _folds(splitter, recipe), _MOST_SCORES // len(dataset.counts) ** 2 + 16
+    probes = dataset.capped(min(_PROBES_OF_A_CLASS, most), seed)
+    # Each network scores rows that it did not learn, and those of the probes that it did.
+    held = [fold.judged.capped(max(most // len(folds), 1), seed) for fold in folds]
+    learnt = [fold.trained.where(probes.is_chosen) for fold in folds]
+    asked = [dataset.where(a.is_chosen | b.is_chosen) for a, b in zip(held, learnt, strict=True)]
+    trials = [
+        Trial(prepare, Fold(fold.trained, rows))
+        for prepare in candidates
+        for fold, rows in zip(folds, asked, strict=True)
+    ]
+    run.reporter.say(f"calibrating probabilities on {len(folds)} fold{'s' * (len(folds) > 1)}")
+    answers, results = cross_validate(trials, run), []
+
+    masses = recipe.masses(dataset.classes.keys)
+    prior = np.array(list(masses.values())) / sum(masses.values())
+    preferences = weights.of_classes(recipe.class_weight, masses).tolist()
+    draws = sum(rows.masses.sum() if splitter.divides_weights else len(rows) for rows in held)
+    for _ in candidates:
+        scores = [next(answers).scores for _ in folds]
+        held_out = map(_scored, scores, asked, held, strict=True)
+        pooled = Scored(*map(np.concatenate, zip(*held_out, strict=True)))
+        fitted, loss = calibration.fit(
+            pooled, prior, dict(zip(masses, preferences, strict=True)), draws
+        )
+        at_probes = map(_scored, scores, asked, learnt, strict=True)
+        means = [fitted.means(part.scores, part.shares(prior)) for part in at_probes]
+        results.append(Calibrated(fitted, loss, probes.gathered(), prior, np.mean(means, axis=0)))
+    return results
 
 
-def _folds(dataset: Dataset, trained: Dataset, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's fold, and its turn among its class's rows there.
+def _folds(splitter: Splitter, recipe: Recipe) -> list[Fold]:
+    """The last ones, which with times are the latest. Each one's network has every class."""
+    dataset, asked = splitter.dataset, recipe.validation and recipe.validation.folds
+    rarest = int(dataset.counts[dataset.counts > 0].min())
+    count = asked or min(FOLDS, -(-_ENOUGH_ROWS * FOLDS // rarest))
+    if len(dataset) == np.count_nonzero(dataset.counts) and not splitter.divides_weights:
+        return [Fold(dataset, dataset)]
+    return [_with_all_classes(fold, dataset) for fold in splitter.folds(asked or FOLDS, 2)[-count:]]
 
-    One trained row of each class is in no fold, so that every fold's network has every class.
-    """
-    folds, turns = (
-        np.full(len(dataset.labels), -1, np.int8),
-        np.zeros(len(dataset.labels), np.int32),
-    )
-    random = np.random.default_rng(seed)
-    for rows in np.split(dataset.class_order, dataset.class_starts[1:-1]):
-        random.shuffle(rows)
-        rows = np.delete(rows, np.argmax(trained.labels[rows] != LEFT_OUT))
-        turns[rows], folds[rows] = np.divmod(np.arange(len(rows)), FOLDS)
-    return folds, turns
+
+def _with_all_classes(fold: Fold, dataset: Dataset) -> Fold:
+    """A class that cannot be on both sides is learnt, and its rows are scored as they are."""
+    is_lacking = np.append((fold.trained.counts == 0) & (dataset.counts > 0), False)
+    if not is_lacking.any():
+        return fold
+    is_added = is_lacking[dataset.labels]
+    trained = dataset.where(fold.trained.is_chosen | is_added)
+    if dataset.weights is not None and fold.trained.weights is not None:
+        trained = replace(
+            trained, weights=np.where(is_added, dataset.weights, fold.trained.weights)
+        )
+    return Fold(trained, fold.judged)
+
+
+def _scored(scores: np.ndarray | None, asked: Dataset, wanted: Dataset) -> Scored:
+    """The wanted rows, among the scores of all that were asked."""
+    assert scores is not None
+    is_wanted = wanted.is_chosen[asked.is_chosen]
+    return Scored(scores[is_wanted], wanted.chosen_labels, wanted.chosen_weights)

@@ -1,4 +1,4 @@
-"""Dividing examples into cells. Rank 0 grows the gates on a sample, and every rank sends its own
+"""Dividing a dataset into cells. Rank 0 grows the gates on a sample, and every rank sends its own
 rows down them. Cells that prove too large are cut further, on a denser sample."""
 
 import functools
@@ -54,7 +54,7 @@ def grow(dataset: Dataset, encoding: Encoding, width: float, limits: Limits, see
             break
         routed = None  # Letting go of the last round's rows first halves the memory.
         routed = dataset.map(functools.partial(_route, encoder, gates))
-        counts = np.sum([own.counts for own in routed], axis=0)
+        counts = np.sum([chunk.counts for chunk in routed], axis=0)
     return _joined(dataset, routed, gates) if routed else route(dataset, encoding, gates)
 
 
@@ -64,7 +64,7 @@ def route(dataset: Dataset, encoding: Encoding, gates: Gates) -> Cells:
 
 
 def _columns(encoding: Encoding) -> ColumnWeights:
-    """Codes have no scale of their own, so each column is given the same range."""
+    """Codes have no scale of their chunk, so each column is given the same range."""
     return ColumnWeights.of(1 / encoding.levels) if encoding.form == "codes" else encoding.columns
 
 
@@ -94,14 +94,14 @@ def _route(encoder: Encoder, gates: Gates, piece: Piece) -> _Routed:
 
 
 def _joined(dataset: Dataset, routed: list[_Routed], gates: Gates) -> Cells:
-    keys = functools.reduce(np.union1d, (own.keys for own in routed))
+    keys = functools.reduce(np.union1d, (chunk.keys for chunk in routed))
     sizes = np.zeros(len(keys), np.int64)
-    for own in routed:
-        sizes[keys.searchsorted(own.keys)] += own.sizes
+    for chunk in routed:
+        sizes[keys.searchsorted(chunk.keys)] += chunk.sizes
     places, origins = offsets_of(sizes), np.empty(sizes.sum(), np.uint32)
-    for own in routed:
-        subsets = keys.searchsorted(own.keys)
-        origins[places_of(places[subsets], own.sizes)] = own.origins
-        places[subsets] += own.sizes
+    for chunk in routed:
+        subsets = keys.searchsorted(chunk.keys)
+        origins[places_of(places[subsets], chunk.sizes)] = chunk.origins
+        places[subsets] += chunk.sizes
     cells, classes = np.divmod(keys, len(dataset.counts))
     return Cells(Plan(dataset.classes.keys, classes, sizes, False, cells), origins, gates)

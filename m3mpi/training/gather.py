@@ -41,11 +41,11 @@ def gather(modules: Modules, learner: Learner, plan: Plan, run: Run) -> tuple[Mo
         )
         for leaf, (first, end) in enumerate(itertools.pairwise(firsts))
     ]
-    found = _spread(functools.partial(_examine, learner, plan), items, modules, run)
+    examined = _spread(functools.partial(_examine, learner, plan), items, modules, run)
     used = np.zeros(plan.starts[-1] * learner.keeps_rows, bool)
-    for _, places in found:
+    for _, places in examined:
         used[places] = True
-    return replace(modules, hashes=[own for own, _ in found]), np.flatnonzero(used)
+    return replace(modules, hashes=[digest for digest, _ in examined]), np.flatnonzero(used)
 
 
 def _examine(

@@ -1,113 +1,108 @@
-"""Choosing options by stratified cross-validation. Each fit is one task for the executor."""
+"""The settings that `tune` tries, and which of them wins."""
 
 import itertools
-from dataclasses import replace
-from typing import Any, NamedTuple
+import math
+from typing import Any, NamedTuple, Self
 
-import msgspec
 import numpy as np
+from msgspec.structs import replace
 
-from m3mpi.checkpoint.folder import Sink
 from m3mpi.config import jobfile
 from m3mpi.config.options import Job, Metric
-from m3mpi.dataset.dataset import Dataset
 from m3mpi.errors import InputError
-from m3mpi.learners.core.grid import Grid
-from m3mpi.model import metrics
-from m3mpi.model.registry import make_learner
+from m3mpi.model.metrics import LARGER_IS_BETTER
+from m3mpi.model.registry import make_learner, options_of
 from m3mpi.partition.subsets import method_of
-from m3mpi.prediction.predict import Question, answer_examples
-from m3mpi.reporting import Reporter
-from m3mpi.runtime.executor import Executor
-from m3mpi.training.run import Run
-from m3mpi.training.train import train
+from m3mpi.training.validate import Validated
 
-MOST_TRIALS = 10_000
+MOST_SETTINGS = 10_000
 _TRIED_DATA = ("data.scale", "data.weigh_columns")
 _LEAST_RECALL, _ROWS_TO_FIND = 0.05, 10
+_NOT_TRIED = {
+    "metric": "it is what the trials are compared by",
+    "positive": "it decides what the metric measures",
+    "reject": "rejected rows count as no errors, so the highest would always win; "
+    "validate --set reject=SCORE shows how many it rejects",
+    "validation": "all trials share the same folds",
+    "decompose.group": "all trials share one reading of the data",
+    "data": "all trials share one reading of the data",
+}
 
 
-class Trial(NamedTuple):
-    settings: dict[str, Any]
+class Setting(NamedTuple):
+    keys: dict[str, Any]
     job: Job
 
 
-def trials_of(tree: dict[str, Any], tries: list[str]) -> list[Trial]:
+def settings_of(tree: dict[str, Any], tries: list[str]) -> list[Setting]:
     """Every combination of `KEY=V1,V2`, checked before any is run."""
-    axes = {}
-    for text in tries:
-        key, equals, values = text.partition("=")
-        if not equals or not values:
-            raise InputError(f"--try takes KEY=V1,V2, not {text!r}")
-        if key == "decompose.group" or (key.startswith("data.") and key not in _TRIED_DATA):
-            raise InputError(f"{key} cannot be tried: all trials share one reading of the data")
-        nested = set(values) & set("[{")
-        axes[key] = (
-            jobfile.parse(f"[{values}]", key)
-            if nested
-            else list(map(jobfile.parse_value, values.split(",")))
-        )
-    if np.prod([float(len(values)) for values in axes.values()]) > MOST_TRIALS:
-        raise InputError(f"--try makes more than {MOST_TRIALS} combinations")
-    trials = []
-    for choice in itertools.product(*axes.values()):
-        settings = dict(zip(axes, choice, strict=True))
-        job = jobfile.to_job(jobfile.overridden(tree, settings))
+    axes = dict(map(_axis, tries))
+    if math.prod(map(len, axes.values())) > MOST_SETTINGS:
+        raise InputError(f"--try makes more than {MOST_SETTINGS} combinations")
+    combinations = [
+        dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())
+    ]
+    options = [_options_under(tree, keys) for keys in combinations]
+    known, settings = set[str]().union(*options), {}
+    for keys, offered in zip(combinations, options, strict=True):
+        # An option goes to those learners that have it. One that none has is refused below.
+        keys = {key: value for key, value in keys.items() if key in offered or key not in known}
+        job = jobfile.to_job(jobfile.overridden(tree, keys))
         method_of(job.decompose, make_learner(job.learner))
-        if "metric" in settings:
-            raise InputError("metric cannot be tried: it is what the trials are compared by")
-        trials.append(
-            Trial(settings, msgspec.structs.replace(job, probability=job.metric == "log_loss"))
-        )
-    return trials
+        needs_odds = job.probability and job.metric not in (None, "error")
+        settings[repr(keys)] = Setting(keys, replace(job, probability=needs_odds, reject=None))
+    return list(settings.values())
 
 
-class Results(NamedTuple):
-    measures: np.ndarray  # trial, fold: of the metric
-    errors: np.ndarray
-    missed: np.ndarray  # trial, class: whether almost none of its rows were found
-
-    def best(self, metric: Metric | None) -> int:
-        """Ignoring a rare class costs little error, so by default it counts against a trial."""
-        losses = self.measures.mean(axis=1) * (-1 if metric in metrics.LARGER_IS_BETTER else 1)
-        return int(np.lexsort((losses, self.missed.sum(axis=1) * (metric is None)))[0])
+trials_of = settings_of
 
 
-def _try(dataset: Dataset, item: tuple[Job, int, int, int], _: Grid) -> tuple[float, float, Any]:
-    job, fold, folds, seed = item
-    run = Run(Executor(threads=1), Sink(), Reporter(), memory_mb=job.memory_mb)
-    rest, held = replace(dataset, pool=run.executor).split(fold / folds, (fold + 1) / folds, seed)
-    question = Question(train(rest, job, run).network, None, job.metric in metrics.NEED_SCORES)
-    answers, *ranks = answer_examples(held, question, run.executor)
-    judged = metrics.Judged(
-        len(held.counts), held.chosen_labels, answers, held.chosen_weights, *ranks
-    )
-    return judged.measure(job.metric or "error"), judged.measure("error"), judged.by_class()[1]
+def _axis(text: str) -> tuple[str, list[Any]]:
+    key, equals, values = text.partition("=")
+    if not equals or not values:
+        raise InputError(f"--try takes KEY=V1,V2, not {text!r}")
+    reason = _NOT_TRIED.get(key) or _NOT_TRIED.get(key.partition(".")[0])
+    if reason and key not in _TRIED_DATA:
+        raise InputError(f"{key} cannot be tried: {reason}")
+    if set(values) & set("[{"):
+        return key, jobfile.parse(f"[{values}]", key)
+    return key, list(map(jobfile.parse_value, values.split(",")))
 
 
-def cross_validate(
-    executor: Executor,
-    dataset: Dataset,
-    trials: list[Trial],
-    folds: int,
-    seed: int,
-    reporter: Reporter,
-) -> Results:
-    (measures, errors), done = np.empty((2, len(trials), folds)), itertools.count(1)
-    found = np.zeros((len(trials), folds, len(dataset.counts)))
+def _options_under(tree: dict[str, Any], keys: dict[str, Any]) -> set[str]:
+    """The dotted options of the learner that these keys lead to."""
+    naming: dict[str, Any] = {key: keys[key] for key in ("learner", "learner.name") if key in keys}
+    name = jobfile.to_job(jobfile.overridden(tree, naming)).learner_name
+    return {f"learner.{option}" for option in options_of(name)}
 
-    def receive(number: int, result: tuple[float, float, Any]) -> None:
-        place, count = divmod(number, folds), next(done)
-        measures[place], errors[place], found[place] = result
-        reporter.advance(f"{count} of {errors.size} fits", count / errors.size)
 
-    executor.share(dataset.gathered())
-    reporter.begin()
-    items = ((trial.job, fold, folds, seed) for trial in trials for fold in range(folds))
-    executor.map(_try, items, receive)
-    if np.isnan(measures).any():
-        raise InputError(
-            f"a class has too few rows to measure {trials[0].job.metric} in {folds} folds"
-        )
-    is_missed = found.sum(axis=1) < _LEAST_RECALL * dataset.masses
-    return Results(measures, errors, is_missed & (dataset.counts >= _ROWS_TO_FIND))
+class Result(NamedTuple):
+    value: float  # of the metric
+    standard_error: float | None
+    error: float
+    missed: list[str]  # the classes of which almost no rows were found
+
+    @classmethod
+    def of(cls, validated: Validated, metric: Metric) -> Self:
+        """The mean over the folds or, if some lack a class, the value for all rows together."""
+        pooled, folds = validated.pooled, [fold.judged for fold in validated.folds]
+        values = np.array([fold.measure(metric) for fold in folds])
+        actual, hits, _ = pooled.judged.by_class()
+        is_whole = all(((fold.by_class()[0] > 0) == (actual > 0)).all() for fold in folds)
+        value = float(values.mean()) if is_whole else pooled.judged.measure(metric)
+        if math.isnan(value):
+            raise InputError(f"{metric} cannot be measured: the held-out rows are of one class")
+        values = values[~np.isnan(values)]
+        doubt = float(values.std(ddof=1) / len(values) ** 0.5) if len(values) > 1 else None
+        error = float(np.mean([fold.measure("error") for fold in folds]))
+        support = np.bincount(pooled.judged.truth, minlength=len(actual))
+        is_missed = (hits < _LEAST_RECALL * actual) & (support >= _ROWS_TO_FIND)
+        missed = [pooled.labels[label] for label in np.flatnonzero(is_missed)]
+        return cls(value, doubt, value if metric == "error" else error, missed)
+
+
+def best(results: list[Result], metric: Metric | None) -> int:
+    """Ignoring a rare class costs little error, so by default it counts against a setting."""
+    sign = -1 if metric in LARGER_IS_BETTER else 1
+    ranks = [(len(result.missed) * (metric is None), sign * result.value) for result in results]
+    return ranks.index(min(ranks))

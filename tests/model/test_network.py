@@ -39,7 +39,7 @@ def test_the_units_are_equation_11(subsets, seed):
     plan = plan_of(subsets)
     outputs, firsts = np.random.default_rng(seed).normal(size=(plan.modules, 4)), plan.class_starts
     by_pair = dict(zip(map(tuple, plan.subsets_of(np.arange(plan.modules))), outputs, strict=True))
-    for row, found in enumerate(units.discriminants(outputs, firsts).T):
+    for row, found in enumerate(units.discriminants(outputs, firsts, False).T):
 
         def h(i, j, k, m, row=row):
             return by_pair[firsts[i] + k, firsts[j] + m][row]
@@ -58,7 +58,9 @@ def test_the_search_agrees_with_full_evaluation_also_on_ties(subsets, seed, coar
         lambda rows, modules: outputs[np.ix_(modules, rows)],
         -np.inf if reject is None else reject,
     )
-    expected = answers.best_of(units.discriminants(outputs, plan.class_starts).T, reject)
+    scores = units.discriminants(outputs, plan.class_starts, False).T
+    is_rejected = scores.max(axis=1) < (-np.inf if reject is None else reject)
+    expected = np.where(is_rejected, answers.REJECTED, scores.argmax(axis=1))
     assert np.where(accepted, best, answers.REJECTED).tolist() == expected.tolist()
 
 

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import sparse
 from sklearn import metrics
 from sklearn.svm import SVC
 
@@ -12,7 +13,6 @@ from m3mpi import InputError, M3Classifier, load
 from m3mpi.model.calibration import softmax
 from m3mpi.model.metrics import Judged
 from m3mpi.runtime.repeating import copies_for
-from m3mpi.training.sampling import Sample
 from tests.support import (
     LEARNERS,
     answers,
@@ -60,13 +60,6 @@ def test_a_new_class_may_differ_only_where_the_old_gave_no_weight(split):
     assert model.score(rows[:1000], labels[:1000]) > 0.97 and model.forget(2).digest_ == before
 
 
-@given(st.integers(0, 999), st.floats(0.1, 0.4))
-def test_equal_rows_are_never_on_both_sides_of_a_split(seed, share):
-    names, labels = np.random.default_rng(seed).integers(0, [[60], [3]], (2, 300))
-    rest, held = Sample(names[:, None], labels, np.ones(300), names).split(share)
-    assert not set(rest.names) & set(held.names) and set(rest.labels) == set(labels)
-
-
 def test_duplicates_do_not_flatter_noise_and_a_useless_model_is_called_so():
     random = np.random.default_rng(0)
     rows, labels = random.normal(size=(400, 5)), random.random(400) < 0.3
@@ -76,13 +69,11 @@ def test_duplicates_do_not_flatter_noise_and_a_useless_model_is_called_so():
     assert "no better than always answering" in done.stderr
 
 
-def test_flights_are_no_worse_than_the_majority():
+def test_flights_are_better_than_the_majority():
     frame = pd.read_parquet(public("large/flights.parquet")).sample(30000, random_state=0)
     labels = frame.pop("label")
-    assert (
-        M3Classifier().fit(frame[:20000], labels[:20000]).score(frame[20000:], labels[20000:])
-        >= 0.761
-    )
+    model, later = M3Classifier().fit(frame[:20000], labels[:20000]), labels[20000:]
+    assert model.score(frame[20000:], later) > later.value_counts(normalize=True).max()
 
 
 @pytest.mark.parametrize("kernel", ["rbf", "linear"])
@@ -116,9 +107,9 @@ def test_every_learner_heeds_row_and_class_weights_and_drops_no_row(learner):
 
 @given(st.lists(st.floats(1e-6, 1e6), min_size=1, max_size=50), st.integers(0, 99))
 def test_copies_are_in_proportion_to_the_weights(weights, seed):
-    copies = copies_for(weights := np.array(weights), seed)
-    assert copies.sum() <= 4 * len(weights) + 1
-    assert abs(copies - weights * copies.sum() / weights.sum()).max() < 2
+    unit = np.mean(weights) / 4
+    copies = copies_for(weights := np.array(weights), unit, seed)
+    assert abs(copies.cumsum() - weights.cumsum() / unit).max() < 1
 
 
 def test_a_column_an_argument_and_arff_give_the_same_weights():
@@ -179,13 +170,6 @@ def test_a_threshold_and_a_metric_find_a_rare_class():
         str(int(own > 0.3)) for own in chances
     ]
     assert (model.set_params(threshold=0.3).predict(rows[1000:]) == (chances > 0.3)).all()
-    for metric in ("balanced_error", "f1", "roc_auc", "pr_auc", "log_loss"):
-        steered = M3Classifier(metric=metric).fit(rows[:1000], labels[:1000])
-        assert steered.predict(rows[1000:])[labels[1000:] == 1].sum() > 15 or metric in (
-            "roc_auc",
-            "pr_auc",
-            "log_loss",
-        )
     with pytest.raises(InputError, match="two classes"):
         M3Classifier(threshold=0.5).fit(*blobs())
 
@@ -210,3 +194,61 @@ def test_a_gzc_modules_bytes_do_not_depend_on_the_weights_in_other_modules():
         for own in (None, {0: 2})
     )
     assert len(weighted.words) == 4 + 4 + 2 and (weighted.words[-2:] == plain.words[-2:]).all()
+
+
+@pytest.mark.parametrize("metric", ["balanced_error", "f1", "roc_auc", "pr_auc", "log_loss"])
+def test_a_metric_steers_the_choice_to_a_model_that_does_well_by_it(metric):
+    rows, labels = rare_table(12000)
+    later, truth = rows[2000:], labels[2000:]
+
+    def merit(model):
+        answered, scores = model.predict(later), model.decision_function(later)
+        if metric == "log_loss":
+            has_odds = hasattr(model, "predict_proba")
+            chances = model.predict_proba(later)[:, 1] if has_odds else np.full(len(truth), 0.05)
+            return -metrics.log_loss(truth, chances)
+        return {
+            "balanced_error": metrics.balanced_accuracy_score(truth, answered),
+            "f1": metrics.f1_score(truth, answered),
+            "roc_auc": metrics.roc_auc_score(truth, scores),
+            "pr_auc": metrics.average_precision_score(truth, scores),
+        }[metric]
+
+    steered, plain = (
+        M3Classifier(metric=aim).fit(rows[:2000], labels[:2000]) for aim in (metric, None)
+    )
+    assert merit(steered) > merit(plain)
+
+
+def test_a_chosen_recipe_is_the_same_model_when_given_by_hand():
+    random = np.random.default_rng(0)
+    wide, overlapping = random.normal(size=(21000, 40)), blobs(7000, 3, 2, spread=3)
+    for rows, labels in ((wide, wide @ random.normal(size=40) > 0), overlapping):
+        model = M3Classifier().fit(rows, labels)
+        by_section = {"learner": {}, "data": {}, "decompose": {}}
+        for path, value in model.chosen_.items():
+            by_section[path.partition(".")[0]][path.partition(".")[2]] = value
+        options, *others = by_section.values()
+        by_hand = M3Classifier(options=options, **others[0], **others[1]).fit(rows, labels)
+        assert by_hand.digest_ == model.digest_
+        assert options["kernel"] == "linear" or "cell_size" in others[1]
+
+
+def test_a_model_is_called_useless_only_by_the_metric_that_was_set():
+    written("x,y\n" + "0,a\n" * 900 + "1,a\n" * 70 + "1,b\n" * 30)
+    assert "no better" not in run("train", "t.csv", "--test=t.csv", "--set=metric=f1").stderr
+    assert "no better" not in run("evaluate", "t.h5", "t.csv").stderr
+    assert "no better" in run("train", "t.csv", "--test=t.csv").stderr
+
+
+def test_a_lookup_table_is_not_called_useless():
+    done = run("train", written("k,y\n" + "".join(f"k{n},{n % 2}\n" for n in range(40)) * 10))
+    assert "no better" not in done.stderr and "validation error  0.00%" in done.stdout
+
+
+def test_empty_columns_change_no_model():
+    rows, labels = blobs(600, 5, 3, spread=3)
+    padded = sparse.hstack([rows, sparse.csr_array((600, 400))], format="csr")
+    plain, wide = (M3Classifier().fit(table, labels) for table in (rows, padded))
+    assert wide.chosen_ == plain.chosen_
+    np.testing.assert_array_equal(wide.decision_function(padded), plain.decision_function(rows))
