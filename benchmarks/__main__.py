@@ -4,6 +4,7 @@ import argparse
 import os
 
 from benchmarks import (
+    boost,
     commands,
     defaults,
     deployment,
@@ -21,7 +22,7 @@ from benchmarks import (
 from benchmarks.harness import markdown
 
 FILES = [tables, growth, learners, commands, svm, networks, symbolic, parallel, large]
-FILES += [hosts, deployment, defaults, robustness]
+FILES += [boost, hosts, deployment, defaults, robustness]
 CASES = {case.__name__: case for file in FILES for case in file.CASES}
 
 if __name__ == "__main__":

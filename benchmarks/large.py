@@ -10,7 +10,6 @@ import numpy as np
 from benchmarks.harness import EXACT, PLAIN_SVM, SCRATCH, ours, timed
 from m3mpi.cluster import launcher
 from m3mpi.io.synthetic import generate, spec_of
-from m3mpi.studies import projection
 
 PERCEPTRONS = ["--learner=perceptron", "--set=decompose.subset_size=400000"]
 
@@ -163,27 +162,6 @@ def cells_beyond_memory():
             }
 
 
-def an_hour_on_1024_ranks():
-    """Modelled efficiency, from a run on one rank with more such modules up to an hour."""
-    source = _table("250k.parquet", 25, 10_000, 40, [0.1] * 10)
-    job = ["train", source, *PLAIN_SVM, "--set=decompose.subset_size=2500", "-o", "svm.h5"]
-    runs = []
-    for ranks in (2, 1):
-        _run(ranks, *job, "--record=run.json")
-        runs.append(json.loads((SCRATCH / "run.json").read_text()))
-    model = projection.model_of(runs[1], runs[0]["messages"])
-    (hour,), (two,) = (
-        projection.project(projection.lengthened(model, 3600, 10**8), [1024]),
-        projection.project(model, [2]),
-    )
-    yield {
-        "training": f"{hour['efficiency']:.0%}",
-        "with reading and writing": f"{hour['efficiency_with_files']:.0%}",
-        "with start-up too": f"{hour['whole_efficiency']:.0%}",
-        "error at 2 ranks": f"{two['whole_seconds'] / runs[0]['seconds']['total'] - 1:+.1%}",
-    }
-
-
 def two_threads():
     """`M3Classifier.fit` of one module, as the best of five."""
     for learner, source in [
@@ -209,4 +187,4 @@ def two_threads():
         }
 
 
-CASES = [cells_beyond_memory, files_on_two_ranks, beyond_memory, an_hour_on_1024_ranks, two_threads]
+CASES = [cells_beyond_memory, files_on_two_ranks, beyond_memory, two_threads]

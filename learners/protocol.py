@@ -47,6 +47,8 @@ class Problem(NamedTuple):
     columns: ColumnWeights = ColumnWeights()
     # For a learner that `stops_early`: marks the rows that only judge when to stop.
     held_out: np.ndarray = np.empty(0, bool)
+    # Sparse codes only: for each column, the code from which the stored values are counted.
+    zero_codes: np.ndarray = np.empty(0, np.int64)
 
     def part(self, subsets: np.ndarray, rows: Any, sizes: np.ndarray) -> Problem:
         """These subsets alone, given so many rows for each. It has yet to be prepared."""
@@ -101,9 +103,9 @@ class Trained(NamedTuple):
 
     def anchor_at(self) -> np.ndarray:
         """For each place among the training rows, the anchor that stood there."""
-        found = np.zeros(self.starts[-1], np.int32)
-        found[self.anchor_places] = np.arange(len(self.anchor_places))
-        return found
+        anchors = np.zeros(self.starts[-1], np.int32)
+        anchors[self.anchor_places] = np.arange(len(self.anchor_places))
+        return anchors
 
 
 class Needs(NamedTuple):

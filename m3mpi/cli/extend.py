@@ -29,7 +29,9 @@ def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
     network_file.check_target(output, [arguments.network, source, arguments.test, *recorded])
     weight = network.recipe.sources[-1].options.weight
     reading = msgspec.structs.replace(network.reading, train=source, weight=weight)
-    job = job_for_network(arguments, reading, network.recipe, ("data.ignore",))
+    job = job_for_network(
+        arguments, reading, network.recipe, ("data.ignore", "data.numeric", "data.categorical")
+    )
     schema = network.encoding.schema
     classes = network.plan.classes
     group, validation = network.recipe.decompose.group, network.recipe.validation or Validation()

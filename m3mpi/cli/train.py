@@ -71,6 +71,8 @@ def read_job(job: Job, run: Run) -> tuple[Dataset, Dataset | None]:
             raise InputError("give data.test or data.holdout, not both")
         dataset = run.reader.training(job.data.train, job.data, job.decompose.group, job.validation)
         run.reporter.say(f"{dataset.source}: {dataset.describe()}")
+        if note := dataset.schema.note_on_ids:
+            run.reporter.warn(note)
         if job.data.test:
             return dataset, read_test(job.data.test, job.data, dataset, dataset.classes.keys, run)
         return without_holdout(Splitter(dataset, job.seed), job.data)

@@ -217,14 +217,13 @@ def _described(dataset: Dataset, subsets: Subsets, members: np.ndarray, recipe: 
         return values
 
     grouped = np.arange(len(plan.sizes)).repeat(plan.sizes * (recipe.decompose.group is not None))
-    weighted = [source.are_counts for source in recipe.sources if source.masses]
     return replace(
         dataset,
         groups=by_row(grouped),
         weights=by_row(subsets.facts.weights),
         validation_groups=by_row(subsets.facts.groups),
         times=by_row(subsets.facts.times),
-        are_counts=bool(weighted) and all(weighted),
+        are_counts=recipe.are_counts,
     )
 
 

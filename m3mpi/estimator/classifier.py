@@ -39,7 +39,7 @@ from m3mpi.training.run import Run
 from m3mpi.training.train import train
 
 _DECOMPOSE_KEYS = ("method", "subset_size", "subsets", "cell_size", "overlap", "reweight", "group")
-_DATA_KEYS = ("categorical", "numeric", "ignore", "missing", "scale", "weigh_columns")
+_DATA_KEYS = ("categorical", "numeric", "ignore", "missing", "date_order", "scale", "weigh_columns")
 
 
 class M3Classifier(ClassifierMixin, BaseEstimator):
@@ -88,6 +88,8 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
         The columns to leave out.
     missing : list of str, default=None
         The words that mean a missing value, in place of the usual ones.
+    date_order : {"day_first", "month_first"}, default=None
+        How to read dates such as 01/02/2024, where their column does not show it.
     scale : {"auto", "standard", "range", "length", "none"}, default="auto"
         How numeric columns are scaled. "length" scales them to their range, and then each row to
         unit length.
@@ -169,6 +171,7 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
         numeric: Any = None,
         ignore: Any = None,
         missing: Any = None,
+        date_order: str | None = None,
         scale: str = "auto",
         weigh_columns: bool | None = None,
         keep_rows: bool = False,
@@ -192,7 +195,7 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
         self.method, self.subset_size, self.subsets = method, subset_size, subsets
         self.cell_size, self.weigh_columns = cell_size, weigh_columns
         self.threshold, self.metric = threshold, metric
-        self.positive, self.folds = positive, folds
+        self.positive, self.folds, self.date_order = positive, folds, date_order
         self.max_depth, self.verbose = max_depth, verbose
         self.overlap, self.reweight, self.group = overlap, reweight, group
         self.categorical, self.numeric, self.ignore = categorical, numeric, ignore
@@ -282,6 +285,8 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
                 run.reader.training(table, job.data, job.decompose.group), groups, times
             )
             run.reporter.say(f"X: {dataset.describe()}")
+            if note := dataset.schema.note_on_ids:
+                run.reporter.warn(note)
             outcome = train(dataset, job, run._replace(grid=job.grid))
             if choice := outcome.network.recipe.choice:
                 run.reporter.say(f"chose {choice.described}")
@@ -308,7 +313,9 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
             network, labels = replace(self.network_, kept_rows=self._rows), as_labels(y)
             extend.check_modular(network)
             table, schema = self._as_later_table(X, labels, sample_weight), network.encoding.schema
-            options = msgspec.structs.replace(network.reading, keep_rows=True)
+            options = msgspec.structs.replace(
+                network.reading, keep_rows=True, date_order=self.date_order, **self._named_kinds()
+            )
             job, group = (
                 msgspec.structs.replace(self._job(), data=options),
                 network.recipe.decompose.group,
@@ -329,6 +336,16 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
             return self._finished(outcome, dtype)
 
         return self._learn(program)
+
+    def _named_kinds(self) -> dict[str, Any]:
+        """The columns that are listed by name, since positions are those of the first table."""
+        data = self._job().data
+        lists = {"numeric": data.numeric, "categorical": data.categorical}
+        return {
+            kind: [column for column in columns if isinstance(column, str)]
+            for kind, columns in lists.items()
+            if columns and isinstance(columns, list)
+        }
 
     def forget(self, label: Any) -> Self:
         """Removes a class, with its modules, its rows and the categories that only it had."""
@@ -410,7 +427,11 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
             expected = schema.expectation("X", self.network_.reading, [])
         table = as_table(X, labels, expected, weights)
         brings_columns = labels is not None and not isinstance(table.numbers, np.ndarray)
-        fits = table.width in (wanted, wanted - len(schema.ignored))
+        fits = wanted - table.width in (
+            0,
+            len(schema.ignored),
+            len(schema.ignored) - len(schema.ids),
+        )
         if not (
             fits
             or schema.is_matched_by_name(table.names)
@@ -532,6 +553,7 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
             threshold=recipe.threshold,
             folds=recipe.validation.folds if recipe.validation else None,
             missing=data.missing,
+            date_order=data.date_order,
             keep_rows=network.kept_rows is not None,
             reject=recipe.reject,
             probability=recipe.calibration is not None,

@@ -3,6 +3,7 @@
 from typing import Any, Literal, Self
 
 import msgspec
+import numpy as np
 
 from m3mpi.config.options import Data, Decompose, Metric, Paths, Validation
 from m3mpi.dataset.vocabulary import LabelType
@@ -101,6 +102,34 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True):
             for key, mass in (source.masses or source.counts).items():
                 masses[key] += mass * (shares.get(key, 1.0) if isinstance(shares, dict) else shares)
         return masses
+
+    @property
+    def are_counts(self) -> bool:
+        """Whether the rows' weights say how often each occurred."""
+        weighted = [source.are_counts for source in self.sources if source.masses]
+        return bool(weighted) and all(weighted)
+
+    @property
+    def trained_with(self) -> ClassWeight:
+        return "balanced" if self.balanced else self.class_weight
+
+    def class_factors(self, classes: list[str]) -> np.ndarray:
+        """Each class's weight in its modules."""
+        masses = self.masses(classes, sampled=True)
+        return _class_weights(self.trained_with, masses, self.balanced_rows)
+
+    def preferences(self, classes: list[str]) -> dict[str, float]:
+        """Each class's weight in the choice of an answer from the probabilities."""
+        weights = _class_weights(self.class_weight, self.masses(classes), None)
+        return dict(zip(classes, weights.tolist(), strict=True))
+
+
+def _class_weights(given: ClassWeight, masses: dict[str, float], even: float | None) -> np.ndarray:
+    """Balancing makes the mass of each class `even`, or else their mean."""
+    if given != "balanced":
+        return np.array([(given or {}).get(key, 1.0) for key in masses])
+    even = even or sum(masses.values()) / sum(mass > 0 for mass in masses.values())
+    return np.array([even / mass if mass else 1.0 for mass in masses.values()])
 
 
 def check_threshold(classes: int) -> None:

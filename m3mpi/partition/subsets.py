@@ -1,6 +1,5 @@
 """Dividing each class into subsets (eq. 3). A class's subsets depend on its own rows alone."""
 
-import functools
 import math
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal
@@ -128,21 +127,13 @@ class Partition:
         random = np.random.default_rng(seed_for(seed, self.classes[number], -1))
         if rows is not None:
             rows = rows.astype(np.float32, copy=False)
-            with _thread_pools().limit(limits=1):  # BLAS sums in another order on more threads.
-                parts = geometry.cut(rows, sizes, random, self.method == "cluster")
-                return geometry.with_neighbours(rows, parts, extras) if extras.any() else parts
+            parts = geometry.cut(rows, sizes, random, self.method == "cluster")
+            return geometry.with_neighbours(rows, parts, extras) if extras.any() else parts
         random.shuffle(order := np.arange(sizes.sum(), dtype=np.uint32))
         if self.groups is not None:
             order = order[np.argsort(self.groups[span][order], kind="stable")]
         spans = zip(offsets_of(sizes), sizes + extras, strict=False)
         return (order.take(np.arange(first, first + size), mode="wrap") for first, size in spans)
-
-
-@functools.cache
-def _thread_pools() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController()
 
 
 def _rows_that_fit(learner: Learner, width: float, megabytes: int) -> int:

@@ -1,7 +1,6 @@
 """Scatter, train and gather: the missing modules of some fits, on the executor."""
 
 import threading
-import time
 import weakref
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -156,6 +155,7 @@ def fit_missing(
     seconds, resumed = backlog.needs.seconds.astype(np.float64), list(backlog.saved)
     seconds[resumed] = np.maximum(seconds[resumed], schedule.longest_batch(places))
     batches = schedule.batches(backlog.needs._replace(seconds=seconds), places)
+    items = list(map(backlog.tasks, batches))
     total, done, spent = seconds.sum(), 0, 0.0
     begun: dict[int, float] = {}  # the seconds' worth that is done of each long batch
     if resumed:
@@ -163,13 +163,10 @@ def fit_missing(
 
     def receive(number: int, result: list[Entry] | Progress | Status) -> None:
         nonlocal done, spent
-        batch, tasks = batches[number], backlog.tasks(batches[number])
+        batch, tasks = batches[number], items[number]
         if isinstance(result, list):
-            began = time.thread_time()
             for task, entry in zip(tasks, result, strict=True):
                 journals[task.fit].add(entry)
-            executor.timeline.gathered["seconds"] += time.thread_time() - began
-            executor.timeline.gathered["count"] += 1
             done, spent = done + len(batch), spent + seconds[batch].sum()
             begun.pop(number, None)
         elif isinstance(result, Progress) and len(batch) == 1:
@@ -182,7 +179,6 @@ def fit_missing(
         )
 
     reporter.begin()
-    items = map(backlog.tasks, batches)
     is_brief = total < _BRIEF_SECONDS and all(fit.learner.is_compiled for fit in assignments)
     if is_brief and executor.size == threads == 1 and not sink.marker:
         for number, item in enumerate(items):  # Starting a thread would take as long.

@@ -5,9 +5,7 @@ import numpy as np
 from m3mpi.learners.core.grid import Grid
 from m3mpi.learners.core.runs import offsets_of, places_of
 from m3mpi.learners.protocol import Batch, Fitted, Learner, Problem
-
-_MOST_COPIES = 4  # of the average row
-_AFFORDABLE_ROWS = 1 << 16  # Counts are taken at their word up to so many rows in all.
+from m3mpi.model.repeats import copy_weight
 
 
 def copies_for(weights: np.ndarray, unit: float, seed: int) -> np.ndarray:
@@ -39,10 +37,7 @@ def _fit_module(
     weights = np.repeat(problem.weights[subsets], sizes)
     if len(problem.row_weights):
         weights *= problem.row_weights[places]
-    # The lightest row, or one draw of it, occurs once, unless the rows would then be too many.
-    lightest = problem.weights[subsets].min() if are_counts else weights.min()
-    most_rows = max(_MOST_COPIES * len(weights), _AFFORDABLE_ROWS * are_counts)
-    copies = copies_for(weights, max(lightest, weights.sum() / most_rows), seed)
+    copies = copies_for(weights, copy_weight(weights, problem.weights[subsets], are_counts), seed)
     # A learner needs a row on each side. A side that got no copies borrows the heaviest row,
     # which belongs to another side and outweighs it there.
     empty = firsts[np.add.reduceat(copies, firsts) == 0]

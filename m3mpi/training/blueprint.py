@@ -150,7 +150,7 @@ class Blueprint(NamedTuple):
             plan,
             plan.subset_seeds(recipe.seed),
             rows.width,
-            self.dataset.are_counts,
+            recipe.are_counts,
         )
         return Decomposition(
             self.encoder.encoding, recipe, self.subsets, rows, assignment, self.keep_rows
@@ -163,11 +163,8 @@ class Blueprint(NamedTuple):
         shares = np.array([sampled[key] / mass if mass else 1 for key, mass in masses.items()])
         if method_of(recipe.decompose, self.learner) in ("random", "group"):
             shares[plan.subset_class] /= self.subsets.thinness
-        preferences = weights.of_classes(recipe.class_weight, masses)
-        return calibration.of_log_odds(
-            shares * weights.in_training(recipe, plan.classes),
-            dict(zip(plan.classes, preferences.tolist(), strict=True)),
-        )
+        inflation = shares * recipe.class_factors(plan.classes)
+        return calibration.of_log_odds(inflation, recipe.preferences(plan.classes))
 
 
 def _sample(problem: Problem, rows: EncodedRows) -> Problem:

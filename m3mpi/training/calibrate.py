@@ -9,7 +9,6 @@ from m3mpi.dataset.dataset import Dataset
 from m3mpi.model import calibration
 from m3mpi.model.calibration import Scored
 from m3mpi.model.recipe import Recipe
-from m3mpi.training import weights
 from m3mpi.training.blueprint import Decomposition
 from m3mpi.training.cross_validation import Trial, cross_validate
 from m3mpi.training.folds import FOLDS, Fold, Splitter
@@ -45,15 +44,13 @@ def calibrate(
 
     masses = recipe.masses(dataset.classes.keys)
     prior = np.array(list(masses.values())) / sum(masses.values())
-    preferences = weights.of_classes(recipe.class_weight, masses).tolist()
+    preferences = recipe.preferences(dataset.classes.keys)
     draws = sum(rows.masses.sum() if splitter.divides_weights else len(rows) for rows in held)
     for _ in candidates:
         scores = [next(answers).scores for _ in folds]
         held_out = map(_scored, scores, asked, held, strict=True)
         pooled = Scored(*map(np.concatenate, zip(*held_out, strict=True)))
-        fitted, loss = calibration.fit(
-            pooled, prior, dict(zip(masses, preferences, strict=True)), draws
-        )
+        fitted, loss = calibration.fit(pooled, prior, preferences, draws)
         at_probes = map(_scored, scores, asked, learnt, strict=True)
         means = [fitted.means(part.scores, part.shares(prior)) for part in at_probes]
         results.append(Calibrated(fitted, loss, probes.gathered(), prior, np.mean(means, axis=0)))

@@ -24,7 +24,7 @@ from m3mpi.training import folds, weights
 from m3mpi.training.blueprint import Design, decomposed
 from m3mpi.training.cross_validation import Trial, cross_validate
 from m3mpi.training.encodings import Encodings
-from m3mpi.training.folds import Fold
+from m3mpi.training.folds import Fold, Splitter
 from m3mpi.training.run import Run
 
 _FEWEST_HELD = 24
@@ -44,8 +44,8 @@ def choose(dataset: Dataset, job: Job, run: Run) -> Design:
     offered = learner.candidates(dotted.given(job), table)
     best, judged = (offered or [Candidate({})])[0], None
     if len(offered) > 1 and len(encodings.fold.judged) >= _FEWEST_HELD:
-        results = _try([dotted.applied(job, keys) for keys, _ in offered], encodings, run)
-        winner = _best(results, [evidence for _, evidence in offered], job.metric or "error")
+        results, parts = _try([dotted.applied(job, keys) for keys, _ in offered], encodings, run)
+        winner = _best(results, parts, [evidence for _, evidence in offered], job.metric or "error")
         best, judged = offered[winner], results[winner]
     table = table._replace(trial_error=judged and judged.measure("error"))
     keys = best.keys | learner.decomposition(dotted.given(job) | best.keys, table)
@@ -84,8 +84,11 @@ def _choice(job: Job, keys: dict[str, object], judged: Judged | None) -> Choice:
     )
 
 
-def _try(jobs: list[Job], encodings: Encodings, run: Run) -> list[Judged]:
-    """Modules grow with the square of the classes, so only the largest classes are tried."""
+def _try(jobs: list[Job], encodings: Encodings, run: Run) -> tuple[list[Judged], np.ndarray]:
+    """Each job's answers, and the part that each judged row is in.
+
+    Modules grow with the square of the classes, so only the largest classes are tried.
+    """
     dataset, job = encodings.trained, encodings.job
     keys = dataset.classes.keys
     largest = np.argsort(-dataset.counts, kind="stable")[:_MOST_CLASSES]
@@ -100,7 +103,8 @@ def _try(jobs: list[Job], encodings: Encodings, run: Run) -> list[Judged]:
     quiet = run._replace(reporter=Reporter(), grid="auto")
     key = positive.key_of(job.positive, keys, encodings.dataset.masses)
     place = 1 if key is None else keys.index(key)
-    return [_judged(answer, fold, job.metric, place) for answer in cross_validate(trials, quiet)]
+    results = [_judged(answer, fold, job.metric, place) for answer in cross_validate(trials, quiet)]
+    return results, Splitter(fold.judged, job.seed).dealt(_PARTS)
 
 
 def _on_a_sample(job: Job) -> Job:
@@ -127,11 +131,10 @@ def _judged(answer: Answer, fold: Fold, metric: Metric | None, positive: int) ->
     return Judged(classes, truth, answer.classes, row_weights, scores, probabilities, positive)
 
 
-def _best(results: list[Judged], evidence: list[float], metric: Metric) -> int:
+def _best(results: list[Judged], parts: np.ndarray, evidence: list[float], metric: Metric) -> int:
     """The candidate that gains most on the first, among those whose gain is no accident."""
-    order = np.argsort(results[0].truth, kind="stable")
-    parts = [order[part::_PARTS] for part in range(min(_PARTS, len(order)))]
-    losses = np.array([[judged.take(part).loss(metric) for part in parts] for judged in results])
+    members = [np.flatnonzero(parts == part) for part in np.unique(parts)]
+    losses = np.array([[judged.take(rows).loss(metric) for rows in members] for judged in results])
     gains = (losses[0] - losses)[:, ~np.isnan(losses).any(axis=0)]
     if gains.shape[1] < 3:
         return 0

@@ -76,7 +76,7 @@ class Splitter:
                 self._by_draws((end - fold - 1) // count - (first - fold - 1) // count)
                 for fold in range(count)
             ]
-        dealt = self._dealt(count)
+        dealt = self.dealt(count)
         take = self.dataset.take
         return [Fold(take(dealt != fold), take(dealt == fold)) for fold in range(count)]
 
@@ -130,7 +130,7 @@ class Splitter:
     def _is_within(self, share: float) -> np.ndarray:
         return self._by_row(_between(self._strata, 0, share, self.seed))
 
-    def _dealt(self, count: int) -> np.ndarray:
+    def dealt(self, count: int) -> np.ndarray:
         """Each row's fold, if the units are dealt out like cards."""
         folds = np.empty(len(self._strata), np.int8)
         folds[self._order] = np.resize(np.arange(count, dtype=np.int8), len(folds))
@@ -158,7 +158,7 @@ class Splitter:
         # However unevenly the rows lie, each period gets at least one moment.
         slack = np.maximum.accumulate(starts - cuts).clip(0, len(moments) - 1 - len(cuts))
         periods = np.searchsorted(moments[cuts + slack], times, side="right")
-        dealt = None if self.groups is None else self._dealt(max(len(cuts), 2))
+        dealt = None if self.groups is None else self.dealt(max(len(cuts), 2))
         folds = [
             self._in_time(
                 periods < cut, periods == cut, None if dealt is None else dealt == cut - 1

@@ -60,24 +60,6 @@ def unit(dataset: Dataset) -> float:
     return 1.0 if dataset.are_counts else float(dataset.masses.sum() / len(dataset))
 
 
-def of_classes(class_weight: ClassWeight, masses: dict[str, float], even: float = 0) -> np.ndarray:
-    """`masses` weigh each class's rows together. Balancing makes each `even`, or their mean."""
-    if class_weight != "balanced":
-        return np.array([(class_weight or {}).get(key, 1.0) for key in masses])
-    even = even or sum(masses.values()) / sum(mass > 0 for mass in masses.values())
-    return np.array([even / mass if mass else 1.0 for mass in masses.values()])
-
-
-def in_training(recipe: Recipe, classes: list[str]) -> np.ndarray:
-    """Each class's weight in its modules."""
-    masses = recipe.masses(classes, sampled=True)
-    return of_classes(_trained_with(recipe), masses, recipe.balanced_rows or 0)
-
-
-def _trained_with(recipe: Recipe) -> ClassWeight:
-    return "balanced" if recipe.balanced else recipe.class_weight
-
-
 def _weighs_classes(learner: Learner) -> bool:
     """A plug-in may have a field for the class weights, and must then apply them itself."""
     return CLASS_WEIGHT in learner.__struct_fields__
@@ -86,7 +68,7 @@ def _weighs_classes(learner: Learner) -> bool:
 def given_to(learner: Learner, recipe: Recipe) -> Learner:
     if not _weighs_classes(learner):
         return learner
-    return msgspec.structs.replace(learner, class_weight=_trained_with(recipe))
+    return msgspec.structs.replace(learner, class_weight=recipe.trained_with)
 
 
 def of_subsets(learner: Learner, recipe: Recipe, subsets: Subsets) -> np.ndarray:
@@ -94,4 +76,4 @@ def of_subsets(learner: Learner, recipe: Recipe, subsets: Subsets) -> np.ndarray
     factors = subsets.thinness ** setting("reweight", recipe.decompose, learner)
     if _weighs_classes(learner):
         return factors
-    return factors * in_training(recipe, plan.classes)[plan.subset_class]
+    return factors * recipe.class_factors(plan.classes)[plan.subset_class]

@@ -146,8 +146,9 @@ def test_new_classes_are_learnt_whatever_sets_them_apart(difference, learner):
     old, new = NEW[difference]
     model = M3Classifier(learner, method="random").fit(old, ["a", "b"] * 10)
     digest, before = model.digest_, modules_of(model)
-    model.extend(new, ["c", "d"] * 10).save("n.h5")
-    again = load("n.h5")
+    asked = {"a new column": {"categorical": ["k"]}, "a new column of years": {"numeric": ["k"]}}
+    model.set_params(**asked.get(difference, {})).extend(new, ["c", "d"] * 10).save("n.h5")
+    again = load("n.h5").set_params(**asked.get(difference, {}))
     assert before <= modules_of(again) and again.predict(new).tolist() == ["c", "d"] * 10
     widened = old if difference != "sparse columns" else sparse.csr_array(old, shape=new.shape)
     assert again.predict(widened).tolist() == ["a", "b"] * 10

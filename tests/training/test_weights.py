@@ -6,7 +6,6 @@ import pytest
 from sklearn.metrics import log_loss, roc_auc_score
 
 from m3mpi import M3Classifier, load
-from m3mpi.training.weights import in_training
 from tests.support import LEARNERS, blobs, facts, succeed, written
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -89,5 +88,5 @@ def test_balancing_evens_out_the_rows_that_are_sampled(learner):
     keys = ["--set=learner.class_weight=balanced", "--set=data.sample={0: 0.25}"]
     succeed("train", written(f"a,b,y\n{lines}"), f"--learner={learner}", *keys)
     network = load("t.h5").network_
-    masses = in_training(network.recipe, network.plan.classes) * network.plan.sizes
+    masses = network.recipe.class_factors(network.plan.classes) * network.plan.sizes
     assert masses[0] == pytest.approx(masses[1], rel=0.05)
