@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from m3mpi.blueprint.blueprint import Blueprint
+from m3mpi.training.blueprint import Blueprint
 from m3mpi.encoding.encoder import in_class_order
 from m3mpi.learners.core.grid import alone
 from m3mpi.learners.core.runs import places_of
