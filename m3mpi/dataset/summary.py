@@ -118,11 +118,6 @@ def sample_rows(labels: np.ndarray, counts: np.ndarray, size: int, seed: int) ->
     return np.union1d(rows, rare[within < wanted[labels[rare]]])
 
 
-class Sample(NamedTuple):
-    numbers: Rows
-    labels: np.ndarray
-
-
 class Tally(NamedTuple):
     """How often each class has each value of one categorical feature, where it has it at all.
 

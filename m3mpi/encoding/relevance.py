@@ -24,7 +24,6 @@ _TELLING_WEIGHT = 0.4  # the least for a feature of very many categories that te
 _RARE_ROWS = 30
 _MINOR = 0.3  # of the largest gain
 _COUNTED_ROWS = 3000  # the most rows that counts are repeated to
-gains = trees.gains
 
 
 def rows_for_weights(encoding: Encoding, rows: int) -> int:

@@ -24,7 +24,10 @@ class Counter(NamedTuple):
         weights = factors.repeat(plan.sizes[subsets])
         if len(network.row_weights):
             weights *= network.row_weights[places_of(plan.starts[subsets], plan.sizes[subsets])]
-        unit = copy_weight(weights, factors, are_counts=False)
+        so_far = network.recipe.sources[: network.subset_sources[subsets].max() + 1]
+        weighted = [source.are_counts for source in so_far if source.masses]
+        are_counts = bool(weighted) and all(weighted)
+        unit = copy_weight(weights, factors, are_counts)
         return cls(unit, np.allclose(weights / unit, np.round(weights / unit)))
 
     def part(self, count: int) -> str:
@@ -42,7 +45,8 @@ class Counter(NamedTuple):
 def _class_weights(network: Network) -> np.ndarray:
     recipe, classes = network.recipe, network.plan.classes
     if recipe.balanced or recipe.class_weight == "balanced":
-        masses = np.array(list(recipe.counts(classes).values()))
-        return np.asarray(masses.mean() / masses)
+        masses = np.array(list(recipe.masses(classes, sampled=True).values()))
+        even = recipe.balanced_rows or masses.mean()
+        return np.asarray(even / np.where(masses > 0, masses, even))
     named = recipe.class_weight if isinstance(recipe.class_weight, dict) else {}
     return np.array([named.get(key, 1.0) for key in classes], np.float64)

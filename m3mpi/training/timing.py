@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from m3mpi.training.blueprint import Blueprint
 from m3mpi.encoding.encoder import in_class_order
 from m3mpi.learners.core.grid import alone
 from m3mpi.learners.core.runs import places_of
@@ -13,6 +12,7 @@ from m3mpi.learners.protocol import Batch, Learner, Problem
 from m3mpi.model.budget import module_needs
 from m3mpi.runtime.repeating import fit_with_weights
 from m3mpi.training import decompose
+from m3mpi.training.blueprint import Blueprint
 
 _MODULES = 12
 _SECONDS = 2.0  # for all their last fits together

@@ -53,8 +53,8 @@ def test_a_label_that_is_a_function_of_the_columns_is_learnt(seed):
     assert later_score("svm", rows, labels) > 0.9
 
 
-@pytest.mark.parametrize("learner", ["svm", "mlp", "perceptron", "aq", "gzc"])
-@pytest.mark.parametrize("heavy, light", [(90, 10), (0.9, 0.1)])
+@pytest.mark.parametrize("learner", LEARNERS)
+@pytest.mark.parametrize("heavy, light", [(90, 10), (9, 1)])
 def test_counts_show_what_a_category_tells(heavy, light, learner):
     groups, labels = np.arange(200) // 2, np.arange(200) % 2
     rows = pd.DataFrame({"group": words(groups), "shop": groups % 7})
@@ -93,3 +93,11 @@ def test_a_stored_network_takes_nines_for_numbers_too():
     model = load(ROOT / "tests/released/3-mlp.h5")
     scores = model.decision_function(np.outer([998, 999, 9999, 1e12], [1] * model.n_features_in_))
     assert (scores == scores[0]).all()
+
+
+def test_empty_columns_change_no_model():
+    rows, labels = blobs(600, 5, 3, spread=3)
+    padded = sparse.hstack([rows, sparse.csr_array((600, 400))], format="csr")
+    plain, wide = (M3Classifier().fit(table, labels) for table in (rows, padded))
+    assert wide.chosen_ == plain.chosen_
+    np.testing.assert_array_equal(wide.decision_function(padded), plain.decision_function(rows))
