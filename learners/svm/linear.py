@@ -79,24 +79,27 @@ def _descend(
         worst, at, was_whole = 0.0, 0, active == len(rows)
         while at < active:
             other = at + int(uniform(seed, steps) * (active - at))
-            own, order[other], steps = order[other], order[at], steps + 1
-            residual = np.sign(bounds[own]) - row_dot(matrix, rows[own], weights) - bias
-            step = residual / (norms[rows[own]] + stiffness)
-            change = _held(coefficients[own] + step, bounds[own]) - coefficients[own]
+            place, order[other], steps = order[other], order[at], steps + 1
+            residual = np.sign(bounds[place]) - row_dot(matrix, rows[place], weights) - bias
+            step = residual / (norms[rows[place]] + stiffness)
+            change = _held(coefficients[place] + step, bounds[place]) - coefficients[place]
             if change == 0 and abs(residual) > last_worst:  # It rests until the others are done.
                 active -= 1
-                order[at], order[active] = order[active], own
+                order[at], order[active] = order[active], place
                 continue
-            order[at], at = own, at + 1
+            order[at], at = place, at + 1
             if change != 0:
-                add_row(matrix, rows[own], np.float32(change), weights)
-                coefficients[own] += change
+                add_row(matrix, rows[place], np.float32(change), weights)
+                coefficients[place] += change
                 bias, excess = bias + stiffness * change, excess + change
                 worst = max(worst, abs(residual))
         bias += stiffness * excess
         last_worst = max(worst, abs(stiffness * excess))
         if last_worst <= tolerance / 2:
-            converged, active, last_worst = was_whole, len(rows), np.inf
+            converged = was_whole
+        # Rows also wake when none is left to move, since only they can bring the sum to zero.
+        if last_worst <= tolerance / 2 or worst == 0:
+            active, last_worst = len(rows), np.inf
     for column in range(matrix.width):
         plane[column] = weights[column]
     plane[-1] = bias
