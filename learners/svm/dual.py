@@ -54,16 +54,16 @@ def subtract_sums(
     if used == 0 or len(places) == 0:
         return
     terms = Terms(centres[:used], np.arange(used + 1), np.zeros(used, np.int32), amounts[:used])
-    (work, points, prunes, grid), found = sums, np.zeros(len(places))
+    (work, points, prunes, grid), totals = sums, np.zeros(len(places))
     chosen = np.empty(len(places), np.int64)
     for at, place in enumerate(places):
         chosen[at] = dual.rows[place]
-    low, high = share(grid, (len(found) + LANES - 1) // LANES)
-    own = slice(low * LANES, high * LANES)
-    kernel_sums(work, points, chosen[own], points, terms, prunes, found[own].reshape(1, -1))
-    star_sum(grid, found)
+    low, high = share(grid, (len(totals) + LANES - 1) // LANES)
+    part = slice(low * LANES, high * LANES)
+    kernel_sums(work, points, chosen[part], points, terms, prunes, totals[part].reshape(1, -1))
+    star_sum(grid, totals)
     for at, place in enumerate(places):
-        dual.residuals[place] -= found[at]
+        dual.residuals[place] -= totals[at]
 
 
 @leaf

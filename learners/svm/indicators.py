@@ -1,14 +1,15 @@
 """Rows whose columns of 0 and 1 are packed into bits, so that 32 of them cost one step."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from m3mpi.learners.core.jit import leaf
 from m3mpi.learners.core.products import Matrix, matrix
+from m3mpi.learners.core.rows import Rows
 
 
-def graded_columns(rows: Any) -> np.ndarray | None:
+def graded_columns(rows: Rows) -> np.ndarray | None:
     """Marks the columns of dense rows that hold something other than 0 and 1."""
     if not isinstance(rows, np.ndarray):
         return None

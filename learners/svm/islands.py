@@ -21,7 +21,8 @@ from m3mpi.learners.core.simd import (
     where_greater,
 )
 from m3mpi.learners.svm.dual import Dual, Sums, bias_and_gap, subset, subtract_sums
-from m3mpi.learners.svm.kernels import gram, kernel_block, take_lanes
+from m3mpi.learners.svm.gram import gram
+from m3mpi.learners.svm.kernels import kernel_block, take_lanes
 from m3mpi.learners.svm.smo import BARRED, PLACES, bar, first_best
 
 FEWEST_ROWS = 1024
@@ -46,16 +47,16 @@ def relax(sums: Sums, dual: Dual, cache: np.ndarray, goal: float, most_steps: in
             places, first = order[first:end], end
             part = subset(Dual(dual.rows, dual.bounds, dual.coefficients, residuals), places)
             lines = aligned(3 * padded(len(places))).reshape(3, -1)
-            own = _fill(lines, part, bias + _PENALTY * excess)
-            if own > tolerance:
-                gram(sums.work, sums.points, part.rows, cache)
+            violation = _fill(lines, part, bias + _PENALTY * excess)
+            if violation > tolerance:
+                gram(sums.work, sums.points, part.rows, 0, cache)
                 steps += _descend(cache, part, lines, tolerance, most_steps - steps)
             for at, row in enumerate(places):
                 excess += part.coefficients[at] - dual.coefficients[row]
                 dual.coefficients[row] = part.coefficients[at]
             for at, row in enumerate(places):
                 residuals[row] = lines[0, at] + bias + _PENALTY * excess
-            worst = max(worst, own)
+            worst = max(worst, violation)
         bias += _PENALTY * excess
     _take_back(dual, excess)
     for row in range(len(order)):
@@ -169,10 +170,11 @@ def _take_back(dual: Dual, excess: float) -> None:
     """Shrinks the free coefficients of the excess's sign or, if those are too small, all."""
     for only_free in (True, False):
         available = 0.0
-        for row, own in enumerate(dual.coefficients):
-            available += own * (own * excess > 0 and (own != dual.bounds[row] or not only_free))
+        for row, coefficient in enumerate(dual.coefficients):
+            if coefficient * excess > 0 and (coefficient != dual.bounds[row] or not only_free):
+                available += coefficient
         if abs(available) > abs(excess):
-            for row, own in enumerate(dual.coefficients):
-                if own * excess > 0 and (own != dual.bounds[row] or not only_free):
-                    dual.coefficients[row] -= own * excess / available
+            for row, coefficient in enumerate(dual.coefficients):
+                if coefficient * excess > 0 and (coefficient != dual.bounds[row] or not only_free):
+                    dual.coefficients[row] -= coefficient * excess / available
             return

@@ -23,15 +23,12 @@ from m3mpi.learners.core.products import (
 )
 from m3mpi.learners.core.simd import (
     WIDE,
-    WIDTH,
     convert,
     exp2,
     fma,
     load,
     minimum,
-    padded,
     store,
-    transpose,
     where_greater,
 )
 
@@ -107,40 +104,6 @@ def kernel_block(work: Workspace, lanes: int, centres: Points, strip: np.ndarray
 
 
 @leaf
-def gram(work: Workspace, points: Points, chosen: np.ndarray, out: np.ndarray) -> None:
-    """The chosen rows' kernel matrix, in a square that is padded to whole vectors."""
-    count, stride = len(chosen), padded(len(chosen))
-    for first in range(0, count, LANES):
-        lanes = chosen[first : first + LANES]
-        take_lanes(work, points, lanes)
-        for top in range(first, count, STRIP):
-            strip = chosen[top : top + STRIP]
-            kernel_block(work, len(lanes), points, strip)
-            for place in range(len(strip)):
-                for lane in range(0, len(lanes), WIDTH):
-                    values = load(work.block, place * LANES + lane, WIDTH)
-                    store(out, (top + place) * stride + first + lane, values)
-            _mirror(work.block, top, len(strip), first, len(lanes), out, stride)
-        clear_panel(work.panel, points.rows, lanes)
-
-
-@leaf
-def _mirror(
-    block: np.ndarray, top: int, rows: int, first: int, lanes: int, out: np.ndarray, stride: int
-) -> None:
-    for spare in range(rows, padded(rows)):
-        for lane in range(0, lanes, WIDTH):
-            store(block, spare * LANES + lane, load(block, lane, WIDTH))
-    for lane in range(0, lanes, WIDTH):
-        for place in range(0, rows, WIDTH):
-            if top + place >= first + LANES:
-                transpose(block, place * LANES + lane, LANES)
-                for line in range(WIDTH):
-                    values = load(block, (place + line) * LANES + lane, WIDTH)
-                    store(out, (first + lane + line) * stride + top + place, values)
-
-
-@leaf
 def add_terms(
     work: Workspace,
     points: Points,
@@ -165,11 +128,11 @@ def add_terms(
 def _add_to_one(block: np.ndarray, places: np.ndarray, terms: Terms, sums: np.ndarray) -> None:
     """With one target each centre has one term, and the sums can stay in registers."""
     for lane in range(0, LANES, _AT_ONCE):
-        found = load(sums, lane, _AT_ONCE)
+        running = load(sums, lane, _AT_ONCE)
         for place in range(len(places)):
             values = convert(load(block, place * LANES + lane, _AT_ONCE), np.float64)
-            found = fma(values, terms.weights[np.uint64(places[place])], found)
-        store(sums, lane, found)
+            running = fma(values, terms.weights[np.uint64(places[place])], running)
+        store(sums, lane, running)
 
 
 @inlined

@@ -12,6 +12,7 @@ from m3mpi.learners.core.grid import Grid
 from m3mpi.learners.core.linear import EXTRA_WORDS, linear_scorer
 from m3mpi.learners.core.moments import mean_distance, total_variance
 from m3mpi.learners.core.products import Matrix, aligned, matrix
+from m3mpi.learners.core.rows import Rows
 from m3mpi.learners.core.simd import WIDTH
 from m3mpi.learners.protocol import (
     Batch,
@@ -93,7 +94,7 @@ class Svm(Learner, frozen=True, kw_only=True):
     def decomposition(cls, given: Keys, table: Shape) -> Keys:
         return candidates.cells(given, table)
 
-    def survey(self, rows: Any) -> np.ndarray | None:
+    def survey(self, rows: Rows) -> np.ndarray | None:
         return None if self.kernel == "linear" else graded_columns(rows)
 
     def settle(self, problem: Problem) -> Self:
@@ -138,7 +139,7 @@ class Svm(Learner, frozen=True, kw_only=True):
             seconds,
             2 * supports + 2,
             cache + 130 * rows,
-            rows // 5000,
+            np.minimum(rows * max(width + 40, 100) // 500_000, rows // 500),
             supports / rows,
             40 + rows / 100,
         )

@@ -92,16 +92,16 @@ def _merge_equal_rows(matrix: Matrix, rows: np.ndarray, bounds: np.ndarray) -> N
     for column in range(matrix.width):
         factors[column] = draw(0, column) | np.uint64(1)
     for at, row in enumerate(rows):
-        own, name = words[row_span(matrix, row)], np.uint64(bounds[at] > 0)
-        for column in range(len(own)):
-            name += np.uint64(own[column]) * np.uint64(factors[column])
+        values, name = words[row_span(matrix, row)], np.uint64(bounds[at] > 0)
+        for column in range(len(values)):
+            name += np.uint64(values[column]) * np.uint64(factors[column])
         slot = np.int64(draw(name, 0)) & (size - 1)
         while table[slot] >= 0:
             first, column = table[slot], 0
             other = words[row_span(matrix, rows[first])]
-            while column < len(own) and own[column] == other[column]:
+            while column < len(values) and values[column] == other[column]:
                 column += 1
-            if column == len(own) and (bounds[first] > 0) == (bounds[at] > 0):
+            if column == len(values) and (bounds[first] > 0) == (bounds[at] > 0):
                 bounds[first], bounds[at] = bounds[first] + bounds[at], 0
                 break
             slot = (slot + 1) & (size - 1)

@@ -86,9 +86,9 @@ def kernel_sums(
         near = Near(places[levels, : sizes[levels]], rows[levels, : sizes[levels]])
         add_terms(work, points, lanes, centres, terms, near, sums)
         for target in range(len(out)):
-            line, found = out[target, first:], sums[target * LANES :]
+            line, totals = out[target, first:], sums[target * LANES :]
             for lane in range(len(lanes)):
-                line[lane] = found[lane]
+                line[lane] = totals[lane]
 
 
 @leaf
@@ -103,9 +103,9 @@ def _bound(rows: Matrix, chosen: np.ndarray, shape: Kernel, box: _Box) -> float:
             low[column] = values[column] if values[column] < low[column] else low[column]
             high[column] = values[column] if values[column] > high[column] else high[column]
         for word in range(rows.bit_words):
-            own = np.float32(values[np.uint64(graded + word)]).view(np.uint32)
-            bits[0, word] &= own
-            bits[1, word] |= own
+            indicators = np.float32(values[np.uint64(graded + word)]).view(np.uint32)
+            bits[0, word] &= indicators
+            bits[1, word] |= indicators
     norm = 0.0
     for column in range(graded):
         size = max(-low[column], high[column])
@@ -149,6 +149,8 @@ def _distance(rows: Matrix, start: int, box: _Box, is_laplace: bool) -> float:
         gap = maximum(gap, 0.0)
         sums = sums + gap if is_laplace else fma(gap, gap, sums)
     for word in range(rows.bit_words):
-        own = np.float32(rows.values[np.uint64(start + graded + word)]).view(np.uint32)
-        differing += popcount(np.uint64((~own & box.bits[0, word]) | (own & ~box.bits[1, word])))
+        indicators = np.float32(rows.values[np.uint64(start + graded + word)]).view(np.uint32)
+        differing += popcount(
+            np.uint64((~indicators & box.bits[0, word]) | (indicators & ~box.bits[1, word]))
+        )
     return total(sums) + differing

@@ -1,10 +1,11 @@
 """The outputs of kernel modules."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from m3mpi.learners.core.products import matrix, self_overlaps, squared_norms
+from m3mpi.learners.core.rows import Rows
 from m3mpi.learners.core.space import sort_in_space
 from m3mpi.learners.protocol import Trained
 from m3mpi.learners.svm import modules, pruning
@@ -14,7 +15,7 @@ from m3mpi.learners.svm.kernels import Kernel, Points, new_workspace
 _FEW_POINTS = 12
 
 
-def points_of(rows: Any, is_laplace: bool) -> Points:
+def points_of(rows: Rows, is_laplace: bool) -> Points:
     view = matrix(rows)
     return Points(view, self_overlaps(view) if is_laplace else squared_norms(view), view)
 
@@ -45,21 +46,21 @@ class KernelScorer:
         self.last: _Prepared | None = None
 
     def __call__(
-        self, rows: Any, chosen: np.ndarray, numbers: np.ndarray, subsets: Any
+        self, rows: Rows, chosen: np.ndarray, numbers: np.ndarray, subsets: np.ndarray
     ) -> np.ndarray:
-        own = self.last  # Another thread may replace it.
-        if own is None or own.numbers is not numbers:
-            self.last = own = self._prepared(numbers, subsets)
+        prepared = self.last  # Another thread may replace it.
+        if prepared is None or prepared.numbers is not numbers:
+            self.last = prepared = self._prepared(numbers, subsets)
         rows = rows.take(chosen, 0) if isinstance(rows, np.ndarray) else rows[chosen]
         rows = self.trained.columns.applied_to(rows)
         points = points_of(rows, self.shape.is_laplace)
         if self.packing is None:
-            return self._outputs(own, self.anchors, points)
+            return self._outputs(prepared, self.anchors, points)
         packed, is_unfit = self.packing.applied_to(rows)
-        out = self._outputs(own, self.packed_anchors, points._replace(rows=packed))
+        out = self._outputs(prepared, self.packed_anchors, points._replace(rows=packed))
         if is_unfit.any():  # Each row decides for itself, or its bits would depend on the others.
             points = points_of(rows[is_unfit], self.shape.is_laplace)
-            out[:, is_unfit] = self._outputs(own, self.anchors, points)
+            out[:, is_unfit] = self._outputs(prepared, self.anchors, points)
         return out
 
     def _prepared(self, numbers: np.ndarray, subsets: np.ndarray) -> _Prepared:
@@ -70,8 +71,8 @@ class KernelScorer:
         biases = words[wanted.starts, None].view(np.float32)
         return _Prepared(numbers, wanted, low, high, shape, biases, {})
 
-    def _outputs(self, own: _Prepared, anchors: Points, points: Points) -> np.ndarray:
-        numbers, wanted, low, high, shape, biases, panels = own
+    def _outputs(self, prepared: _Prepared, anchors: Points, points: Points) -> np.ndarray:
+        numbers, wanted, low, high, shape, biases, panels = prepared
         out = np.empty((len(numbers), len(points.norms)))
         if len(points.norms) <= _FEW_POINTS and points.rows.dense:
             if (words := anchors.rows.bit_words) not in panels:

@@ -3,7 +3,7 @@
 A sweep watches only the rows near the margin, optimises those in working sets, and then updates the
 other rows' residuals. Early sweeps see a growing sample, so most rows never enter a kernel matrix.
 Where the kernel is narrow, neighbouring rows are grouped, so that far ones can be pruned. The grid
-shares out the kernel sums; all else is done alike on every rank.
+shares out the kernel sums, and a kernel matrix of dear values. Every rank repeats the rest.
 """
 
 from typing import NamedTuple
@@ -17,8 +17,9 @@ from m3mpi.learners.core.simd import padded
 from m3mpi.learners.core.space import sort_in_space
 from m3mpi.learners.svm import pruning
 from m3mpi.learners.svm.dual import Dual, Sums, bias_and_gap, freedom, subset, subtract_sums
+from m3mpi.learners.svm.gram import carry_over, gram, is_worth_sharing, shared_gram
 from m3mpi.learners.svm.islands import FEWEST_ROWS, relax
-from m3mpi.learners.svm.kernels import Points, Workspace, gram
+from m3mpi.learners.svm.kernels import Points, Workspace
 from m3mpi.learners.svm.smo import optimise
 
 FIRST_SAMPLE = 100  # at least
@@ -28,6 +29,7 @@ FAR_GAP = 4.0
 WATCHED_MARGIN = 0.2
 WHOLE_PER_SUPPORT = 10
 SMALLEST_SET, LARGEST_SET = 256, 1024  # rows in a working set
+RENEWED = 0.4  # of a working set, in each round; keeping the rest damps zigzags
 ROUNDS_PER_SWEEP = 200
 MOST_SWEEPS = 200
 ROUNDING = 3e-6  # far more than a step in float32 adds to the error of a residual, for C = 1
@@ -148,7 +150,8 @@ def _optimise_watched(
         supports += coefficient != 0
     largest = LARGEST_SET * (1 + min(points.rows.width // 256, 3))  # dear kernels favour few rounds
     largest = max(largest, min(supports // 4, 2 * LARGEST_SET))
-    size = min(max(3 * supports, SMALLEST_SET), largest)
+    # The cache may have room for a larger module of the batch, which must not change this one.
+    size = min(max(3 * supports, SMALLEST_SET), largest, side, padded(len(watched.rows)))
     # One matrix for all watched rows pays if many of them will become support vectors.
     # The dearer a kernel value, the larger the matrix that is worth its traffic to memory.
     most = min(2 * LARGEST_SET * (1 + points.rows.width // 48), side)
@@ -165,13 +168,19 @@ def _optimise_watched(
             break
         closed = np.log(FAR_GAP / min(gap, FAR_GAP)) / np.log(FAR_GAP / goal)
         grid.done[0] = max(grid.done[0], share_of_work * (0.3 + 0.6 * closed))
+        known = 0
         if not whole:
-            last, places = places, np.empty(min(side, size), np.int64)
-            places = places[: _choose_working_set(watched, bias, gap, last, places)]
+            last, places = places, np.empty(size, np.int64)
+            dropped = int(RENEWED * len(last))
+            places = places[: _choose_working_set(watched, bias, gap, last[dropped:], places)]
+            known = carry_over(settings.cache, len(last), dropped, len(places))
         part = subset(watched, places)
         for at in range(len(places)):
             part.residuals[at] -= bias  # float32 is finest near zero
-        gram(work, points, part.rows, settings.cache)
+        if grid.size > 1 and is_worth_sharing(points.rows):
+            shared_gram(work, points, part.rows, known, settings.cache, grid)
+        else:
+            gram(work, points, part.rows, known, settings.cache)
         tolerance = goal if whole else max(goal, 0.03 * gap)
         taken = optimise(
             settings.cache,
@@ -196,12 +205,12 @@ def _optimise_watched(
 @on_demand
 @kernel
 def _choose_working_set(
-    dual: Dual, bias: float, gap: float, last: np.ndarray, places: np.ndarray
+    dual: Dual, bias: float, gap: float, kept: np.ndarray, places: np.ndarray
 ) -> int:
-    """The worst violators of optimality, after part of the last set, which damps zigzags."""
+    """The worst violators of optimality, after those kept from the last set."""
     grades = 1024  # a histogram ranks the rows well enough, in linear time
     size, taken, used = len(places), np.zeros(len(dual.rows), np.bool_), 0
-    for place in last[2 * len(last) // 5 :]:
+    for place in kept:
         places[used], taken[place] = place, True
         used += 1
     ranks = np.empty(len(dual.rows), np.int32)

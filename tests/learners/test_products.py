@@ -7,6 +7,7 @@ from scipy.spatial.distance import cdist
 from m3mpi.learners.core import products
 from m3mpi.learners.core.simd import padded
 from m3mpi.learners.svm import kernels
+from m3mpi.learners.svm.gram import gram
 from m3mpi.learners.svm.indicators import Packing, graded_columns
 
 
@@ -49,7 +50,9 @@ def test_the_kernel_matrix_equals_its_definition(count, gamma):
     points, side = kernels.Points(view, products.squared_norms(view), view), padded(count)
     out = np.full(side * side, np.nan, "f4")
     shape = kernels.Kernel(False, gamma / np.log(2), 30.0)
-    kernels.gram(kernels.new_workspace(points, shape), points, np.arange(count), out)
-    found = out.reshape(side, side)[:count]
-    assert np.isfinite(found).all()
-    np.testing.assert_allclose(found[:, :count], np.exp(-gamma * cdist(rows, rows) ** 2), atol=5e-5)
+    gram(kernels.new_workspace(points, shape), points, np.arange(count), 0, out)
+    values = out.reshape(side, side)[:count]
+    assert np.isfinite(values).all()
+    np.testing.assert_allclose(
+        values[:, :count], np.exp(-gamma * cdist(rows, rows) ** 2), atol=5e-5
+    )

@@ -1,3 +1,4 @@
+import sys
 from functools import partial
 
 import numpy as np
@@ -9,7 +10,11 @@ from sklearn.svm import SVC
 
 from m3mpi import M3Classifier
 from m3mpi.encoding import floats
-from tests.support import blobs
+from m3mpi.learners.core.grid import alone
+from m3mpi.learners.core.runs import offsets_of
+from m3mpi.learners.protocol import Batch, Problem
+from m3mpi.learners.svm.learner import Svm
+from tests.support import blobs, succeed
 
 
 def dual_objective(vectors, coefficients, gamma):
@@ -51,10 +56,10 @@ def test_a_subset_weighs_as_the_root_of_the_rows_that_it_stands_for():
     rows, labels = blobs(500, 3, 5, spread=3)
     labels, shared = np.minimum(labels, 1), {"subsets": {1: 8}, "overlap": 1, "C": 1}
     weighted = M3Classifier(method="random", class_weight={1: 2.0}, **shared).fit(rows, labels)
-    found = M3Classifier(**shared).fit(rows, labels).decision_function(rows)
-    assert (found == weighted.decision_function(rows)).all()
+    scores = M3Classifier(**shared).fit(rows, labels).decision_function(rows)
+    assert (scores == weighted.decision_function(rows)).all()
     plain = M3Classifier(reweight=0, **shared).fit(rows, labels)
-    assert (found != plain.decision_function(rows)).all()
+    assert (scores != plain.decision_function(rows)).all()
 
 
 def test_indicators_beside_numbers_give_libsvms_decisions():
@@ -99,8 +104,8 @@ def test_the_laplace_kernel_is_scikit_learns(density):
     )
     kernel = laplacian_kernel(rows, gamma=gamma)
     expected = SVC(kernel="precomputed", C=3, tol=1e-5).fit(kernel[:300, :300], labels[:300])
-    found = model.fit(rows[:300], labels[:300]).decision_function(rows)
-    np.testing.assert_allclose(found, expected.decision_function(kernel[:, :300]), atol=5e-3)
+    scores = model.fit(rows[:300], labels[:300]).decision_function(rows)
+    np.testing.assert_allclose(scores, expected.decision_function(kernel[:, :300]), atol=5e-3)
 
 
 @pytest.mark.parametrize("islands", [1, 25])
@@ -135,8 +140,46 @@ def test_the_linear_objective_is_libsvms(C, shape):
         rows, labels
     )
     peer = SVC(kernel="linear", C=C, tol=1e-4).fit(rows, labels)
-    own = objective(model.network_.modules.words.view("f4")[:-2], model.decision_function(rows))
-    assert own <= 1.0005 * objective(peer.coef_[0], peer.decision_function(rows)) + 1e-3 * C
+    reached = objective(model.network_.modules.words.view("f4")[:-2], model.decision_function(rows))
+    assert reached <= 1.0005 * objective(peer.coef_[0], peer.decision_function(rows)) + 1e-3 * C
+
+
+def test_the_linear_solver_ends_when_weights_leave_every_row_at_its_bound():
+    """In a process of its own, since nothing could interrupt the compiled loop."""
+    program = """
+import numpy as np
+from m3mpi import M3Classifier
+random = np.random.default_rng(0)
+for count in [2, 4, 30] * 8:
+    table = random.normal(size=(count, 4)), np.arange(count) % 2, random.uniform(0.3, 3, count)
+    M3Classifier(kernel="linear", C=0.01, method="random", scale="none").fit(*table)
+"""
+    succeed(program, program=[sys.executable, "-c"])
+
+
+def test_a_module_does_not_depend_on_the_others_of_its_batch():
+    random, sizes = np.random.default_rng(0), np.array([550, 550, 1100])
+    rows = np.zeros((sizes.sum(), 256), np.float32)  # Wide rows get working sets of over 1100.
+    rows[:, :2] = random.random((len(rows), 2))
+    rows[:, 0] += 3 * random.integers(10, size=len(rows))
+    learner, ones = Svm(gamma=1000.0, C=1.0, tolerance=1e-4), np.ones(3)
+    problem = Problem(rows, offsets_of(sizes), "abc", sizes, None, None, weights=ones, spreads=ones)
+    problem = problem._replace(aids=learner.prepare(problem))
+    lone, first = (
+        learner.fit(problem, Batch(np.array(pairs), np.arange(len(pairs))), alone())
+        for pairs in ([[0, 1]], [[0, 1], [0, 2]])
+    )
+    assert lone.words.tolist() == first.words[: first.lengths[0]].tolist()
+
+
+@pytest.mark.parametrize("form", ["dense", "sparse"])
+def test_a_grid_that_shares_the_kernel_matrix_gives_the_same_module(form):
+    rows, labels = blobs(1301, 300, 2, spread=20)
+    if form == "sparse":
+        rows = sparse.random_array((1301, 2000), density=0.02, format="csr", rng=0)
+    job = {"C": 10, "gamma": "scale", "method": "random", "options": {"cache_mb": 1}}
+    one, three = (M3Classifier(**job, threads=n, grid=n).fit(rows, labels) for n in (1, 3))
+    assert one.digest_ == three.digest_
 
 
 def test_the_search_among_many_classes_gives_the_largest_score():
@@ -171,10 +214,10 @@ def test_a_later_row_may_hold_anything_where_training_had_only_0_and_1(kernel):
     later = rows[:40].copy()
     later[::3, random.integers(0, 50, 9)] = random.normal(size=(14, 9))
     model = M3Classifier(kernel=kernel, scale="none", options={"tolerance": 1e-4}, **shared)
-    found = model.fit(rows, labels).decision_function(later)
+    scores = model.fit(rows, labels).decision_function(later)
     measure = partial(
         pairwise_kernels, metric={"laplace": "laplacian"}.get(kernel, kernel), gamma=0.05
     )
     expected = SVC(C=1.0, kernel=measure, tol=1e-5).fit(rows, labels).decision_function(later)
-    np.testing.assert_allclose(found, expected, atol=5e-3)
-    assert found.tolist() == [model.decision_function(row[None])[0] for row in later]
+    np.testing.assert_allclose(scores, expected, atol=5e-3)
+    assert scores.tolist() == [model.decision_function(row[None])[0] for row in later]
