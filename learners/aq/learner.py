@@ -60,15 +60,15 @@ class Aq(Symbolic, frozen=True, kw_only=True):
 
     def needs(self, rows: Any, width: float) -> Needs:
         seconds = (
-            2e-3 + rows**0.5 * np.minimum(rows, 1e4 + rows / 20) ** 0.8 * width * self.seeds * 1e-9
+            2e-3 + rows**0.5 * np.minimum(rows, 1e4 + rows / 20) ** 0.8 * width * self.seeds * 4e-9
         )
         work = rows * (width * (self.bins / 8 + 2) + 60)
         return Needs(
             seconds,
             20 * rows**0.5,
             work,
-            np.minimum(rows * width // 250_000, self.seeds),
-            sums=4 * rows**0.5,
+            np.minimum(rows * width // 100_000, self.seeds),
+            sums=20 * rows**0.5,
         )
 
     def _star_size(self, problem: Problem) -> int:

@@ -14,6 +14,8 @@ SHORTEST_BATCH = 0.004  # seconds, so that messages stay a small part
 MOST_WORDS = 1 << 21
 _SMALL_PARTS = 100  # A module is small if a place has time for this many like it.
 _DISPATCH = 0.001  # seconds that rank 0 may need for one batch
+_REPEATED = 0.15  # of a shared module's time, which more ranks do not shorten
+_HINDERED = 4.0  # A module that is too small for its team takes so many times as long.
 
 
 def longest_batch(places: int) -> float:
@@ -47,25 +49,59 @@ def batches(needs: Needs, places: int) -> list[np.ndarray]:
 
 
 def team_width(needs: Needs, teams: list[int], threads: list[int], grid: int | str) -> int:
-    """How many of each rank's threads share a module: those that no other would keep busy."""
+    """How many of each rank's threads share a module: as many as end the work soonest."""
     if isinstance(grid, int):
         return max(1, min(-(-grid // teams[0]), *threads))
-    spare = min(threads) if max(teams) > 1 else sum(threads) // len(needs.seconds)
-    return max(1, min(spare, int(needs.useful_ranks.max()) // teams[0], *threads))
+    widest = max(1, min(int(needs.useful_ranks.max()) // teams[0], *threads))
+    if max(teams) > 1 or widest == 1:
+        return widest
+    return min(
+        range(1, widest + 1),
+        key=lambda width: _duration(needs, width, sum(count // width for count in threads)),
+    )
 
 
 def team_sizes(needs: Needs, ranks: int, cores: int, grid: int | str) -> list[int]:
-    """Ranks that no module would keep busy join the slowest modules, as far as that helps."""
+    """Ranks form teams where they would otherwise wait for the slowest modules, or the last."""
     if isinstance(grid, int):
         size = min(grid, ranks)
         return [size] * (ranks // size) + [ranks % size] * (ranks % size > 0)
-    if len(needs.seconds) >= min(ranks, cores):
+    usable, most = min(ranks, cores), max(int(needs.useful_ranks.max()), 1)
+    if len(needs.seconds) >= usable and most == 1:
         return [1] * ranks
+    # Equal teams are counted in cores, since the threads of one rank may be team enough.
+    sizes = [size for size in range(1, min(most, cores) + 1) if cores % size == 0]
+    duration, size = min((_duration(needs, size, cores // size), size) for size in sizes)
+    size = max(size * usable // cores, 1)
+    if len(needs.seconds) >= usable:
+        return [size] * (usable // size) if size > 1 else [1] * ranks
     order = np.argsort(-needs.seconds, kind="stable")
     seconds, useful = needs.seconds[order], needs.useful_ranks[order]
-    sizes = [1] * len(order)
+    teams = _team_each(seconds, useful, usable)
+    slowest = _shared(seconds, useful, np.array(teams) * (cores // usable)).max()
+    return [size] * (usable // size) if size > 1 and duration < slowest else teams
+
+
+def _shared(seconds: np.ndarray, useful: np.ndarray, size: int | np.ndarray) -> np.ndarray:
+    """The seconds of each module on a team of that size."""
+    helping = np.clip(useful, 1, size)
+    factors = np.where(helping > 1, _REPEATED + (1 - _REPEATED) / helping, _HINDERED)
+    return np.asarray(seconds * np.where(size > 1, factors, 1))
+
+
+def _duration(needs: Needs, size: int, teams: int) -> float:
+    """The least time in which so many equal teams can fit all modules."""
+    seconds = np.sort(_shared(needs.seconds, needs.useful_ranks, size))[::-1]
+    # Of the slowest n * teams + 1 modules, some team gets n + 1.
+    waves = seconds[::teams]
+    return float(max(seconds.sum() / teams, (waves * np.arange(1, len(waves) + 1)).max()))
+
+
+def _team_each(seconds: np.ndarray, useful: np.ndarray, ranks: int) -> list[int]:
+    """A team for each module, slowest first. Spare ranks join the slowest, while that helps."""
+    sizes = [1] * len(seconds)
     slowest = [(-cost, module) for module, cost in enumerate(seconds)]
-    for _ in range(min(ranks, cores) - len(order)):
+    for _ in range(ranks - len(seconds)):
         module = slowest[0][1]
         if sizes[module] >= useful[module]:
             break
