@@ -25,11 +25,11 @@ PERCEPTRON = {"name": "perceptron", "epochs": 100_000, "margin": False}
 AQ = {"name": "aq", "maxstar": "full", "noise": 0, "internal_disjunction": False}
 
 
-def problem(attributes, dataset, seed):
+def problem(attributes, count, seed):
     """Distinct binary rows, half of them positive, on either side of a random hyperplane."""
     random = np.random.default_rng(seed)
-    rows = random.permutation(np.unique(random.integers(0, 2, (20 * dataset, attributes)), axis=0))[
-        :dataset
+    rows = random.permutation(np.unique(random.integers(0, 2, (20 * count, attributes)), axis=0))[
+        :count
     ]
     heights = rows @ random.normal(size=attributes)
     return rows, heights > np.median(heights)

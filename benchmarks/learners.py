@@ -44,12 +44,12 @@ def _tables():
 def _in_python(learner, name, peer):
     rows, labels, later, truth = load_frames(name)
     makers = partial(ours, learner=learner), partial(peers.for_frames, *peer)
-    seconds, found = in_turn(
-        *(lambda own=own: fitted(own, rows, labels).predict(later) for own in makers),
+    seconds, predictions = in_turn(
+        *(lambda make=make: fitted(make, rows, labels).predict(later) for make in makers),
         rounds=25,
         budget=1,
     )
-    errors = [100 * np.mean(own != truth) for own in found]
+    errors = [100 * np.mean(answers != truth) for answers in predictions]
     cells = (f"{lap:.3g} / {error:.2f}" for lap, error in zip(seconds, errors, strict=True))
     return dict(zip(("m3mpi", "peer"), cells, strict=True)) | {"gain": ratio(*seconds[::-1])}
 
@@ -64,9 +64,9 @@ def on_the_command_line():
     """Read CSV files, train, save and test, beside a script: s / test error % / peak MB."""
     for learner, name, titles in _tables():
         training, test = as_csv(name)
-        own = m3mpi_cost("train", training, "--test", test, "--learner", learner, "-o", "own.h5")
+        cost = m3mpi_cost("train", training, "--test", test, "--learner", learner, "-o", "ours.h5")
         peer = script_cost("train_on_table", training, test, *_peer(learner, name))
-        yield titles | {"m3mpi": own, "peer": peer, "gain": ratio(peer.seconds, own.seconds)}
+        yield titles | {"m3mpi": cost, "peer": peer, "gain": ratio(peer.seconds, cost.seconds)}
 
 
 CASES = [in_python, on_the_command_line]

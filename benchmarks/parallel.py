@@ -8,6 +8,7 @@ import timeit
 from pathlib import Path
 
 from benchmarks.harness import PLAIN_SVM, SCRATCH, command
+from benchmarks.speedup import one_model_on_two_ranks
 from m3mpi.cluster import launcher
 from m3mpi.studies import projection
 
@@ -23,17 +24,6 @@ MODULAR = {
         "--set=decompose={method: random, subset_size: 200}",
     ],
 }
-ON_THE_GRID = {
-    "one svm": ["synthetic:blobs,rows=100000,columns=50,spread=1.2", *PLAIN_SVM],
-    "perceptron, 5000 columns": [
-        "synthetic:bits,rows=20000,columns=5000,noise=0.1",
-        "--learner=perceptron",
-        "--set=learner.epochs=1000",
-        "--set=grid=2",
-    ],
-    "aq": ["synthetic:rules,rows=400000,columns=40,noise=0.02", "--learner=aq"],
-    "id3": ["synthetic:rules,rows=5000000,columns=40,noise=0.05", "--learner=id3"],
-}
 SMALL = {
     name: ["synthetic:rules,rows=5000", f"--learner={name}"]
     for name in ("svm", "perceptron", "aq", "id3")
@@ -42,13 +32,15 @@ SMALL = {
 
 def _runs(job, variants, repeats=3):
     """For each variant of ranks and settings, its run of median training time."""
-    found = [[] for _ in variants]
+    by_variant = [[] for _ in variants]
     for _ in range(repeats):
-        for runs, (ranks, *words) in zip(found, variants, strict=True):
+        for runs, (ranks, *words) in zip(by_variant, variants, strict=True):
             command("train", *job, *words, "-o", "ranks.h5", "--record=run.json", ranks=ranks)
             runs.append(json.loads((SCRATCH / "run.json").read_text()))
-    assert len({run["digest"] for runs in found for run in runs}) == 1
-    return [sorted(runs, key=lambda run: run["seconds"]["train"])[repeats // 2] for runs in found]
+    assert len({run["digest"] for runs in by_variant for run in runs}) == 1
+    return [
+        sorted(runs, key=lambda run: run["seconds"]["train"])[repeats // 2] for runs in by_variant
+    ]
 
 
 def _speedups(jobs, repeats=3):
@@ -68,11 +60,6 @@ def _speedups(jobs, repeats=3):
 def modules_on_two_ranks():
     """The training phase, as the median of three runs."""
     return _speedups(MODULAR)
-
-
-def grid_on_two_ranks():
-    """One module with `grid: auto`, as the median of three runs."""
-    return _speedups(ON_THE_GRID)
 
 
 def small_on_two_ranks():
@@ -102,22 +89,24 @@ def record_cost():
         "many short sums": ["synthetic:bits,rows=5000,columns=2000,noise=0.1", "--set=grid=2"],
     }
     for title, job in jobs.items():
-        found = command("train", *job, "--learner=perceptron", "-o", "ranks.h5", ranks=2)
+        facts = command("train", *job, "--learner=perceptron", "-o", "ranks.h5", ranks=2)
         # Twice for each of a rank's half of the modules, and in effect four times for a sum.
-        readings = found["modules"] + 4 * found["by_rank"][0]["collective_count"]
+        readings = facts["modules"] + 4 * facts["by_rank"][0]["collective_count"]
         yield {
             "job": title,
-            "share of training": f"{readings * clock / found['seconds']['train']:.1%}",
+            "share of training": f"{readings * clock / facts['seconds']['train']:.1%}",
         }
 
 
 def _tree_memory(pid):
     """Proportional set size, in which a page that processes share counts once."""
-    own = int(Path(f"/proc/{pid}/smaps_rollup").read_text().partition("Pss:")[2].split()[0]) / 1024
+    megabytes = (
+        int(Path(f"/proc/{pid}/smaps_rollup").read_text().partition("Pss:")[2].split()[0]) / 1024
+    )
     children = [
         c for task in Path(f"/proc/{pid}/task").glob("*/children") for c in task.read_text().split()
     ]
-    return own + sum(map(_tree_memory, children))
+    return megabytes + sum(map(_tree_memory, children))
 
 
 def node_memory():
@@ -147,7 +136,7 @@ def node_memory():
 
 CASES = [
     modules_on_two_ranks,
-    grid_on_two_ranks,
+    one_model_on_two_ranks,
     small_on_two_ranks,
     checkpoint_cost,
     record_cost,

@@ -19,20 +19,20 @@ def id3():
     """Fit s / predict s / test error % / peak MB. LightGBM gets as many leaves as ID3 kept."""
     for title, name in TREES.items():
         leaves = isolated(leaves_of, load, name)
-        own, boosted, plain = (
+        m3mpi, boosted, plain = (
             contest(m, load, name)
             for m in (partial(ours, learner="id3"), partial(lightgbm, leaves), entropy_tree)
         )
         gains = {
-            "over LightGBM": ratio(boosted.fit, own.fit),
-            "over scikit-learn": ratio(plain.fit, own.fit),
+            "over LightGBM": ratio(boosted.fit, m3mpi.fit),
+            "over scikit-learn": ratio(plain.fit, m3mpi.fit),
         }
         runs = [command("train", name, "--learner=id3", "-o", "tree.h5") for _ in range(2)]
         gains["command's MB"] = runs[1]["by_rank"][0]["peak_bytes"] >> 20
         yield {
             "data": title,
             "leaves": leaves,
-            "m3mpi": own,
+            "m3mpi": m3mpi,
             "LightGBM": boosted,
             "scikit-learn": plain,
             **gains,
@@ -60,22 +60,22 @@ def _perceptron(peer):
 
 def perceptron():
     """20,000 x 5000 binary values, noisy. An epoch is what each further one adds to a fit."""
-    own, peer = isolated(_perceptron, False), isolated(_perceptron, True)
+    m3mpi, peer = isolated(_perceptron, False), isolated(_perceptron, True)
     for place, what in enumerate(("one epoch", "a whole fit of 25")):
         yield {
             "work": what,
-            "m3mpi s": own[place],
+            "m3mpi s": m3mpi[place],
             "scikit-learn s": peer[place],
-            "gain": ratio(peer[place], own[place]),
+            "gain": ratio(peer[place], m3mpi[place]),
         }
 
 
 def aq():
     """Mushroom, 70% to train: fit s / predict s / test error % / peak MB."""
-    own, peer = (
+    m3mpi, peer = (
         contest(make, load_frames, "mushroom") for make in (partial(ours, learner="aq"), ripper)
     )
-    yield {"m3mpi": own, "wittgenstein": peer, "fit": ratio(peer.fit, own.fit)}
+    yield {"m3mpi": m3mpi, "wittgenstein": peer, "fit": ratio(peer.fit, m3mpi.fit)}
 
 
 CASES = [id3, perceptron, aq]
