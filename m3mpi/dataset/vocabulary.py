@@ -210,8 +210,9 @@ def _finder(text: Text, known: Known, options: Data, learning: bool) -> Callable
             return forms.values.get(cells.canonical(number), UNSEEN)
         if text.kind in ("date", "duration") and (moment := cells.parse(tidied)) in forms.moments:
             return forms.moments[moment]
-        if not is_literal and tidied.lower() in forms.truths:
-            return forms.truths[tidied.lower()]
+        truth = cells.canonical(number) if number else tidied.lower()
+        if not is_literal and truth in forms.truths:
+            return forms.truths[truth]
         return forms.folded.get(fold(cell), UNSEEN)
 
     return find
