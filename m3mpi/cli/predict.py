@@ -28,6 +28,8 @@ def open_network(
     network = network_file.load(Path(arguments.network), arguments.learner)
     job = job_for_network(arguments, network.reading, network.recipe)
     executor.use_threads(job.threads)
+    if job.positive is not None:
+        network = network.with_positive(job.positive)
     return network.with_threshold(job.threshold), job
 
 
@@ -37,9 +39,8 @@ def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
     network, job = open_network(arguments, executor, reporter)
     recipe, source, output = network.recipe, arguments.data, None
     if arguments.output:
-        output, jobs = Path(arguments.output), [learnt.options for learnt in recipe.sources]
-        recorded = [paths for options in jobs for paths in (options.train, options.test)]
-        network_file.check_other_output(output, [arguments.network, source, *recorded])
+        output = Path(arguments.output)
+        network_file.check_other_output(output, [arguments.network, source, *recipe.files])
         predictions.check_suffix(output)
     if arguments.probabilities and recipe.calibration is None:
         raise InputError("--probabilities needs a network trained with probability: true")

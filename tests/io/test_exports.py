@@ -224,8 +224,9 @@ def test_a_kept_column_takes_a_type_that_holds_all_the_files(first, second, both
     assert parquet.read_table("out.parquet")["id"].to_pylist() == [*both, both[0]]
 
 
-def test_predict_answers_each_row_once():
-    succeed("train", written(PAIR))
+def test_predict_answers_each_row_once_and_spares_the_test_file():
+    succeed("train", written(PAIR), "--test", written(PAIR, "test.csv"))
+    assert "also an input" in refusal("predict", "t.h5", "t.csv", "-o", "test.csv")
     assert answers("t.h5", written("x\n0\n\n1\n", "p.csv"))[::2] == ["a", "b"]
     assert len(answers("t.h5", written("x\n\n", "p.csv"))) == 1
     written("x\n0\n", in_folder("p/0.csv"))
