@@ -18,6 +18,7 @@ from m3mpi.dataset.dataset import Dataset
 from m3mpi.encoding.store import Store
 from m3mpi.errors import InputError
 from m3mpi.io.files import write_text
+from m3mpi.model import budget
 from m3mpi.model import file as network_file
 from m3mpi.model.modules import close_files
 from m3mpi.model.registry import make_learner
@@ -69,8 +70,10 @@ def read_job(job: Job, run: Run) -> tuple[Dataset, Dataset | None]:
     with run.executor.timeline.phase("read"):
         if job.data.holdout and job.data.test:
             raise InputError("give data.test or data.holdout, not both")
+        run.limit_threads(budget.affordable_threads(run.memory_mb, run.executor.node_ranks))
         dataset = run.reader.training(job.data.train, job.data, job.decompose.group, job.validation)
         run.reporter.say(f"{dataset.source}: {dataset.describe()}")
+        run.release_memory()
         if note := dataset.schema.note_on_ids:
             run.reporter.warn(note)
         if job.data.test:

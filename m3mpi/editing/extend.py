@@ -179,6 +179,7 @@ def _merged(network: Network, added: Subsets, classes: list[str]) -> tuple[Subse
         np.append(network.origins, added.origins)[slots],
         _joined_facts(network, added).take(slots),
         network.gates,
+        network.extents,
     )
     return subsets, np.flatnonzero(order < len(old.sizes))
 

@@ -59,6 +59,7 @@ def forget(network: Network, label: str, moved: list[str], run: Run) -> Network:
         origins=network.origins[slots],
         facts=network.facts.take(slots),
         gates=network.gates.keeping(cells),
+        extents=network.extents.keeping(cells),
         kept_rows=None if network.kept_rows is None else narrowed(network.kept_rows[slots]),
     ).with_recipe(
         labels=recipe.labels[:gone] + recipe.labels[gone + 1 :],

@@ -85,11 +85,19 @@ def _present_scores(network: Network, cell: Cell, rows: Rows) -> np.ndarray:
     if cell.plan.whole:
         return learner.class_scores(network.modules.packed().words, rows)
     if cell.plan.modules == 0:
-        return np.full((rows.shape[0], 1), certainty(network), np.float32)
+        return (certainty(network) * _likeness(network, cell, rows))[:, None]
     is_smooth = learner.gives_log_odds and len(cell.classes) > 2  # For two it changes nothing.
     by_module = outputs(network, cell, rows, np.arange(rows.shape[0]))
     by_class = units.discriminants(by_module, cell.plan.class_starts, is_smooth).T
     return units.against_rival(by_class) if is_smooth else by_class
+
+
+def _likeness(network: Network, cell: Cell, rows: Rows) -> np.ndarray:
+    if not network.has_extent(cell):
+        return np.ones(rows.shape[0], np.float32)
+    first, number = network.encoding.at(0), network.plan.subset_cell[cell.first_subset]
+    weighted = first.columns.applied_to(first.converted(rows, network.encoding))
+    return network.extents.likeness(number, weighted)
 
 
 def scores(network: Network, rows: Rows) -> np.ndarray:
@@ -134,6 +142,8 @@ def classify(network: Network, rows: Rows, reject: float | None) -> np.ndarray:
 
 
 def _classify(network: Network, reject: float | None, cell: Cell, rows: Rows) -> np.ndarray:
+    if cell.plan.modules == 0 and reject is None and network.recipe.calibration is None:
+        return cell.classes.repeat(rows.shape[0])
     answers = []
     if not _is_worth_searching(network, cell.plan, rows.shape[0]):
         for raw in _score_chunks(network, cell, rows):

@@ -13,6 +13,7 @@ from m3mpi.partition.plan import Plan
 
 _PROCESS_BYTES = 140 * MB  # Python, numba and MPI
 _READER_BYTES = 55 * MB  # Arrow and HDF5
+_THREAD_BYTES = 60 * MB  # while it reads, or encodes what it read
 _BYTES_PER_MODULE = 85  # on rank 0: where each lies, and how its fit went
 _BYTES_PER_ROW = 12  # on rank 0: its class, and its place in its subset
 
@@ -113,6 +114,28 @@ def memory_limit(memory_mb: int | None) -> int:
     return memory_mb * MB if memory_mb else node_memory()[1]
 
 
+def affordable_threads(memory_mb: int | None, ranks: int, work_bytes: float = 0) -> int:
+    """How many threads of each of a node's ranks have room to read, or for so much work."""
+    spare = memory_limit(memory_mb) / ranks - _PROCESS_BYTES - _READER_BYTES
+    return int(spare // max(work_bytes, _THREAD_BYTES))
+
+
+def threads_for_trial(memory_mb: int | None, ranks: int, work_bytes: float) -> int:
+    """Refuses a job whose trial, before its own needs are known, would overrun the memory."""
+    needed = int(ranks * (_PROCESS_BYTES + _READER_BYTES + work_bytes))
+    if needed > memory_limit(memory_mb):
+        raise _too_little_memory(needed, memory_mb, "run fewer ranks on a node, or allow more")
+    return affordable_threads(memory_mb, ranks, work_bytes)
+
+
+def _too_little_memory(needed: int, memory_mb: int | None, advice: str) -> InputError:
+    setter, size = node_memory()
+    limit = f"memory_mb is {memory_mb}" if memory_mb else f"{setter} allows {size // MB} MB"
+    return InputError(
+        f"the job needs about {needed // MB} MB of memory on a node, and {limit}; {advice}"
+    )
+
+
 def allowance(memory_mb: int | None, ranks: int) -> float:
     """The bytes of rows that each of a node's ranks may hold before they are encoded."""
     each = min(memory_limit(memory_mb) / ranks, process_memory())
@@ -131,11 +154,7 @@ def check(budget: Budget, memory_mb: int | None, disk_bytes: int | None) -> None
             advice = "the command line can keep the rows on disk" if disk_bytes is None else advice
         elif budget.modules > 100_000 or budget.file_bytes > needed / 4:
             advice = fewer_modules
-        setter, size = node_memory()
-        limit = f"memory_mb is {memory_mb}" if memory_mb else f"{setter} allows {size // MB} MB"
-        raise InputError(
-            f"the job needs about {needed // MB} MB of memory on a node, and {limit}; {advice}"
-        )
+        raise _too_little_memory(needed, memory_mb, advice)
     if budget.rank_bytes > process_memory():
         raise InputError(
             f"a rank needs about {budget.rank_bytes // MB} MB of memory, and ulimit -v allows it "

@@ -25,6 +25,7 @@ from m3mpi.model.modules import LEAF_WORDS, Modules
 from m3mpi.model.network import Network, RowFacts
 from m3mpi.model.recipe import Recipe
 from m3mpi.model.registry import StoredLearner
+from m3mpi.partition.extents import Extents
 from m3mpi.partition.gates import Gates
 from m3mpi.partition.plan import Plan
 
@@ -109,6 +110,7 @@ def _arrays(network: Network) -> dict[str, np.ndarray]:
             **{name: column for name, column in network.facts._asdict().items() if len(column)},
         },
         "gates": {} if network.gates.is_none else network.gates._asdict(),
+        "extents": network.extents._asdict() if len(network.extents.radii) else {},
         "anchors": {"places": network.anchor_places, **arrays_of(network.anchors)},
         "kept": {} if network.kept_rows is None else arrays_of(network.kept_rows),
         "modules": {"offsets": network.modules.offsets},
@@ -269,5 +271,6 @@ def _assemble(described: dict[str, Any], arrays: dict[str, np.ndarray]) -> Netwo
         subsets["origins"],
         RowFacts.of(*map(subsets.get, RowFacts._fields)),
         Gates(**group("gates")) if group("gates") else Gates.none(),
+        Extents(**group("extents")),
         rows(group("kept")),
     )

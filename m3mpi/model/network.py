@@ -17,8 +17,9 @@ from m3mpi.model.hashing import arrays_of, hashed
 from m3mpi.model.modules import Modules
 from m3mpi.model.recipe import Recipe
 from m3mpi.model.registry import StoredLearner
+from m3mpi.partition.extents import Extents
 from m3mpi.partition.gates import Gates
-from m3mpi.partition.plan import Plan
+from m3mpi.partition.plan import Cell, Plan
 
 UNKNOWN = "unknown"
 
@@ -53,6 +54,7 @@ class Network:
     origins: np.ndarray  # each training row's number within its class in its source
     facts: RowFacts  # of those rows
     gates: Gates
+    extents: Extents
     kept_rows: Any = None
     # The classes in the order in which they win ties, if a caller sorts them in another way.
     precedence: np.ndarray | None = None
@@ -119,6 +121,11 @@ class Network:
     def anchor_weights(self) -> np.ndarray:
         return self.row_weights[self.anchor_places] if len(self.row_weights) else self.row_weights
 
+    def has_extent(self, cell: Cell) -> bool:
+        """Not if `extend` gave the cell further rows, which may lie anywhere in its region."""
+        sources = self.subset_sources[cell.first_subset :][: len(cell.plan.sizes)]
+        return len(self.extents.radii) > 0 and not sources.any()
+
     @functools.cached_property
     def subset_stages(self) -> np.ndarray:
         """A module was trained at the later of its subsets' stages of the encoding."""
@@ -184,6 +191,8 @@ class Network:
         ]
         if not self.gates.is_none:
             arrays += [*self.gates, plan.subset_cell]
+        if len(self.extents.radii):
+            arrays += self.extents
         if len(self.anchor_weights):
             arrays.append(self.anchor_weights)
         digest = hashed(hashlib.sha256(), facts, arrays)

@@ -95,8 +95,9 @@ class Blueprint(NamedTuple):
         )
 
     def must_use_disk(self, run: Run) -> bool:
-        """Refuses a fit for which even the disk would not do."""
-        needs = self.needs(run)
+        """Refuses a fit for which even the disk and one thread would not do."""
+        while not (needs := self.needs(run)).fits(run.memory_mb) and run.node[1] > 1:
+            run.limit_threads(run.node[1] // 2)
         budget.check(needs, run.memory_mb, run.sink.free_bytes())
         return needs.on_disk
 

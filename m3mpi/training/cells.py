@@ -8,12 +8,13 @@ import numpy as np
 
 from m3mpi.dataset.dataset import Dataset, Piece
 from m3mpi.dataset.kernels import mark_at_random
-from m3mpi.encoding.encoder import Encoder
+from m3mpi.encoding.encoder import Encoder, in_class_order
 from m3mpi.encoding.encoding import Encoding
 from m3mpi.io.table import stacked
 from m3mpi.learners.core.columns import ColumnWeights
 from m3mpi.learners.core.runs import offsets_of, places_of
 from m3mpi.partition.cutting import Cutter, Limits
+from m3mpi.partition.extents import Extents
 from m3mpi.partition.gates import Gates
 from m3mpi.partition.plan import Plan
 
@@ -61,6 +62,16 @@ def grow(dataset: Dataset, encoding: Encoding, width: float, limits: Limits, see
 def route(dataset: Dataset, encoding: Encoding, gates: Gates) -> Cells:
     routed = dataset.map(functools.partial(_route, Encoder(encoding, 0), gates))
     return _joined(dataset, routed, gates)
+
+
+def extents_of(dataset: Dataset, encoding: Encoding, gates: Gates, seed: int) -> Extents:
+    """Codes have none, since no row of them can lie far away."""
+    if encoding.form == "codes":
+        return Extents()
+    cells = len(gates.spreads)
+    sample = in_class_order(dataset.thinned(_SAMPLE_OF_A_CELL * cells, seed), Encoder(encoding, 0))
+    weighted = encoding.at(0).columns.applied_to(sample)
+    return Extents.of(weighted, gates.cells_of(sample), cells)
 
 
 def _columns(encoding: Encoding) -> ColumnWeights:

@@ -14,7 +14,7 @@ from m3mpi.dataset.dataset import Dataset
 from m3mpi.encoding.encoding import Encoding
 from m3mpi.errors import InputError
 from m3mpi.learners.protocol import Candidate, Shape
-from m3mpi.model import calibration, positive
+from m3mpi.model import budget, calibration, positive
 from m3mpi.model.answers import Answer
 from m3mpi.model.metrics import NEED_SCORES, Judged
 from m3mpi.model.recipe import Choice
@@ -23,6 +23,7 @@ from m3mpi.reporting import Reporter
 from m3mpi.training import folds, weights
 from m3mpi.training.blueprint import Design, decomposed
 from m3mpi.training.cross_validation import Trial, cross_validate
+from m3mpi.training.decompose import stored_width
 from m3mpi.training.encodings import Encodings
 from m3mpi.training.folds import Fold, Splitter
 from m3mpi.training.run import Run
@@ -100,6 +101,9 @@ def _try(jobs: list[Job], encodings: Encodings, run: Run) -> tuple[list[Judged],
         fold = Fold(trained, judged)
     designs = [Design(_on_a_sample(job), encodings.for_trial(job)) for job in jobs]
     trials = [Trial(functools.partial(decomposed, design), fold) for design in designs]
+    width = stored_width(fold.trained, designs[0].encoding)
+    work = make_learner(jobs[0].learner).needs(np.float64(len(fold.trained)), width).work_bytes
+    run.limit_threads(budget.threads_for_trial(run.memory_mb, run.executor.node_ranks, work))
     quiet = run._replace(reporter=Reporter(), grid="auto")
     key = positive.key_of(job.positive, keys, encodings.dataset.masses)
     place = 1 if key is None else keys.index(key)

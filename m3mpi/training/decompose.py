@@ -14,6 +14,7 @@ from m3mpi.learners.core.rows import Rows
 from m3mpi.learners.protocol import Learner
 from m3mpi.model import budget
 from m3mpi.model.network import RowFacts
+from m3mpi.partition.extents import Extents
 from m3mpi.partition.gates import Gates
 from m3mpi.partition.plan import Plan
 from m3mpi.partition.subsets import Partition, cell_limits, method_of
@@ -28,6 +29,7 @@ class Subsets(NamedTuple):
     origins: np.ndarray  # each member's number within its class in its source, subset after subset
     facts: RowFacts  # of those members
     gates: Gates
+    extents: Extents
 
     @property
     def source_rows(self) -> np.ndarray:
@@ -62,6 +64,7 @@ def subsets_of(
 ) -> Subsets:
     """`gates` are those of a network that the rows are to extend."""
     encoding, width = encoder.encoding, stored_width(dataset, encoder.encoding)
+    extents = Extents()
     if method_of(options, learner) != "cells":
         groups = None if dataset.groups is None else dataset.groups[dataset.class_order]
         partition = Partition(dataset.classes.keys, dataset.counts, groups, options, learner, width)
@@ -70,12 +73,13 @@ def subsets_of(
         origins = partition.members(_rows_by_class(dataset, encoder), seed)
     elif gates is None:
         plan, origins, gates = cells.grow(dataset, encoding, width, cell_limits(options), seed)
+        extents = cells.extents_of(dataset, encoding, gates, seed)
     else:
         plan, origins, gates = cells.route(dataset, encoding, gates)
     facts = RowFacts.of(dataset.weights, dataset.validation_groups, dataset.times)
     if any(map(len, facts)):
         facts = facts.take(rows_of(dataset, plan, origins))
-    return Subsets(plan, np.full(len(plan.sizes), source), origins, facts, gates)
+    return Subsets(plan, np.full(len(plan.sizes), source), origins, facts, gates, extents)
 
 
 def rows_of(dataset: Dataset, plan: Plan, members: np.ndarray) -> np.ndarray:

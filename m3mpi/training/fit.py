@@ -126,5 +126,6 @@ def _network(
         origins=subsets.origins,
         facts=subsets.facts,
         gates=subsets.gates,
+        extents=subsets.extents,
         kept_rows=rows.store.lasting_rows() if decomposition.keep_rows else None,
     )

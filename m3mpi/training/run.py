@@ -6,7 +6,8 @@ from m3mpi.checkpoint.folder import Sink
 from m3mpi.dataset.resident import Room
 from m3mpi.model import budget
 from m3mpi.reading.read import Reader
-from m3mpi.reporting import Reporter
+from m3mpi.reporting import Reporter, plural
+from m3mpi.runtime import memory
 from m3mpi.runtime.executor import Executor
 
 
@@ -34,3 +35,13 @@ class Run(NamedTuple):
     @property
     def reader(self) -> Reader:
         return Reader(self.executor, self.room)
+
+    def limit_threads(self, most: int) -> None:
+        """Fewer threads need less memory, and give the same result."""
+        if most < self.executor.threads[0]:
+            self.executor.use_threads(max(most, 1))
+            self.reporter.say(f"memory allows only {plural(max(most, 1), 'thread')} on each rank")
+
+    def release_memory(self) -> None:
+        if self.memory_mb or self.may_use_disk:  # In a library it would slow small fits.
+            self.executor.each(memory.release)

@@ -39,6 +39,7 @@ def prepare(job: Job, dataset: Dataset, run: Run) -> Decomposition:
     phase, calibrated = run.executor.timeline.phase, None
     with phase("prepare"):
         dataset, design = design_for(dataset, job, run)
+        run.release_memory()
         blueprint = Blueprint.of(dataset, design)
         on_disk = blueprint.must_use_disk(run)
     if design.job.is_calibrated and not blueprint.learner.gives_log_odds:
@@ -46,7 +47,9 @@ def prepare(job: Job, dataset: Dataset, run: Run) -> Decomposition:
             balanced, calibrated = _calibrated(dataset, design, blueprint, run)
         blueprint = blueprint._replace(recipe=replace(blueprint.recipe, balanced=balanced))
     with phase("prepare"):
-        return blueprint.decomposed(run, on_disk)._replace(calibrated=calibrated)
+        decomposition = blueprint.decomposed(run, on_disk)
+        run.release_memory()
+    return decomposition._replace(calibrated=calibrated)
 
 
 def complete(decomposition: Decomposition, run: Run) -> Outcome:

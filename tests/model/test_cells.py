@@ -124,3 +124,14 @@ def test_ranks_parts_and_disk_change_no_bit_and_plan_knows_the_time():
     )
     assert planned["modules"] == alone["modules"] and planned["seconds"] > 0
     assert facts("inspect", "a.h5", "--plot", "n.png")["cells"] == planned["cells"] > 9
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_a_cell_of_one_class_rejects_rows_unlike_its_own(form):
+    labels = np.arange(24000) % 2
+    rows = np.random.default_rng(0).normal(size=(24000, 2)) + 8 * labels[:, None]
+    M3Classifier().fit(form(rows), labels).save("n.h5")
+    model = load("n.h5").set_params(reject=0.5)
+    strange = form(np.array([[100.0, 100], [-100, -100], [100, -100], [-4, 12]]))
+    assert len(model.network_.plan.cells) > 1 and set(model.predict(strange)) == {"unknown"}
+    assert model.score(form(rows), labels) > 0.995
