@@ -29,6 +29,8 @@ def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
         budget.check(needed, job.memory_mb, free_disk(job))
     except InputError as error:
         obstacle = str(error)
+    if remark := budget.idle_ranks(needed.useful_ranks, max(node[0], executor.size)):
+        reporter.say(remark)
     seconds = None if obstacle else timing.training_seconds(blueprint)
     place = "on disk" if needed.on_disk else "in memory"
     cells = f" in {needed.cells} cells" * (needed.cells > 1)

@@ -59,6 +59,10 @@ def _read_and_prepare(job: Job, run: Run) -> tuple[Decomposition, Dataset | None
     decomposition = prepare(job, dataset, run)
     if not job.data.holdout:
         dataset.release()
+    fit = decomposition.assignment
+    useful = budget.useful_ranks(fit.plan, fit.learner, fit.width)
+    if job.grid == "auto" and (remark := budget.idle_ranks(useful, run.executor.size)):
+        run.reporter.say(remark)
     return decomposition, test
 
 

@@ -56,6 +56,31 @@ def refuse_too_many_modules(plan: Plan) -> None:
         )
 
 
+def _module_sizes(plan: Plan) -> tuple[np.ndarray, float]:
+    """The rows of a sample of the modules, and how many modules each stands for."""
+    sample = np.linspace(0, plan.modules - 1, min(plan.modules, 20_000)).astype(np.int64)
+    sizes = plan.sizes[plan.subsets_of(sample)].sum(axis=1) if plan.modules else np.ones(1)
+    return sizes, plan.modules / len(sizes)
+
+
+def useful_ranks(plan: Plan, learner: Learner, width: float) -> int:
+    sizes, each = _module_sizes(plan)
+    needs = _needs(learner, sizes, width)
+    teams = np.maximum(needs.useful_ranks, 1)
+    useful = min(needs.seconds.sum() / (needs.seconds / teams).max(), teams.sum())
+    return max(1, round(useful * each))
+
+
+def idle_ranks(useful: int, ranks: int) -> str | None:
+    """What to tell someone who gave a job more ranks than it can use."""
+    if ranks <= useful:
+        return None
+    return (
+        f"training can keep only about {useful} of the {ranks} ranks busy; "
+        "decompose.subset_size or decompose.cell_size makes more modules"
+    )
+
+
 def estimate(
     plan: Plan,
     learner: Learner,
@@ -69,9 +94,7 @@ def estimate(
 ) -> Budget:
     """`stored` is the values in a row, and `node` the ranks on a node and the threads of each."""
     refuse_too_many_modules(plan)
-    sample = np.linspace(0, plan.modules - 1, min(plan.modules, 20_000)).astype(np.int64)
-    each = plan.modules / max(len(sample), 1)
-    sizes = plan.sizes[plan.subsets_of(sample)].sum(axis=1) if plan.modules else np.ones(1)
+    sizes, each = _module_sizes(plan)
     needs = _needs(learner, sizes, stored)
     words = _needs(learner, sizes, encoding.width).words.sum() * each
     rows, (ranks, threads) = int(plan.starts[-1]), node
@@ -94,8 +117,6 @@ def estimate(
     memory += _BYTES_PER_MODULE * plan.modules
     others = (ranks - 1) * (_PROCESS_BYTES + _READER_BYTES) + (copies == ranks) * (ranks - 1) * data
     others += (peak - copies * data) * (ranks - 1) / ranks
-    teams = np.maximum(needs.useful_ranks, 1)
-    useful = min(needs.seconds.sum() / (needs.seconds / teams).max(), teams.sum()) * each
     return Budget(
         modules=count_modules(plan, learner),
         subsets=len(plan.sizes),
@@ -108,7 +129,7 @@ def estimate(
         file_bytes=int(
             4 * words + 8 * plan.modules + 4 * rows + anchors + keep_rows * data + 12_000
         ),
-        useful_ranks=max(1, round(useful)),
+        useful_ranks=useful_ranks(plan, learner, stored),
         on_disk=on_disk,
     )
 
