@@ -134,7 +134,7 @@ class Svm(Learner, frozen=True, kw_only=True):
             return Needs(1e-5 + rows * (width + 100) * 1e-8, width + EXTRA_WORDS, 80 * rows)
         supports = np.minimum(rows, np.maximum(2 * rows**0.6, rows * np.minimum(rows / 4e5, 0.2)))
         seconds = 1e-5 + rows * supports * (width + 40) * 4e-11
-        cache = np.minimum(4.0 * np.minimum(rows, 2 * supports) ** 2, self.cache_mb * 2**20)
+        cache = np.minimum(4.0 * rows**2, self.cache_mb * 2**20)  # Overlapping classes fill it.
         return Needs(
             seconds,
             2 * supports + 2,
