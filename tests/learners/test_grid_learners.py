@@ -9,11 +9,14 @@ from scipy import sparse
 from m3mpi import M3Classifier
 from m3mpi.explain import rules
 from m3mpi.learners.aq import learner as aq
+from m3mpi.learners.core.grid import alone
 from m3mpi.learners.core.system import draw, permutation
 from m3mpi.learners.id3 import learner as id3
 from m3mpi.learners.id3 import tree
 from m3mpi.learners.perceptron.learner import Perceptron
+from m3mpi.learners.protocol import Batch, Problem
 from m3mpi.partition.plan import module_seeds
+from m3mpi.runtime.team import Team
 from tests import naive
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -114,6 +117,27 @@ def test_any_grid_can_carry_the_replicas(form):
         for n in (1, 2, 3)
     )
     assert len({model.fit(rows, labels).digest_ for model in models}) == 1
+
+
+@pytest.mark.parametrize("replicas", [1, 5])
+def test_a_perceptron_resumes_after_any_epoch_on_another_grid(replicas):
+    rows, labels = table(2, 500, 70, 5, 2)
+    learner, rows = Perceptron(epochs=11, replicas=replicas), rows.astype("f4")
+    starts, survey = labels.searchsorted([0, 1, 2]), learner.survey(rows)
+    problem = Problem(rows, starts, "ab", None, None, None, survey=survey)
+    task = problem._replace(aids=learner.prepare(problem)), Batch(np.array([[0, 1]]), starts[:1])
+    team, saves = Team(None, 2), []
+
+    def save(progress):
+        saves.append(progress)
+        team.saving[0] = 1
+
+    team.saving[0] = 1
+    unbroken = team.run(lambda grid: learner.fit(*task, grid), save)
+    assert len(saves) == 11
+    for progress in saves:
+        resumed = learner.fit(*task, alone()._replace(progress=progress))
+        assert resumed.words.tolist() == unbroken.words.tolist()
 
 
 def test_the_perceptron_stops_by_itself_only_when_its_mistakes_stop_falling():
