@@ -64,8 +64,8 @@ def meet(fault, mpi, seed=0):
         assert done.returncode and "Traceback" not in done.stderr, done.stderr
         Path("slow").unlink()
         way = cluster.launch(chance.choice(LIBRARIES), each=chance.choice([1, 2]), timeout=60)
-        found = facts(*JOB, "-o", "n.h5", **way)
-    assert found["digest"] == digest and found["reused"] > 0
+        resumed = facts(*JOB, "-o", "n.h5", **way)
+    assert resumed["digest"] == digest and resumed["reused"] > 0
     return seconds, done.stderr
 
 

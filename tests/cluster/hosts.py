@@ -96,13 +96,13 @@ class Hosts:
 
     def processes(self, name, program=""):
         """Those that were started on the host after it booted, of that program or any."""
-        space, found = os.readlink(f"/proc/{self.pid(name)}/ns/net"), []
+        space, members = os.readlink(f"/proc/{self.pid(name)}/ns/net"), []
         for entry in Path("/proc").glob("[0-9]*"):
             with contextlib.suppress(OSError):
                 is_here = os.readlink(entry / "ns/net") == space
                 if is_here and (entry / "cmdline").read_bytes().startswith(os.fsencode(program)):
-                    found.append(int(entry.name))
-        return [pid for pid in found if pid != self.pid(name)]
+                    members.append(int(entry.name))
+        return [pid for pid in members if pid != self.pid(name)]
 
     def ranks_on(self, name):
         return self.processes(name, sys.executable)
@@ -133,8 +133,10 @@ class Hosts:
             if key in environment
         }
         settings = " ".join(f"{key}={value}" for key, value in passed.items())
-        own = f"TMPDIR={self.home}/$(hostname)/tmp NUMBA_CACHE_DIR={self.home}/$(hostname)/cache"
-        shell = ["sh", "-c", f'{settings} {own} M3MPI_HOST_TIMEOUT={timeout} exec "$@"', "sh"]
+        folders = (
+            f"TMPDIR={self.home}/$(hostname)/tmp NUMBA_CACHE_DIR={self.home}/$(hostname)/cache"
+        )
+        shell = ["sh", "-c", f'{settings} {folders} M3MPI_HOST_TIMEOUT={timeout} exec "$@"', "sh"]
         return {"program": self.inside(names[0], *words, *shell, *program), "env": environment}
 
 

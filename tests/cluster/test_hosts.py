@@ -23,13 +23,18 @@ def test_a_job_ends_when_a_link_is_cut_and_resumes_to_the_digest_of_one_process(
 
 @pytest.mark.slow
 def test_without_a_shared_folder_the_doctor_says_so_and_the_answers_are_the_same(cluster):
-    Path("own").mkdir()
-    cluster.hide("own")
+    Path("private").mkdir()
+    cluster.hide("private")
     way, source = cluster.launch(timeout=60), "synthetic:blobs,rows=2000,classes=4"
-    found = facts("doctor", "-o", "own", **way)
-    assert [node["host"] for node in found["nodes"]] == cluster.names
-    assert not found["output"]["shared"] and not found["cache"]["shared"]
-    assert found["latency_seconds"] > 0.001 and len(found["problems"]) >= 3
+    site = facts("doctor", "-o", "private", **way)
+    assert [node["host"] for node in site["nodes"]] == cluster.names
+    assert not site["output"]["shared"] and not site["cache"]["shared"]
+    assert site["latency_seconds"] > 0.001 and len(site["problems"]) >= 3
     job = "train", source, "--learner=id3", "--set=decompose.subsets=3"
-    assert facts(*job, "-o", "own/n.h5", **way)["digest"] == facts(*job, "-o", "alone.h5")["digest"]
-    assert succeed("predict", "own/n.h5", source, **way) == succeed("predict", "alone.h5", source)
+    assert (
+        facts(*job, "-o", "private/n.h5", **way)["digest"]
+        == facts(*job, "-o", "alone.h5")["digest"]
+    )
+    assert succeed("predict", "private/n.h5", source, **way) == succeed(
+        "predict", "alone.h5", source
+    )

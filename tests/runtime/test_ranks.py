@@ -51,7 +51,7 @@ order = np.argsort(labels, kind="stable")
 tables = [(rows[order], labels[order]), (rows[:4, :1], labels[:4])]  # 2nd: empty shares
 learner, variants = sys.argv[1], [{}]
 if learner == "id3":
-    variants = [{"options": {"layout": own}} for own in ("examples", "features")] + [{"subsets": 2}]
+    variants = [{"options": {"layout": by}} for by in ("examples", "features")] + [{"subsets": 2}]
 if learner == "perceptron":
     tables.append((rows > 0, labels))
 if learner in ("svm", "perceptron"):
@@ -125,8 +125,8 @@ model = M3Classifier(subsets=2, comm=half).fit(rows, labels)
 alone = M3Classifier(subsets=2).fit(rows, labels)
 assert model.digest_ == alone.digest_ and (model.predict(rows) == alone.predict(rows)).all()
 assert (model._rows is None) == (half.rank > 0)
-for own in (model, alone):
-    own.extend(rows[:50] + 9, [7] * 50).forget(0)
+for either in (model, alone):
+    either.extend(rows[:50] + 9, [7] * 50).forget(0)
 assert model.digest_ == alone.digest_
 with pytest.raises(InputError, match="one class"):
     M3Classifier(comm=world).fit(rows, 0 * labels)

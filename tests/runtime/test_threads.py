@@ -24,7 +24,9 @@ def test_threads_sum_what_each_gives(threads, count, dtype):
         return grid.size, threading.get_ident()
 
     assert Team(None, threads).run(work, print) == (threads, threading.get_ident())
-    assert len(sums) == threads and all((own == terms.sum(axis=0)).all() for own in sums.values())
+    assert len(sums) == threads and all(
+        (total == terms.sum(axis=0)).all() for total in sums.values()
+    )
 
 
 @pytest.mark.parametrize("learner", LEARNERS)
@@ -39,9 +41,9 @@ def test_threads_that_share_a_module_give_the_digest_of_one(learner):
 @pytest.mark.parametrize("learner", ["svm", "perceptron", "aq", "id3"])
 def test_a_grid_of_ranks_times_threads(learner):
     job = ["train", "synthetic:rules,rows=1500,columns=40", "--learner", learner]
-    found = facts(*job, *settings(grid=4, threads=2), ranks=2)
-    assert (found["teams"], found["team_threads"]) == ([2], 2)
-    assert found["digest"] == facts(*job, "--set=threads=1")["digest"]
+    shared = facts(*job, *settings(grid=4, threads=2), ranks=2)
+    assert (shared["teams"], shared["team_threads"]) == ([2], 2)
+    assert shared["digest"] == facts(*job, "--set=threads=1")["digest"]
 
 
 def test_one_large_module_takes_the_spare_threads_by_itself():
