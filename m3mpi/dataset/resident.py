@@ -106,8 +106,8 @@ _RUNS: weakref.WeakValueDictionary[str, Resident] = weakref.WeakValueDictionary(
 
 def begin(run: str, rank: int) -> Resident:
     """This process's part of a new run, which `of` finds as long as the caller keeps it."""
-    _RUNS[run] = found = Resident(run, rank)
-    return found
+    _RUNS[run] = here = Resident(run, rank)
+    return here
 
 
 def of(run: str) -> Resident:

@@ -139,7 +139,7 @@ def write_to_memory(
 def joined_sparse(shares: Shares, written: list[Written]) -> Any:
     counts = np.diff(shares.cuts, axis=0)
     starts = offsets_of(counts.ravel())[:-1].reshape(counts.shape)
-    rows = stacked([own.rows for own in written])
+    rows = stacked([chunk.rows for chunk in written])
     return rows if len(written) == 1 else rows[places_of(starts.T.ravel(), counts.T.ravel())]
 
 
@@ -158,8 +158,8 @@ def write_to_disk(
         key.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
     key.update(repr(piece[3:]).encode())
     path = room.place / f"{name}.{key.hexdigest()}{SUFFIX}"
-    if (found := _survivor(path)) is not None:
-        return found._replace(path=str(path), was_there=True)
+    if (survivor := _survivor(path)) is not None:
+        return survivor._replace(path=str(path), was_there=True)
     rows, written = _encoded(encoder, learner, piece)
     rows, bounds = rows[share.rows_in(piece)], offsets_of(share.counts).tolist()
     draft, digest, sizes = path.with_name(f"{name}.{uuid.uuid4().hex}.part"), xxhash.xxh3_64(), []
@@ -240,12 +240,12 @@ class OnDisk(NamedTuple):
         breaks = np.flatnonzero(np.diff(subsets) != 1) + 1
         firsts, ends = subsets[np.append(0, breaks)], subsets[np.append(breaks - 1, -1)] + 1
         for file in np.flatnonzero(sizes.any(axis=0)).tolist():
-            offsets, own = self.offsets[file], offsets_of(sizes[:, file])
-            found = np.empty(own[-1], np.uint8)
-            parts = np.split(found, np.cumsum(offsets[ends] - offsets[firsts])[:-1])
+            offsets, runs = self.offsets[file], offsets_of(sizes[:, file])
+            raw = np.empty(runs[-1], np.uint8)
+            parts = np.split(raw, np.cumsum(offsets[ends] - offsets[firsts])[:-1])
             spans = zip(offsets[firsts].tolist(), parts, strict=True)
             self._read(file, [span for span in spans if len(span[1])])
-            copy_runs(found, own[:-1], np.diff(own), content, places[:, file].copy())
+            copy_runs(raw, runs[:-1], np.diff(runs), content, places[:, file].copy())
         if not self.is_sparse:
             return content.view(self.dtype).reshape(-1, self.width)
         counts = np.diff(self.cuts[:, subsets], axis=0).T.ravel()
@@ -271,12 +271,12 @@ class OnDisk(NamedTuple):
         starts = np.append(self.cuts[0], self.cuts[-1, -1])
         subsets = np.flatnonzero(np.diff(places.searchsorted(starts)))
         loads = offsets_of(self.subset_bytes[subsets])[:-1] // _BYTES_AT_ONCE
-        found = [self.zeros(0)]
-        for own in np.split(subsets, np.flatnonzero(np.diff(loads)) + 1) if len(places) else ():
-            wanted = places[slice(*places.searchsorted(starts[[own[0], own[-1] + 1]]))]
-            loaded = places_of(starts[own], starts[own + 1] - starts[own])
-            found.append(self.load(own)[loaded.searchsorted(wanted)])
-        return stacked(found)
+        blocks = [self.zeros(0)]
+        for load in np.split(subsets, np.flatnonzero(np.diff(loads)) + 1) if len(places) else ():
+            wanted = places[slice(*places.searchsorted(starts[[load[0], load[-1] + 1]]))]
+            loaded = places_of(starts[load], starts[load + 1] - starts[load])
+            blocks.append(self.load(load)[loaded.searchsorted(wanted)])
+        return stacked(blocks)
 
 
 def _sparse_rows(segments: list[np.ndarray], counts: np.ndarray, width: int) -> Any:
@@ -284,11 +284,11 @@ def _sparse_rows(segments: list[np.ndarray], counts: np.ndarray, width: int) -> 
     from scipy import sparse
 
     parts = [
-        np.split(own, [count, (len(own) + count) // 2])
-        for own, count in zip(segments, counts, strict=False)
+        np.split(segment, [count, (len(segment) + count) // 2])
+        for segment, count in zip(segments, counts, strict=False)
     ]
     lengths, columns, values = (
-        np.concatenate([np.empty(0, np.int32), *(own[n] for own in parts)]) for n in range(3)
+        np.concatenate([np.empty(0, np.int32), *(part[n] for part in parts)]) for n in range(3)
     )
     return sparse.csr_array(
         (values.view(np.float32), columns, offsets_of(lengths)), shape=(len(lengths), width)

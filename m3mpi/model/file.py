@@ -196,12 +196,7 @@ def load(path: Path, plugin: str | None = None) -> Network:
             raise ValueError("its checksum does not match")
         description = msgspec.json.decode(arrays["description"].tobytes())
         _check_plugin(description["learner"]["name"], plugin, path)
-        if labels["version"] < 3:
-            network = _assemble(*legacy.migrated(description, arrays))
-            former = network.digest, legacy.digest(description, arrays)
-            network = network.with_recipe(former_digest=former)
-        else:
-            network = _assemble(description, arrays)
+        network = legacy.opened(labels["version"], description, arrays, _assemble)
         if network.digest.encode() != labels["digest"]:
             raise ValueError("its digest does not match")
     except InputError:

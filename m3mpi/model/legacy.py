@@ -1,6 +1,7 @@
-"""Bringing a file of format 1 or 2 into the present format, so that it answers as it did."""
+"""Bringing a file of an earlier format into the present format, so that it answers as it did."""
 
 import hashlib
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,51 @@ import numpy as np
 from m3mpi.encoding import scaling
 from m3mpi.io.cells import USUAL_MISSING
 from m3mpi.model.hashing import fingerprint, hashed
+from m3mpi.model.network import Network
 
 Arrays = dict[str, np.ndarray]
+
+
+def opened(
+    version: int,
+    description: dict[str, Any],
+    arrays: Arrays,
+    assemble: Callable[[dict[str, Any], Arrays], Network],
+) -> Network:
+    """The network of a file of any version. `assemble` makes one from the present format."""
+    if version > 3:
+        return assemble(description, arrays)
+    if version == 3:
+        return assemble(_to_format_4(description, arrays), arrays)
+    upgraded, moved = _to_format_3(description, arrays)
+    network = assemble(_to_format_4(upgraded, moved), moved)
+    return network.with_recipe(former_digest=(network.digest, _digest(description, arrays)))
+
+
+def _to_format_4(description: dict[str, Any], arrays: Arrays) -> dict[str, Any]:
+    """The recipe gains what lay elsewhere: the metric, the svm's balance and the rows' weights."""
+    recipe, learner = description["recipe"], description["learner"]
+    moved = {
+        "metric": (recipe.get("choice") or {}).get("metric"),
+        "balanced_rows": learner["given"].get("balanced_rows"),
+        "sources": [
+            source | {"masses": _masses(number, description, arrays)}
+            for number, source in enumerate(recipe["sources"])
+        ],
+    }
+    return description | {"recipe": recipe | moved}
+
+
+def _masses(source: int, description: dict[str, Any], arrays: Arrays) -> dict[str, float] | None:
+    if "subsets/weights" not in arrays:
+        return None
+    classes, sizes = description["classes"], arrays["subsets/size"]
+    is_its = (arrays["subsets/source"] == source).repeat(sizes)
+    labels, weights = arrays["subsets/class"].repeat(sizes), arrays["subsets/weights"]
+    return {
+        key: count * float(weights[is_its & (labels == classes.index(key))].mean())
+        for key, count in description["recipe"]["sources"][source]["counts"].items()
+    }
 
 
 def _is_numeric(schema: dict[str, Any]) -> np.ndarray:
@@ -18,7 +62,7 @@ def _is_numeric(schema: dict[str, Any]) -> np.ndarray:
     return ~np.isin(used, list(map(int, schema["categories"])))
 
 
-def digest(description: dict[str, Any], arrays: Arrays) -> str:
+def _digest(description: dict[str, Any], arrays: Arrays) -> str:
     """The digest, as formats 1 and 2 defined it."""
     recipe, schema = description["recipe"], description["schema"]
     facts = [
@@ -48,7 +92,7 @@ def fingerprints(keys: list[str], starts: np.ndarray, rows: Any) -> dict[str, st
     return {key: fingerprint(None, rows[start:end]) for key, start, end in spans}
 
 
-def migrated(description: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Arrays]:
+def _to_format_3(description: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Arrays]:
     schema, recipe = description["schema"], description["recipe"]
     options = {key: value for key, value in description["learner"].items() if key != "name"}
     class_weight = options.pop("class_weight", None)

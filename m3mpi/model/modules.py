@@ -17,7 +17,7 @@ from m3mpi.learners.core.runs import copy_runs, offsets_of
 LEAF_WORDS = 1 << 20  # The digest is a tree of hashes, with so many words in each leaf.
 
 
-class Piece(NamedTuple):
+class Span(NamedTuple):
     modules: np.ndarray
     words: np.ndarray
     offsets: np.ndarray
@@ -49,9 +49,9 @@ class Modules:
         low, high, offsets = number * LEAF_WORDS, (number + 1) * LEAF_WORDS, self.offsets
         first = int(np.searchsorted(offsets, low, side="right")) - 1
         end = int(np.searchsorted(offsets[:-1], high))
-        own, bounds = self.take(slice(first, end)), offsets[first : end + 1].clip(low, high)
+        whole, bounds = self.take(slice(first, end)), offsets[first : end + 1].clip(low, high)
         return replace(
-            own, starts=own.starts + bounds[:-1] - offsets[first:end], lengths=np.diff(bounds)
+            whole, starts=whole.starts + bounds[:-1] - offsets[first:end], lengths=np.diff(bounds)
         )
 
     def leaf_hashes(self) -> list[bytes]:
@@ -65,14 +65,14 @@ class Modules:
         copy_runs(self.words, starts, self.lengths[span], words, offsets)
         return words
 
-    def pieces(self) -> Iterator[Piece]:
+    def pieces(self) -> Iterator[Span]:
         """The modules in order and end to end, a few megabytes at a time."""
         offsets, first = self.offsets, 0
         while first < len(self.lengths):
             end = int(np.searchsorted(offsets, offsets[first] + LEAF_WORDS, side="right")) - 1
             end = max(end, first + 1)
-            own = offsets[first : end + 1] - offsets[first]
-            yield Piece(np.arange(first, end), self._gather(slice(first, end), own), own)
+            inner = offsets[first : end + 1] - offsets[first]
+            yield Span(np.arange(first, end), self._gather(slice(first, end), inner), inner)
             first = end
 
     def packed(self) -> Modules:
@@ -101,14 +101,16 @@ class Spooled(Modules):
         order = np.lexsort((starts, homes))
         homes, starts, lengths = homes[order], starts[order], lengths[order]
         follows = (np.diff(homes) == 0) & (np.diff(starts) == lengths[:-1])
-        places, found = offsets_of(lengths), np.empty(offsets[-1], np.uint32)
+        places, by_file = offsets_of(lengths), np.empty(offsets[-1], np.uint32)
         firsts = np.flatnonzero(np.append(len(order) > 0, ~follows)).tolist()
         for first, end in itertools.pairwise([*firsts, len(order)]):
             _read(
-                self.files[homes[first]], 4 * int(starts[first]), found[places[first] : places[end]]
+                self.files[homes[first]],
+                4 * int(starts[first]),
+                by_file[places[first] : places[end]],
             )
-        words = np.empty_like(found)
-        copy_runs(found, places[:-1], lengths, words, offsets[order])
+        words = np.empty_like(by_file)
+        copy_runs(by_file, places[:-1], lengths, words, offsets[order])
         return words
 
 

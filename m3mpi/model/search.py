@@ -55,8 +55,8 @@ def winners(
         demand = np.bincount(known.wanted[waiting])
         probe = int((demand[:subsets] if demand[:subsets].any() else demand).argmax())
         rows = waiting[known.wanted[waiting] == probe]
-        own = plan.subset_class[probe] if probe < subsets else probe - subsets
-        earlier, later = plan.class_starts[own : own + 2]
+        label = plan.subset_class[probe] if probe < subsets else probe - subsets
+        earlier, later = plan.class_starts[label : label + 2]
         low, high = (probe, probe + 1) if probe < subsets else (earlier, later)
         probed = np.arange(low, high)
         before = plan.module_of(np.arange(earlier)[:, None], probed)
@@ -65,9 +65,9 @@ def winners(
         step = max(16, (1 << 23) // len(modules))
         for first in range(0, len(rows), step):
             part = rows[first : first + step]
-            found = outputs(part, modules)
-            bounds = pair_bounds(found, plan.class_starts, own, high - low)
-            _learn(known, part, found, bounds, plan.class_starts, own, low, high, reject)
+            by_module = outputs(part, modules)
+            bounds = pair_bounds(by_module, plan.class_starts, label, high - low)
+            _learn(known, part, by_module, bounds, plan.class_starts, label, low, high, reject)
     return known.winner, known.lower[np.arange(count), known.winner] >= reject
 
 
@@ -78,26 +78,26 @@ def _learn(
     outputs: np.ndarray,
     bounds: np.ndarray,
     class_starts: np.ndarray,
-    own: int,
+    label: int,
     low: int,
     high: int,
     reject: float,
 ) -> None:
-    earlier, later = class_starts[own], class_starts[own + 1]
+    earlier, later = class_starts[label], class_starts[label + 1]
     for place, row in enumerate(rows):
         upper, pairs, least = known.upper[row], known.pairs[row], np.inf
         for other in range(len(upper)):
-            before = pairs[other] if known.last[row] == own else -np.inf
+            before = pairs[other] if known.last[row] == label else -np.inf
             pairs[other] = max(bounds[other, place], before)
             least = min(least, pairs[other])
-            if other != own:
+            if other != label:
                 upper[other] = min(upper[other], -pairs[other])
-        known.last[row], known.lower[row, own] = own, max(least, known.lower[row, own])
+        known.last[row], known.lower[row, label] = label, max(least, known.lower[row, label])
         if high - low == later - earlier:
-            known.probes[row, own], upper[own] = -1, least
+            known.probes[row, label], upper[label] = -1, least
         else:
             support = known.support[row]
-            known.probes[row, own] += 1
+            known.probes[row, label] += 1
             support[low] = -np.inf
             for subset in range(earlier):
                 support[subset] += outputs[subset, place]

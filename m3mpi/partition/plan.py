@@ -43,12 +43,12 @@ class Plan:
 
     @functools.cached_property
     def cells(self) -> list[Cell]:
-        return [self._cell(*own) for own in itertools.pairwise(self.cell_starts.tolist())]
+        return [self._cell(*bounds) for bounds in itertools.pairwise(self.cell_starts.tolist())]
 
     def _cell(self, first: int, end: int) -> Cell:
         present, owners = np.unique(self.subset_class[first:end], return_inverse=True)
         plan = Plan(
-            [self.classes[own] for own in present], owners, self.sizes[first:end], self.whole
+            [self.classes[label] for label in present], owners, self.sizes[first:end], self.whole
         )
         return Cell(plan, present, int(self._first_module[first]), first)
 
@@ -84,7 +84,7 @@ class Plan:
         numbers = np.arange(len(self.sizes)) - self._keys.searchsorted(self._keys)
         numbers += self.subset_cell << 32
         pairs = zip(self.subset_class.tolist(), numbers.tolist(), strict=True)
-        return np.array([seed_for(seed, self.classes[own], number) for own, number in pairs])
+        return np.array([seed_for(seed, self.classes[label], number) for label, number in pairs])
 
 
 @dataclass(frozen=True)
@@ -102,8 +102,8 @@ class Cell:
             modules[at : at + _MODULES_AT_ONCE] for at in range(0, len(modules), _MODULES_AT_ONCE)
         )
         return [
-            (own + self.first_module, self.plan.subsets_of(own) + self.first_subset)
-            for own in parts
+            (part + self.first_module, self.plan.subsets_of(part) + self.first_subset)
+            for part in parts
         ]
 
     @functools.cached_property
