@@ -15,7 +15,7 @@ from m3mpi.learners.protocol import Problem
 
 GROUP = 8  # dense features, whose bins for one row make a 64-bit word
 STRIDE = 264  # counters of a dense feature: with 256, all would compete for a few cache sets
-_SPARE_LINES = 48
+_SPARE_LINES = 16
 _BINS_AT_ONCE = 1 << 20
 
 
@@ -150,7 +150,7 @@ def binned(problem: Problem, share: Share, features: Features) -> Binned:
         row[by_feature],
         bins[by_feature].astype(np.uint8),
         row_starts,
-        (counter_starts[feature] + bins)[in_rows].astype(np.uint32),
+        (counter_starts.astype(np.uint32)[feature] + bins)[in_rows],
     )
 
 

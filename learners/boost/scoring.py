@@ -14,7 +14,8 @@ from m3mpi.learners.core.rows import Rows
 from m3mpi.learners.protocol import Scorer, Trained
 
 _ROWS_AT_ONCE, _CODES_AT_ONCE = 2048, 1 << 23
-_unpack = kernel(forest.unpack)
+_FEW_ROWS = 3
+_unpack, _new_partition = kernel(forest.unpack), kernel(new_partition)
 
 
 @leaf
@@ -32,18 +33,37 @@ def _add_trees(
         first += count
 
 
+@leaf
+def _one_row(leaves: np.ndarray, lines: np.ndarray, row: np.uint64) -> float:
+    """The same sum, without the lists that only many rows repay."""
+    total, root, reached = np.float32(0), 0, 0
+    for number in range(1, len(leaves)):
+        test = leaves[number]
+        if test.feature == ROOT:
+            total, root, reached = total + leaves[reached].value, number, number
+        else:
+            passes = np.uint8(lines[np.uint32(test.feature), row] - test.low) <= test.span
+            reached = number if passes & (root + test.parent == reached) else reached
+    return total + leaves[reached].value
+
+
 @kernel
 def _score(
     words: np.ndarray,
     offsets: np.ndarray,
+    most_features: int,
+    most_leaves: int,
     modules: np.ndarray,
     codes: np.ndarray,
     chosen: np.ndarray,
     places_of_columns: np.ndarray,
-    lines: np.ndarray,
-    partition: Partition,
-    out: np.ndarray,
-) -> None:
+) -> np.ndarray:
+    at_once = min((len(chosen) + BLOCK - 1) // BLOCK * BLOCK, _ROWS_AT_ONCE)
+    lines, partition = (
+        np.empty((most_features, at_once), np.uint8),
+        _new_partition(at_once, most_leaves),
+    )
+    out = np.zeros((len(modules), len(chosen)), np.float32)
     for first in range(0, len(chosen), _ROWS_AT_ONCE):
         rows = chosen[first : first + _ROWS_AT_ONCE]
         for place, module in enumerate(modules):
@@ -53,7 +73,12 @@ def _score(
             for feature in range(len(columns)):
                 column = places_of_columns[columns[feature]]
                 look_up(codes, rows, column, tables[starts[feature] :], lines[feature])
-            _add_trees(leaves, lines, partition, out[place, first : first + len(rows)])
+            if len(rows) > _FEW_ROWS:
+                _add_trees(leaves, lines, partition, out[place, first : first + len(rows)])
+            else:
+                for row in range(len(rows)):
+                    out[place, first + row] = _one_row(leaves, lines, np.uint64(row))
+    return out
 
 
 def codes_for(trees: Forest, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
@@ -65,6 +90,7 @@ def codes_for(trees: Forest, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
 def scorer(trained: Trained, most_leaves: int) -> Scorer:
     words, offsets = trained.words, trained.offsets
     most_features, every_column = int(words[offsets[:-1]].max(initial=0)), np.arange(trained.width)
+    score = functools.partial(_score, words, offsets, most_features, most_leaves)
 
     @functools.cache
     def tested_columns() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -77,19 +103,11 @@ def scorer(trained: Trained, most_leaves: int) -> Scorer:
         return np.flatnonzero(is_tested), zero_codes[is_tested], np.cumsum(is_tested) - 1
 
     def outputs(rows: Rows, chosen: np.ndarray, modules: np.ndarray, _: np.ndarray) -> np.ndarray:
-        at_once = min(-(-len(chosen) // BLOCK) * BLOCK, _ROWS_AT_ONCE)
-        room = np.empty((most_features, at_once), np.uint8), new_partition(at_once, most_leaves)
-        out = np.zeros((len(modules), len(chosen)), np.float32)
         if isinstance(rows, np.ndarray):
-            _score(words, offsets, modules, rows, chosen, every_column, *room, out)
-            return out
+            return score(modules, rows, chosen, every_column)
         columns, zero_codes, places = tested_columns()
-        step = min(_ROWS_AT_ONCE, BLOCK + _CODES_AT_ONCE // (len(columns) + 1))
-        for first in range(0, len(chosen), step):
-            codes = codes_in(rows[chosen[first : first + step]], columns, zero_codes)
-            part = np.zeros((len(modules), len(codes)), np.float32)
-            _score(words, offsets, modules, codes, np.arange(len(codes)), places, *room, part)
-            out[:, first : first + step] = part
-        return out
+        parts = np.array_split(chosen, 1 + len(chosen) * len(columns) // _CODES_AT_ONCE)
+        blocks = (codes_in(rows[part], columns, zero_codes) for part in parts)
+        return np.hstack([score(modules, codes, np.arange(len(codes)), places) for codes in blocks])
 
     return outputs
