@@ -68,7 +68,7 @@ def _path(
         bins, fit, low, span = lines[test.feature], fits[place], test.low, test.span
         for row in range(len(bins)):
             fit[row] &= (np.uint8(bins[row] - low) <= span) == side
-        leaf = np.int64(test.parent)
+        leaf = int(test.parent)
     return count
 
 

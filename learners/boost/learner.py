@@ -40,6 +40,7 @@ class Boost(Learner, frozen=True, kw_only=True):
     bins: Annotated[int, msgspec.Meta(ge=2, le=254)] = 254
 
     is_compiled = True
+    takes_sparse = True
     weighs_rows = True
     gives_log_odds = True
     tests_missing: ClassVar[bool] = True
@@ -72,7 +73,9 @@ class Boost(Learner, frozen=True, kw_only=True):
         leaves, min_rows = int(self._leaves(sum(sides))), min(20, sum(sides) / 100, min(sides) / 2)
         enough = max(_SAMPLED_ROWS * leaves / rows, 0.3)
         if self.trees:
-            usual = Settings(leaves, self.rate, 10, min_rows, min(0.99, enough), 1, MOST_BINS)
+            penalty = float(np.clip(150_000 / sum(sides), 10, 60))  # Small tables overfit sooner.
+            penalty = min(penalty, sum(sides) / 20)
+            usual = Settings(leaves, self.rate, penalty, min_rows, min(0.99, enough), 1, MOST_BINS)
         else:
             penalty, thresholds = min(100, sum(sides) / 5), max(4, int(sum(sides) ** 0.5 / 5))
             usual = Settings(

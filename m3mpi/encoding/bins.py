@@ -1,5 +1,6 @@
 """Numeric features as the numbers of their bins, from 1 on. 0 is a missing value."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -9,7 +10,7 @@ import numpy as np
 from m3mpi.dataset.dataset import Dataset
 from m3mpi.dataset.schema import Schema
 from m3mpi.dataset.summary import differ
-from m3mpi.encoding.kernels import numbers as kernels
+from m3mpi.encoding.kernels import bins as kernels
 from m3mpi.encoding.numbers import float32_steps
 from m3mpi.encoding.sample import Sample
 from m3mpi.io import cells
@@ -89,8 +90,12 @@ class BinnedNumbers:
     def levels(self) -> np.ndarray:
         return np.diff(self.edge_starts) + 2
 
+    @functools.cached_property
+    def search_tree(self) -> kernels.SearchTree:
+        return kernels.search_tree(self.edges, self.edge_starts)
+
     def write_codes(self, numbers: Rows, columns: np.ndarray, out: np.ndarray) -> None:
-        values, edges = dense(resized(numbers, len(self))), (columns, self.edges, self.edge_starts)
+        values, edges = dense(resized(numbers, len(self))), (columns, self.search_tree)
         if values.itemsize == 1 and len(values) > 1024 and values.shape == out.shape:
             every_byte = np.repeat(np.arange(256, dtype=np.uint8)[:, None], len(self), axis=1)
             table = np.empty(every_byte.shape, out.dtype)
@@ -99,9 +104,9 @@ class BinnedNumbers:
         elif values.size:
             kernels.assign_bins(values, *edges, out)
 
-    def decoded(self, codes: np.ndarray) -> np.ndarray:
-        """Numbers that have these columns of codes."""
-        places = codes - 1 + self.edge_starts[:-1] + np.arange(len(self))
+    def decoded(self, codes: np.ndarray, features: np.ndarray) -> np.ndarray:
+        """Numbers that have these codes in these features."""
+        places = codes - 1 + self.edge_starts[features] + features
         return np.ascontiguousarray(np.where(codes > 0, self.floors[places], np.nan))
 
     def needing_doubles(self) -> np.ndarray:

@@ -17,6 +17,7 @@ from m3mpi.dataset.schema import Features, Schema
 from m3mpi.dataset.vocabulary import MISSING
 from m3mpi.encoding.bins import BinnedNumbers
 from m3mpi.encoding.categories import Categories
+from m3mpi.io.table import dense
 from m3mpi.learners.core.rows import Rows
 from m3mpi.learners.protocol import Condition, Learner
 
@@ -42,13 +43,14 @@ class Coding:
 
     replaces_earlier: ClassVar = True
     column_weights: ClassVar = None
+    bins_type: ClassVar[type[BinnedNumbers]] = BinnedNumbers
 
     @classmethod
     def fit(cls, dataset: Dataset, learner: Learner, seed: int) -> Self:
         binning, weights = cast(Binning, learner), Categories.fit(dataset, seed).weights
         return cls(
             dataset.schema,
-            BinnedNumbers.fit(dataset, binning.bins, seed),
+            cls.bins_type.fit(dataset, binning.bins, seed),
             Categories.of(dataset.schema, np.sign(weights)),
             _features_with_gaps(dataset, binning),
         )
@@ -64,7 +66,7 @@ class Coding:
     ) -> tuple[Coding, bool]:
         """With codes for what this coding cannot tell from what it has seen, and whether any."""
         binning, new = cast(Binning, learner), Categories.further([self.categories], dataset)
-        finer = Coding(
+        finer = type(self)(
             dataset.schema,
             self.numbers.finer(dataset, binning.bins, seed),
             Categories(new.starts, self.categories.in_slots_of(new) + np.sign(new.weights)),
@@ -82,7 +84,7 @@ class Coding:
 
     @classmethod
     def from_arrays(cls, schema: Schema, arrays: dict[str, np.ndarray]) -> Self:
-        numbers = BinnedNumbers(*(arrays[field.name] for field in fields(BinnedNumbers)))
+        numbers = cls.bins_type(*(arrays[field.name] for field in fields(BinnedNumbers)))
         return cls(schema, numbers, Categories.of(schema, arrays["weights"]), arrays["gaps"])
 
     @functools.cached_property
@@ -114,7 +116,7 @@ class Coding:
     def dtype(self) -> np.dtype[Any]:
         return np.min_scalar_type(self.levels.max() - 1)
 
-    def rows(self, features: Features, dtype: DTypeLike, clip: bool) -> np.ndarray:
+    def rows(self, features: Features, dtype: DTypeLike, clip: bool) -> Rows:
         """Codes have a type of their own, and the outer bins no limits."""
         out = np.zeros((features.numbers.shape[0], self.width), self.dtype)
         step = 1 + _CELLS_AT_ONCE // self.width  # Sparse input is made dense a piece at a time.
@@ -127,21 +129,26 @@ class Coding:
             out[:, -len(self.gaps) :] = np.where(out[:, self.gaps] == 0, GAP, KNOWN)
         return out
 
-    def converted(self, rows: Rows, source: Self, width: int) -> np.ndarray:
+    def converted(self, rows: Rows, source: Self, width: int) -> Rows:
         """Rows from a coarser or finer coding. What they lack becomes 0 or missing."""
-        bins, codes = (rows[:, columns].astype(np.int64) for columns in source.places)
-        lines = np.full((len(self.categories), len(rows)), MISSING)
+        codes = dense(rows[:, source.places[1]]).astype(np.int64)
+        lines = np.full((len(self.categories), len(codes)), MISSING)
         lines[: codes.shape[1]] = source.categories.decoded(codes)[: len(lines)]
-        return self.rows(Features(source.numbers.decoded(bins), lines), self.dtype, clip=True)
+        return self.rows(Features(source.numbers_in(rows), lines), self.dtype, clip=True)
 
-    def imagined_rows(self, count: int, random: np.random.Generator) -> np.ndarray:
+    def numbers_in(self, rows: Rows) -> Rows:
+        """Numbers that have the codes of these encoded rows."""
+        codes = rows[:, self.places[0]].astype(np.int64)
+        return self.numbers.decoded(codes, np.arange(len(self.numbers)))
+
+    def imagined_rows(self, count: int, random: np.random.Generator) -> Rows:
         """Bins hold equal shares. The last code of a category is for none."""
         levels = self.levels - ~self.ordered
         return random.integers(1, np.maximum(levels, 2), (count, self.width)).astype(self.dtype)
 
-    def categories_in(self, rows: np.ndarray) -> list[list[int]]:
+    def categories_in(self, rows: Rows) -> list[list[int]]:
         """For each categorical feature, the categories that these encoded rows have."""
-        lines = rows[:, self.places[1]].T
+        lines = dense(rows[:, self.places[1]]).T
         return [[int(code) - 1 for code in np.unique(line) if code] for line in lines]
 
     def needing_doubles(self, rows: Rows) -> np.ndarray:

@@ -29,7 +29,7 @@ class Encoder(NamedTuple):
             else source.encode(piece.features, self.dtype, clip)
         )
         rows = wanted.converted(rows, source)
-        return rows.astype(wanted.dtype if wanted.form == "codes" else self.dtype, copy=False)
+        return rows.astype(wanted.dtype if wanted.has_codes else self.dtype, copy=False)
 
     def features(self, piece: Piece) -> Features:
         """The encoded rows, as if they had been read so."""

@@ -4,7 +4,7 @@ An encoding has stages. Training makes the first, and `extend` adds one when its
 something that the earlier stages cannot show. A module always sees rows as they were encoded at
 the stage at which it was trained, which is why it never has to change.
 
-A stage is a `Coding`, a `Block` or a `SparseBlock`. It lays out what each kind of column makes:
+A stage is a `Coding` or a `Block`, or a sparse one. It lays out what each kind of column makes:
 `BinnedNumbers` or `ScaledNumbers`, and `Categories`.
 """
 
@@ -19,13 +19,19 @@ from m3mpi.dataset.dataset import Dataset
 from m3mpi.dataset.schema import Features, Schema
 from m3mpi.encoding.codes import Coding
 from m3mpi.encoding.floats import Block, SparseBlock
+from m3mpi.encoding.sparse_codes import SparseCoding
 from m3mpi.learners.core.columns import ColumnWeights
 from m3mpi.learners.core.rows import Rows
 from m3mpi.learners.protocol import Learner
 
-Form = Literal["codes", "dense", "sparse"]
+Form = Literal["codes", "sparse codes", "dense", "sparse"]
 type Stage = Coding | Block
-_STAGE_TYPES: dict[Form, type[Stage]] = {"codes": Coding, "dense": Block, "sparse": SparseBlock}
+_STAGE_TYPES: dict[Form, type[Stage]] = {
+    "codes": Coding,
+    "sparse codes": SparseCoding,
+    "dense": Block,
+    "sparse": SparseBlock,
+}
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,14 @@ class Encoding:
     @staticmethod
     def stage_type(form: Form) -> type[Stage]:
         return _STAGE_TYPES[form]
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.form in ("sparse", "sparse codes")
+
+    @property
+    def has_codes(self) -> bool:
+        return isinstance(self._last, Coding)
 
     @property
     def _last(self) -> Stage:
@@ -66,6 +80,11 @@ class Encoding:
     @property
     def ordered(self) -> np.ndarray:
         return self._last.ordered
+
+    @property
+    def zero_codes(self) -> np.ndarray:
+        last = self._last
+        return last.zero_codes if isinstance(last, SparseCoding) else np.empty(0, np.int64)
 
     @property
     def columns(self) -> ColumnWeights:
@@ -136,6 +155,8 @@ class Encoding:
 
 def fit_encoding(dataset: Dataset, learner: Learner, method: str, seed: int) -> Encoding:
     if learner.features == "codes":
+        if learner.takes_sparse and SparseCoding.suits(dataset):
+            return Encoding("sparse codes", (SparseCoding.fit(dataset, learner, seed),))
         return Encoding("codes", (Coding.fit(dataset, learner, seed),))
     block = Block.fit(dataset, learner, method, seed)
     return Encoding(block.form, (block,))

@@ -28,7 +28,7 @@ _COUNTED_ROWS = 3000  # the most rows that counts are repeated to
 
 def rows_for_weights(encoding: Encoding, rows: int) -> int:
     """How many of a table's rows the trees look at."""
-    width = _MOST_JUDGED_SPARSE if encoding.form == "sparse" else encoding.width
+    width = _MOST_JUDGED_SPARSE if encoding.is_sparse else encoding.width
     affordable = np.clip((1 << 18) * (1 + rows // 20_000) // width, 1024, 32_768)
     return int(min(max(3000, rows // 8), affordable))
 

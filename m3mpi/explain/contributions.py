@@ -3,8 +3,13 @@
 import numpy as np
 
 from m3mpi.learners.boost import contributions, forest, scoring
+from m3mpi.learners.boost.learner import Boost
 from m3mpi.learners.core.rows import Rows
 from m3mpi.model.network import Network
+
+
+def are_known(network: Network) -> bool:
+    return isinstance(network.learner, Boost)
 
 
 def _forest_and_stage(network: Network, module: int) -> tuple[forest.Forest, int]:

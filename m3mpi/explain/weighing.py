@@ -1,5 +1,7 @@
 """The columns that weigh most in one module's output for a row.
 
+Boosted trees know what each column adds. For other learners it is estimated.
+
 Probes give the module a slope along each encoded column, and show how much of each column's
 effect is not linear. A column weighs by how far the slope pushes this row's output towards the
 answer, from that of an average row, plus the size of the rest. For a linear module that is exact.
@@ -13,6 +15,7 @@ from pyarrow import compute
 
 from m3mpi.dataset.schema import Features, Schema
 from m3mpi.dataset.vocabulary import MISSING, UNSEEN
+from m3mpi.explain import contributions
 from m3mpi.explain.probes import Probes, probes_of
 from m3mpi.io import cells
 from m3mpi.io.table import dense
@@ -42,11 +45,15 @@ class Weigher:
         """For each row, its `count` heaviest columns, with -1 where fewer have any weight."""
         plan = self.network.plan
         subsets = plan.subsets_of(np.array([module]))
-        if module not in self._profiles:
-            self._profiles[module] = self._profile(module, subsets)
-        columns, encoded, slopes, offsets, rests = self._profiles[module]
         signs = np.where(winners == plan.subset_class[subsets[0, 0]], 1, -1).astype(np.float32)
-        weights = (np.asarray(rows[:, encoded] @ slopes) - offsets) * signs[:, None] + rests
+        if contributions.are_known(self.network):
+            columns, shares = contributions.of_module(self.network, module, rows)
+            weights = shares * signs[:, None]
+        else:
+            if module not in self._profiles:
+                self._profiles[module] = self._profile(module, subsets)
+            columns, encoded, slopes, offsets, rests = self._profiles[module]
+            weights = (np.asarray(rows[:, encoded] @ slopes) - offsets) * signs[:, None] + rests
         ranked, every = np.full((len(signs), self.count), -1), np.arange(len(signs))
         for place in range(min(self.count, len(columns))):
             best = weights.argmax(axis=1)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from m3mpi.dataset.vocabulary import MISSING, UNSEEN
-from m3mpi.encoding.bins import BinnedNumbers
+from m3mpi.encoding.bins import BinnedNumbers, Bins
 from m3mpi.encoding.categories import Categories
 from m3mpi.encoding.codes import GAP, KNOWN, Coding
 from m3mpi.encoding.encoding import Encoding
@@ -37,7 +37,7 @@ def encoded(graph: Graph, inputs: Inputs, encoding: Encoding, clip: bool) -> lis
 
 
 def _coding(graph: Graph, inputs: Inputs, coding: Coding) -> Value:
-    parts = _bins(graph, inputs.numbers, coding.numbers)
+    parts = _bins(graph, inputs, coding.numbers)
     parts += _category_codes(graph, inputs.categories, coding.categories)
     rows = graph.columns(graph.joined(parts), np.argsort(np.concatenate(coding.places)))
     if len(coding.gaps):
@@ -56,12 +56,25 @@ def _block(graph: Graph, inputs: Inputs, block: Block, clip: bool) -> list[Value
     return [graph.Mul(rows, graph.Div(block.row_length, graph.Max(lengths, np.float32(1e-30))))]
 
 
-def _bins(graph: Graph, values: Value, numbers: BinnedNumbers) -> list[Value]:
+def _edges_for_singles(bins: Bins) -> np.ndarray:
+    """A decimal such as 0.3 often lies on an edge. As a float32, it must stay on its side."""
+    if (bins.floors.astype(np.float32) == bins.floors).all():
+        return bins.edges
+    singles = bins.edges.astype(np.float32)
+    is_above = singles.astype(str).astype(float) > bins.edges
+    return np.where(is_above, np.nextafter(singles, -np.inf), singles).astype(float)
+
+
+def _bins(graph: Graph, inputs: Inputs, numbers: BinnedNumbers) -> list[Value]:
     if len(numbers) == 0:
         return []
     features = range(len(numbers))
-    values = graph.columns(values, features)
-    below = graph.count_below(values, [numbers.bins(feature).edges for feature in features])
+    values = graph.columns(inputs.numbers, features)
+    edges = [
+        _edges_for_singles(bins) if is_single else bins.edges
+        for bins, is_single in zip(map(numbers.bins, features), inputs.are_single, strict=False)
+    ]
+    below = graph.count_below(values, edges)
     return [graph.Where(graph.IsNaN(values), 0, graph.Add(below, 1))]
 
 

@@ -114,6 +114,8 @@ class Graph:
     def count_below(self, values: Value, edges: Sequence[np.ndarray]) -> Value:
         """For each column of doubles, how many of its ascending edges lie below the value."""
         size = 1 << max(map(len, edges)).bit_length()
+        if size == 1:
+            return self.Expand(0, self.Shape(values))
         self.reserve(8 * size * len(edges), "its bins")
         table = self.constant(
             np.concatenate([np.append(line, [np.inf] * (size - len(line))) for line in edges])

@@ -21,6 +21,7 @@ _OUTPUTS = ("label", "scores", "probabilities")
 class Inputs(NamedTuple):
     declared: list[ValueInfoProto]
     numbers: Value  # double: row, numeric feature
+    are_single: np.ndarray  # for each of those, whether it arrives as float32
     categories: list[Value]  # int64: row, 1; as `vocabulary.look_up` gives them
 
 
@@ -38,11 +39,13 @@ def inputs_of(graph: Graph, network: Network) -> Inputs:
     fine = set(numeric[np.concatenate([stage.needing_doubles(rows) for stage in stages])].tolist())
     if not worded and not timed:
         ends = [declared("X", np.float64 if fine else np.float32, ["rows", len(columns)])]
+        doubles = set(numeric.tolist()) if fine else fine
         given = {at: graph.columns("X", columns.searchsorted([at])) for at in schema.categories}
         numbers = graph.cast(graph.columns("X", columns.searchsorted(numeric)), np.float64)
     else:
         given = dict(zip(columns.tolist(), _names(schema, columns), strict=True))
-        types = dict.fromkeys(fine | timed, "float64") | dict.fromkeys(worded, "object")
+        doubles = fine | timed
+        types = dict.fromkeys(doubles, "float64") | dict.fromkeys(worded, "object")
         ends = [declared(name, types.get(at, "float32"), ["rows", 1]) for at, name in given.items()]
         parts = [graph.cast(given[column], np.float64) for column in numeric.tolist()]
         numbers = graph.joined(parts) if parts else ""
@@ -54,7 +57,7 @@ def inputs_of(graph: Graph, network: Network) -> Inputs:
         else _numbered(graph, graph.cast(given[column], np.float32), keys)
         for column, keys in schema.categories.items()
     ]
-    return Inputs(ends, numbers, categories)
+    return Inputs(ends, numbers, ~np.isin(numeric, list(doubles)), categories)
 
 
 def _names(schema: Schema, columns: np.ndarray) -> Iterator[str]:

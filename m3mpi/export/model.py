@@ -16,9 +16,10 @@ except ImportError:
 from m3mpi.export import columns, inputs, modules
 from m3mpi.export.graph import END, IR_VERSION, OPSETS, Graph, Value, declared
 from m3mpi.learners.protocol import Symbolic
-from m3mpi.model.answers import CERTAIN, groups
+from m3mpi.model.answers import certainty, groups
 from m3mpi.model.calibration import Calibration
 from m3mpi.model.network import Network
+from m3mpi.model.units import SUREST
 from m3mpi.partition.plan import Cell, Plan
 
 
@@ -95,16 +96,20 @@ def _homes(graph: Graph, network: Network, rows: Value) -> Value:
 def _cell_scores(graph: Graph, network: Network, cell: Cell, rows: list[Value]) -> Value:
     if cell.plan.modules == 0:
         scores = graph.Expand(
-            np.array([[CERTAIN]]), graph.Concat(graph.Shape(rows[0], end=1), [1], axis=0)
+            np.array([[certainty(network)]]), graph.Concat(graph.Shape(rows[0], end=1), [1], axis=0)
         )
     else:
         scores = graph.cast(_outputs(graph, network, cell, rows), np.float64)
-        scores = scores if cell.plan.whole else _discriminants(graph, cell.plan, scores)
+        scores = (
+            scores
+            if cell.plan.whole
+            else _discriminants(graph, cell.plan, scores, network.learner.gives_log_odds)
+        )
     if len(cell.classes) == len(network.plan.classes):
         return scores
     places = np.full(len(network.plan.classes), len(cell.classes))
     places[cell.classes] = np.arange(len(cell.classes))
-    absent = graph.Min(graph.Sub(graph.ReduceMin(scores, [1]), 1.0), -CERTAIN)
+    absent = graph.Min(graph.Sub(graph.ReduceMin(scores, [1]), 1.0), -certainty(network))
     return graph.columns(graph.joined([scores, absent]), places)
 
 
@@ -128,8 +133,8 @@ def _outputs(graph: Graph, network: Network, cell: Cell, rows: list[Value]) -> V
     return graph.columns(graph.joined(outputs), np.argsort(np.argsort(stages, kind="stable")))
 
 
-def _discriminants(graph: Graph, plan: Plan, outputs: Value) -> Value:
-    """The MIN, MAX and INV units, as in `network.units`."""
+def _discriminants(graph: Graph, plan: Plan, outputs: Value, are_log_odds: bool) -> Value:
+    """The MIN, MAX and INV units, as in `model.units`."""
     subsets = np.split(np.arange(len(plan.sizes)), plan.class_starts[1:-1])
     pairs = list(itertools.combinations(range(len(subsets)), 2))
     if plan.modules > len(pairs):
@@ -139,7 +144,18 @@ def _discriminants(graph: Graph, plan: Plan, outputs: Value) -> Value:
         )
         outputs = graph.reduced("ReduceMax", graph.reduced("ReduceMin", outputs, lines), blocks)
     rivals = np.argsort(np.transpose(pairs).ravel(), kind="stable").reshape(len(subsets), -1)
-    return graph.reduced("ReduceMin", graph.joined([outputs, graph.Neg(outputs)]), list(rivals))
+    signed = graph.joined([outputs, graph.Neg(outputs)])
+    if not (are_log_odds and len(subsets) > 2):
+        return graph.reduced("ReduceMin", signed, list(rivals))
+    odds = graph.Exp(graph.Clip(graph.Neg(graph.columns(signed, rivals)), -SUREST, SUREST))
+    logits = graph.Neg(graph.Log(graph.Add(graph.ReduceSum(odds, [2], keepdims=0), 1.0)))
+    return _against_rival(graph, logits, len(subsets))
+
+
+def _against_rival(graph: Graph, logits: Value, classes: int) -> Value:
+    is_best = graph.Equal(graph.ArgMax(logits, axis=1), np.arange(classes))
+    second = graph.ReduceMax(graph.Where(is_best, -np.inf, logits), [1])
+    return graph.Sub(logits, graph.Where(is_best, second, graph.ReduceMax(logits, [1])))
 
 
 def _label_table(network: Network, labels: np.ndarray) -> np.ndarray:
@@ -157,6 +173,8 @@ def _answers(
         logits = _logits(graph, raw, calibration)
         if calibration.weights is not None:
             outputs["scores"] = graph.Add(logits, np.log(list(calibration.weights.values())))
+        if network.learner.gives_log_odds:
+            raw = outputs["scores"] = _against_rival(graph, outputs["scores"], len(labels))
         outputs["probabilities"] = graph.Softmax(logits)
     outputs = {name: graph.columns(value, order) for name, value in outputs.items()}
     best = graph.Gather(order, graph.ArgMax(outputs["scores"], axis=1, keepdims=0))

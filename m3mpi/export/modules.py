@@ -5,9 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from m3mpi.export.forests import forests
 from m3mpi.export.graph import Graph, Value
 from m3mpi.io.table import dense
 from m3mpi.learners.aq import learner as aq
+from m3mpi.learners.boost import forest
 from m3mpi.learners.core.rows import Rows
 from m3mpi.learners.core.runs import offsets_of
 from m3mpi.learners.gzc import learner as gzc
@@ -270,11 +272,16 @@ def _two_way_tests(nodes: np.ndarray) -> tuple[list[tuple[Any, ...]], list[tuple
     return tests, stops
 
 
+def boosted(graph: Graph, rows: Value, part: Part) -> Value:
+    return forests(graph, rows, list(map(forest.unpack, part.modules)))
+
+
 BY_LEARNER = {
     "svm": svms,
     "mlp": mlp,
     "perceptron": linear,
     "aq": rules,
     "id3": trees,
+    "boost": boosted,
     "gzc": nearest_neighbours,
 }

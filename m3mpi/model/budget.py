@@ -45,7 +45,7 @@ def _needs(learner: Learner, rows: np.ndarray, width: float) -> Needs:
 
 
 def row_bytes(encoding: Encoding, stored: float, itemsize: int) -> float:
-    return 8 * stored + 8 if encoding.form == "sparse" else encoding.width * itemsize
+    return 8 * stored + 8 if encoding.is_sparse else encoding.width * itemsize
 
 
 def refuse_too_many_modules(plan: Plan) -> None:
@@ -108,7 +108,7 @@ def estimate(
     reading = table_bytes + min(ranks * threads * _THREAD_BYTES, 4 * table_bytes)
     if on_disk:
         copies = 0  # of the encoded rows, in a node's memory
-    elif encoding.form == "sparse":
+    elif encoding.is_sparse:
         copies = 3
     else:
         copies = 1 if has_window(data, ranks) else ranks

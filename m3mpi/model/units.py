@@ -11,7 +11,7 @@ import numpy as np
 
 from m3mpi.learners.core.jit import inlined, kernel
 
-_SUREST = 60.0  # log odds, within which float32 holds the odds and their sums
+SUREST = 60.0  # log odds, within which float32 holds the odds and their sums
 
 
 @inlined
@@ -37,7 +37,7 @@ def _max_of_min(
 @inlined
 def _add_odds(first: np.ndarray, second: np.ndarray, against_first: np.ndarray) -> None:
     for row in range(len(first)):
-        odds = np.exp(min(max(against_first[row], -_SUREST), _SUREST))
+        odds = np.exp(min(max(against_first[row], -SUREST), SUREST))
         first[row] += odds
         second[row] += 1 / odds
 

@@ -77,7 +77,7 @@ class Question(NamedTuple):
         """Cuts a query into pieces that fit in memory, and enough of them to share out."""
         encoding, count = self.network.encoding, whole.piece.features.numbers.shape[0]
         scores = len(self.network.plan.classes) * bool(self.with_scores or self.explainer)
-        widest = max(scores, 0 if encoding.form == "sparse" else encoding.width // 4, 32)
+        widest = max(scores, 0 if encoding.is_sparse else encoding.width // 4, 32)
         step = min(max(-(-count // places), FEW_ROWS), max(_SCORES_AT_ONCE // widest, 64))
         for first in range(0, count, step):
             yield whole if step >= count else whole.take(slice(first, first + step))

@@ -116,6 +116,7 @@ class Blueprint(NamedTuple):
             spreads=subsets.gates.spreads[plan.subset_cell],
             columns=encoding.columns,
             held_out=self._stopping_rows(),
+            zero_codes=encoding.zero_codes,
         )
 
     def splitter(self) -> folds.Splitter:

@@ -64,8 +64,8 @@ def _shape(whole: Dataset, dataset: Dataset, encoding: Encoding) -> Shape:
     return Shape(
         rows=len(dataset),
         classes=int(np.count_nonzero(dataset.counts)),
-        numeric=dataset.numeric if encoding.form == "codes" else whole.summary.varying,
-        is_sparse=encoding.form == "sparse",
+        numeric=dataset.numeric if encoding.has_codes else whole.summary.varying,
+        is_sparse=encoding.is_sparse,
         has_rare_class=weights.has_rare_class(dataset),
         weight_unit=weights.unit(dataset),
     )

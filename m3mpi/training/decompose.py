@@ -47,7 +47,7 @@ class Subsets(NamedTuple):
 
 def stored_width(dataset: Dataset, encoding: Encoding) -> float:
     """How many values an encoded row has, if the zeros of sparse ones do not count."""
-    if encoding.form != "sparse":
+    if not encoding.is_sparse:
         return encoding.width
     sample = in_class_order(dataset, Encoder(encoding), 1 + len(dataset) // 256)
     return float(sample.nnz / sample.shape[0])

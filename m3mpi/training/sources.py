@@ -47,9 +47,9 @@ def categories_by_class(dataset: Dataset) -> dict[str, list[list[int]]]:
 
 def with_moments(encoding: Encoding, dataset: Dataset, learner: Learner) -> Encoding:
     """Records the columns' moments, so that a network that keeps no rows can be explained."""
-    if encoding.form == "codes" or learner.keeps_rows:
+    if encoding.has_codes or learner.keeps_rows:
         return encoding
-    size = _ROWS_FOR_MOMENTS * (16 if encoding.form == "sparse" else 1)
+    size = _ROWS_FOR_MOMENTS * (16 if encoding.is_sparse else 1)
     is_taken = np.zeros(len(dataset), bool)
     is_taken[:: 1 + len(dataset) // size] = True
     return encoding.with_moments(in_class_order(dataset.take(is_taken), Encoder(encoding)))

@@ -87,7 +87,7 @@ def _to_memory(
 ) -> tuple[Store, list[Written]]:
     executor, encoding = run.executor, encoder.encoding
     target = InMemory(executor.resident.run, (rows, encoding.width), encoder.dtype)
-    is_dense = encoding.form != "sparse"
+    is_dense = not encoding.is_sparse
     is_joint = is_dense and executor.size > 1 and not dataset.is_gathered
     if is_joint:
         executor.allocate(rows * encoding.width * np.dtype(encoder.dtype).itemsize)
@@ -128,7 +128,7 @@ def _to_disk(
         name,
         encoding.width,
         encoder.dtype,
-        encoding.form == "sparse",
+        encoding.is_sparse,
         [part.path for part in written],
         [dataset.chunks[chunk].owner for chunk in dataset.filled],
         shares.cuts,

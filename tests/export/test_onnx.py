@@ -75,7 +75,7 @@ def test_a_table_of_numbers_is_one_input_with_its_constant_columns(options):
     assert np.mean(results["label"] == model.predict(rows[600:])) >= 0.998
 
 
-@pytest.mark.parametrize("learner", ["svm", "aq", "id3", "perceptron"])
+@pytest.mark.parametrize("learner", ["svm", "aq", "id3", "perceptron", "boost"])
 def test_an_extended_network_with_probabilities(learner):
     (rows, labels), later = mixed_table(900), mixed_table(1000, seed=1)[0]
     rows.loc[labels == "high", "job"], later.loc[::4, "job"] = "judge", "judge"
@@ -186,3 +186,20 @@ def test_predict_probabilities_reasons_and_onnx_agree(seed):
     results = outputs(model.to_onnx(), later)
     assert np.mean(results["label"] == answers) >= 0.99
     assert np.isclose(results["probabilities"], probabilities, atol=5e-3).mean() >= 0.99
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"cell_size": 200, "reject": 1.0}, {"subsets": 2}], ids=str
+)
+@pytest.mark.filterwarnings("ignore:.*never saw")
+def test_boosted_trees_give_their_probabilities_with_many_categories(options):
+    (rows, labels), later = mixed_table(900), mixed_table(1000, seed=1)[0]
+    rows["town"], later["town"] = (
+        [f"t{n * n % most}" for n in range(len(part))] for part, most in ((rows, 601), (later, 701))
+    )
+    labels[np.arange(900) ** 2 % 601 < 100] = "low"
+    model = M3Classifier("boost", class_weight={"high": 3}, **options).fit(rows, labels)
+    results = assert_alike(model, later)
+    assert (
+        np.isclose(results["probabilities"], model.predict_proba(later), atol=1e-4).mean() > 0.995
+    )

@@ -1,4 +1,4 @@
-"""Scaling and binning numbers."""
+"""Scaling numbers."""
 
 import numpy as np
 
@@ -90,37 +90,8 @@ def _along(
 ) -> None:
     _count_below(xs[1:-1], values, starts)
     for row in range(len(values)):
-        start = starts[row] - np.uint64(1)
+        start = starts[row]
         out[row] = ys[start] + slopes[start] * (values[row] - xs[start])
-
-
-@kernel
-def assign_bins(
-    numbers: np.ndarray,
-    columns: np.ndarray,
-    edges: np.ndarray,
-    starts: np.ndarray,
-    out: np.ndarray,
-) -> None:
-    """Code 1 + the count of the column's edges below the value, or 0 where it is missing."""
-    values, codes = np.empty(_ROWS_AT_ONCE), np.empty(_ROWS_AT_ONCE, np.uint64)
-    for top in range(0, len(numbers), _ROWS_AT_ONCE):
-        block = numbers[top : top + _ROWS_AT_ONCE]
-        for column in range(len(columns)):
-            for row in range(len(block)):
-                values[row] = block[row, column]
-            _count_below(edges[starts[column] : starts[column + 1]], values[: len(block)], codes)
-            for row in range(len(block)):
-                out[np.uint64(top + row), np.uint64(columns[column])] = codes[row]
-
-
-@leaf
-def look_up_bins(numbers: np.ndarray, table: np.ndarray, out: np.ndarray) -> None:
-    """For a table of nothing but bytes, whose codes are table[byte, column]."""
-    for row in range(len(numbers)):
-        values, line = numbers[row], out[row]
-        for column in range(len(values)):
-            line[column] = table[values[column], column]
 
 
 @leaf
@@ -134,5 +105,3 @@ def _count_below(edges: np.ndarray, values: np.ndarray, codes: np.ndarray) -> No
         for row in range(len(values)):
             codes[row] += np.uint64(half) & -np.uint64(probes[codes[row]] < values[row])
         span -= half
-    for row in range(len(values)):
-        codes[row] = codes[row] + np.uint64(1) if values[row] == values[row] else np.uint64(0)
