@@ -15,11 +15,13 @@ def given(job: Job) -> dict[str, Any]:
     keys: dict[str, Any] = {}
     for name, value in asdict(job).items():
         unset = getattr(_UNSET, name)
+        if value == unset:
+            continue
         if isinstance(value, Struct):
             value = {key: v for key, v in asdict(value).items() if v != getattr(unset, key)}
         if isinstance(value, dict):
             keys |= {f"{name}.{key}": inner for key, inner in value.items()}
-        elif value != unset:
+        else:
             keys[name] = value
     return keys
 

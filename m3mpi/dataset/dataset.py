@@ -212,11 +212,11 @@ class Dataset:
     def is_gathered(self) -> bool:
         return isinstance(self.pool, _Here)
 
-    def gathered(self) -> Self:
+    def gathered(self, change: Callable[[Piece], Piece] | None = None) -> Self:
         """The chosen rows alone, brought to rank 0. It can be sent whole to any rank."""
         chunks = []
         for (stage, is_encoded), pieces in itertools.groupby(
-            self.map(_itself), attrgetter("stage", "is_encoded")
+            self.map(change or _itself), attrgetter("stage", "is_encoded")
         ):
             features = _joined([piece.features for piece in pieces])
             chunks.append(Chunk(0, features, features.numbers.shape[0], stage, is_encoded))

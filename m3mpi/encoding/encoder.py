@@ -31,6 +31,11 @@ class Encoder(NamedTuple):
         rows = wanted.converted(rows, source)
         return rows.astype(wanted.dtype if wanted.has_codes else self.dtype, copy=False)
 
+    def encoded(self, piece: Piece) -> Piece:
+        """For rows that several fits share, so that they are encoded only once."""
+        stage = self.stage % len(self.encoding.stages)
+        return piece._replace(features=self.features(piece), stage=stage, is_encoded=True)
+
     def features(self, piece: Piece) -> Features:
         """The encoded rows, as if they had been read so."""
         return Features(self(piece), np.empty((0, len(piece.labels)), np.int32))

@@ -65,7 +65,10 @@ def _module_sizes(plan: Plan) -> tuple[np.ndarray, float]:
 
 def useful_ranks(plan: Plan, learner: Learner, width: float) -> int:
     sizes, each = _module_sizes(plan)
-    needs = _needs(learner, sizes, width)
+    return _useful_ranks(_needs(learner, sizes, width), each)
+
+
+def _useful_ranks(needs: Needs, each: float) -> int:
     teams = np.maximum(needs.useful_ranks, 1)
     useful = min(needs.seconds.sum() / (needs.seconds / teams).max(), teams.sum())
     return max(1, round(useful * each))
@@ -96,7 +99,8 @@ def estimate(
     refuse_too_many_modules(plan)
     sizes, each = _module_sizes(plan)
     needs = _needs(learner, sizes, stored)
-    words = _needs(learner, sizes, encoding.width).words.sum() * each
+    in_full = needs if stored == encoding.width else _needs(learner, sizes, encoding.width)
+    words = in_full.words.sum() * each
     rows, (ranks, threads) = int(plan.starts[-1]), node
     data = rows * row_bytes(encoding, stored, itemsize)
     rivals = len(plan.sizes) / (len(plan.cell_starts) - 1)
@@ -129,7 +133,7 @@ def estimate(
         file_bytes=int(
             4 * words + 8 * plan.modules + 4 * rows + anchors + keep_rows * data + 12_000
         ),
-        useful_ranks=useful_ranks(plan, learner, stored),
+        useful_ranks=_useful_ranks(needs, each),
         on_disk=on_disk,
     )
 

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from m3mpi.config import keys as dotted
 from m3mpi.config.options import Decompose, Job, Metric
 from m3mpi.dataset.dataset import Dataset
+from m3mpi.encoding.encoder import Encoder
 from m3mpi.encoding.encoding import Encoding
 from m3mpi.errors import InputError
 from m3mpi.learners.protocol import Candidate, Shape
@@ -42,14 +43,14 @@ def choose(dataset: Dataset, job: Job, run: Run) -> Design:
         )
     encodings = Encodings(dataset, trained, job)
     table = _shape(dataset, trained, encodings.plain(learner))
-    offered = learner.candidates(dotted.given(job), table)
+    offered = learner.candidates(given := dotted.given(job), table)
     best, judged = (offered or [Candidate({})])[0], None
     if len(offered) > 1 and len(encodings.fold.judged) >= _FEWEST_HELD:
         results, parts = _try([dotted.applied(job, keys) for keys, _ in offered], encodings, run)
         winner = _best(results, parts, [evidence for _, evidence in offered], job.metric or "error")
         best, judged = offered[winner], results[winner]
     table = table._replace(trial_error=judged and judged.measure("error"))
-    keys = best.keys | learner.decomposition(dotted.given(job) | best.keys, table)
+    keys = best.keys | learner.decomposition(given | best.keys, table)
     # Modules all but ignore a class of light rows. Calibration tries them without that handicap.
     is_open = (keys or not offered) and CLASS_WEIGHT not in job.learner
     has_odds = job.is_calibrated or learner.gives_log_odds
@@ -100,9 +101,22 @@ def _try(jobs: list[Job], encodings: Encodings, run: Run) -> tuple[list[Judged],
     if len(fold.judged) == 0 or len(fold.trained) == 0:
         fold = Fold(trained, judged)
     designs = [Design(_on_a_sample(job), encodings.for_trial(job)) for job in jobs]
-    trials = [Trial(functools.partial(decomposed, design), fold) for design in designs]
-    width = stored_width(fold.trained, designs[0].encoding)
-    work = make_learner(jobs[0].learner).needs(np.float64(len(fold.trained)), width).work_bytes
+    learners = [make_learner(job.learner) for job in jobs]
+    encoders = {learner.features: Encoder(encodings.plain(learner)) for learner in learners}
+    encoded = {
+        form: Fold(*(side.gathered(encoder.encoded) for side in fold))
+        for form, encoder in encoders.items()
+    }
+    trials = [
+        Trial(
+            functools.partial(decomposed, design),
+            encoded[learner.features],
+            job.metric in NEED_SCORES,
+        )
+        for design, learner in zip(designs, learners, strict=True)
+    ]
+    width = stored_width(trials[0].fold.trained, designs[0].encoding)
+    work = learners[0].needs(np.float64(len(fold.trained)), width).work_bytes
     run.limit_threads(budget.threads_for_trial(run.memory_mb, run.executor.node_ranks, work))
     quiet = run._replace(reporter=Reporter(), grid="auto")
     key = positive.key_of(job.positive, keys, encodings.dataset.masses)

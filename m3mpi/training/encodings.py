@@ -10,18 +10,37 @@ from m3mpi.encoding import relevance
 from m3mpi.encoding.encoder import Encoder, in_class_order
 from m3mpi.encoding.encoding import Encoding, fit_encoding
 from m3mpi.learners.protocol import Learner
+from m3mpi.model.hashing import fingerprint
 from m3mpi.model.registry import make_learner
 from m3mpi.training.folds import Fold, Splitter
 
+_FEW_CATEGORIES = 24  # Up to so many get their indicators whatever the labels are.
 _MOST_ROWS = 8000  # on either side of a trial
 
 
-def encoding_for(dataset: Dataset, job: Job) -> Encoding:
-    encoding = fit_encoding(dataset, make_learner(job.learner), job.data.scale, job.seed)
-    if not job.data.weigh_columns:
-        return encoding
-    sample = dataset.thinned(relevance.rows_for_weights(encoding, len(dataset)), job.seed)
-    return with_column_weights(encoding, sample, job.learner.get("kernel") == "laplace", job.seed)
+class FoldEncodings:
+    """What an encoding learnt from labels is learnt again from each fold's own rows."""
+
+    def __init__(self, job: Job, whole: Encoding) -> None:
+        self.job, self.whole = job, whole
+        self._by_rows: dict[str, Encoding] = {}  # A fold may serve several candidates.
+
+    def of(self, dataset: Dataset) -> Encoding:
+        name = fingerprint(fingerprint(None, dataset.chosen_weights), dataset.labels)
+        if name not in self._by_rows:
+            self._by_rows[name] = self._fit(dataset)
+        return self._by_rows[name]
+
+    def _fit(self, dataset: Dataset) -> Encoding:
+        job, encoding = self.job, self.whole
+        if any(len(keys) > _FEW_CATEGORIES for keys in dataset.schema.categories.values()):
+            encoding = fit_encoding(dataset, make_learner(job.learner), job.data.scale, job.seed)
+        if not job.data.weigh_columns:
+            return encoding
+        sample = dataset.thinned(relevance.rows_for_weights(encoding, len(dataset)), job.seed)
+        return with_column_weights(
+            encoding, sample, job.learner.get("kernel") == "laplace", job.seed
+        )
 
 
 class Encodings:

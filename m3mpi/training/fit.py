@@ -78,7 +78,8 @@ def fit(decompositions: list[Decomposition], run: Run) -> list[Outcome]:
 
 
 def _journal(decomposition: Decomposition, learner: StoredLearner, run: Run) -> Journal:
-    journal = run.sink.open(_key(decomposition, learner), decomposition.subsets.plan.modules)
+    key = _key(decomposition, learner) if run.sink.marker else ""  # Only files need a name.
+    journal = run.sink.open(key, decomposition.subsets.plan.modules)
     if decomposition.reused:
         _reuse(journal, *decomposition.reused)
     return journal

@@ -13,7 +13,7 @@ from m3mpi.training.blueprint import Blueprint, Decomposition, Design
 from m3mpi.training.calibrate import calibrate
 from m3mpi.training.choose import choose
 from m3mpi.training.cross_validation import at_hand
-from m3mpi.training.encodings import encoding_for
+from m3mpi.training.encodings import FoldEncodings
 from m3mpi.training.fit import Outcome, fit
 from m3mpi.training.folds import Splitter
 from m3mpi.training.probes import Calibrated
@@ -71,15 +71,17 @@ def _calibrated(
     job = replace(
         design.job, reject=None, threshold=None, data=replace(design.job.data, keep_rows=False)
     )
-    candidates = [functools.partial(_prepare_fold, job, balanced) for balanced in options]
+    encodings = FoldEncodings(job, design.encoding)
+    candidates = [functools.partial(_prepare_fold, encodings, balanced) for balanced in options]
     results = calibrate(
         Splitter(at_hand(dataset, run), job.seed), candidates, blueprint.recipe, run
     )
     return min(zip(options, results, strict=True), key=lambda pair: pair[1].loss)
 
 
-def _prepare_fold(job: Job, balanced: bool, dataset: Dataset, run: Run) -> Decomposition:
-    """What the encoding learns from labels must not see the rows that judge it."""
-    design = Design(job, encoding_for(dataset, job), balanced=balanced)
+def _prepare_fold(
+    encodings: FoldEncodings, balanced: bool, dataset: Dataset, run: Run
+) -> Decomposition:
+    design = Design(encodings.job, encodings.of(dataset), balanced=balanced)
     blueprint = Blueprint.of(dataset, design)
     return blueprint.decomposed(run, not dataset.is_gathered and blueprint.must_use_disk(run))
