@@ -3,20 +3,24 @@
 import shlex
 from argparse import Namespace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from m3mpi.cli import parser
-from m3mpi.cli.common import Output, columns, job_tree, run_of
+from m3mpi.cli.common import Output, check_plot, columns, job_tree, run_of
 from m3mpi.cluster import batch
 from m3mpi.cluster.launcher import command as launch_command
 from m3mpi.config import jobfile
 from m3mpi.config.options import Job
 from m3mpi.errors import InputError
-from m3mpi.io.files import check_output, shipped, write_text, writing
+from m3mpi.io.files import shipped, write_text, writing
 from m3mpi.limits import MB
 from m3mpi.reporting import Reporter, plural
 from m3mpi.runtime.executor import Executor
 from m3mpi.studies import study
 from m3mpi.studies.queueing import Queueing
+
+if TYPE_CHECKING:
+    from m3mpi.model.budget import Budget
 
 WARNING_SECONDS = 120
 _COMPILER_MB = 512
@@ -53,17 +57,22 @@ def _site(arguments: Namespace) -> batch.Site:
     return site
 
 
-def _check_input(job: Job, ranks_per_node: int, executor: Executor, reporter: Reporter) -> int:
-    """Finds now what would fail after the wait in the queue. Returns the MB to ask for."""
+def _check_input(job: Job, ranks_per_node: int, executor: Executor, reporter: Reporter) -> Budget:
+    """Finds now what would otherwise fail after the wait in the queue."""
     from m3mpi.cli.plan import free_disk, needs_of
     from m3mpi.model import budget
 
     needed = needs_of(job, run_of(job, executor, reporter), (ranks_per_node, job.threads or 1))
     # This machine's memory says nothing about the nodes', so only memory_mb can limit the job.
     budget.check(needed, job.memory_mb or 2**40, free_disk(job))
-    estimate = needed.memory_bytes // MB
-    reporter.say(f"{plural(needed.modules, 'module')}, in about {estimate} MB on a node")
-    return job.memory_mb or 2 * estimate + _COMPILER_MB  # Slurm kills a job that outgrows it.
+    size = needed.memory_bytes // MB
+    reporter.say(f"{plural(needed.modules, 'module')}, in about {size} MB on a node")
+    return needed
+
+
+def _memory_mb(job: Job, needed: Budget) -> int:
+    """What to ask for: well above the estimate, since Slurm kills a job that outgrows it."""
+    return job.memory_mb or 2 * (needed.memory_bytes // MB) + _COMPILER_MB
 
 
 def _submitted_words(arguments: Namespace) -> list[str]:
@@ -79,8 +88,9 @@ def _submitted_words(arguments: Namespace) -> list[str]:
 
 def _job_and_output(words: list[str]) -> tuple[Job, Path | None]:
     """Refuses the arguments that the command itself would."""
+    from m3mpi.io import predictions
     from m3mpi.model import file as network_file
-    from m3mpi.training.tune import trials_of
+    from m3mpi.training.tune import settings_of
 
     arguments, strays = parser.build().parse_known_args(words)
     if strays:
@@ -91,22 +101,28 @@ def _job_and_output(words: list[str]) -> tuple[Job, Path | None]:
     if arguments.command == "train":
         network_file.check_target(Path(str(job.output)), inputs)
         return job, Path(str(job.output))
-    if arguments.command == "tune":
-        trials_of(tree, arguments.tries)
     output = Path(arguments.output) if arguments.output else None
     if output:
-        check_output(output, inputs)
+        network_file.check_other_output(output, inputs)
+    if arguments.command == "tune":
+        settings_of(tree, arguments.tries)
+        if output and not jobfile.is_job_file(output.name):
+            raise InputError(f"tune writes a job file, so {output} must end in .yaml")
+    else:
+        check_plot(arguments.plot, [*inputs, arguments.output])
+        if output:
+            predictions.check_suffix(output)
     return job, output
 
 
 def submit(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
-    words, site, tasks = (
-        _submitted_words(arguments),
-        _site(arguments),
-        arguments.tasks_per_node or 2,
-    )
-    job, output = _job_and_output(words)
-    memory_mb = _check_input(job, tasks, executor, reporter)
+    from m3mpi.model.budget import idle_ranks
+
+    words, site = _submitted_words(arguments), _site(arguments)
+    (job, output), tasks = _job_and_output(words), arguments.tasks_per_node or 2
+    needed = _check_input(job, tasks, executor, reporter)
+    if words[0] == "train" and (remark := idle_ranks(needed.useful_ranks, arguments.nodes * tasks)):
+        reporter.say(remark)
     if arguments.launcher:
         site.variables["M3MPI_LAUNCHER"] = arguments.launcher
     if arguments.requeues is not None:
@@ -118,7 +134,7 @@ def submit(arguments: Namespace, executor: Executor, reporter: Reporter) -> Outp
         "ntasks-per-node": str(tasks),
         "signal": f"B:USR1@{warning}",
         **({"cpus-per-task": str(job.threads)} if job.threads else {}),
-        **({} if site.sets_memory else {"mem": f"{memory_mb}M"}),
+        **({} if site.sets_memory else {"mem": f"{_memory_mb(job, needed)}M"}),
     }
     script = batch.fill("train.sbatch", site, options, words)
     if arguments.dry_run:
@@ -140,7 +156,8 @@ def scale(arguments: Namespace, executor: Executor, reporter: Reporter) -> Outpu
     whole, site, rank_mb = asked.continuing(folder), _site(arguments), None
     if arguments.slurm:
         smallest = whole.job_for(whole.ranks[0]) | {"output": str(folder / "network.h5")}
-        rank_mb = _check_input(jobfile.to_job(smallest), 1, executor, reporter)
+        job = jobfile.to_job(smallest)
+        rank_mb = _memory_mb(job, _check_input(job, 1, executor, reporter))
     whole.write(folder)
     if arguments.slurm or arguments.dry_run:
         return _queue(arguments, Queueing(whole, folder, site, rank_mb))

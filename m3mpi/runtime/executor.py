@@ -184,13 +184,12 @@ class Executor(Rank):
     def allocate(self, size: int) -> None:
         """Gives every rank so many bytes as its resident `rows`, in place of any earlier ones.
 
-        Each rank writes its part, and after `combine` all have the whole.
+        There must be several ranks. Each writes its part, and after `combine` all have the whole.
         """
         self._order("_services.allocate", size)
 
     def combine(self) -> None:
-        if self.comm:
-            self._order("_services.combine")
+        self._order("_services.combine")
 
     def serve_files(self) -> None:
         """From now on, each rank can read files that only another can see."""

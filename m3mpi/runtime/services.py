@@ -42,11 +42,6 @@ class Services:
         return lambda: unpacked(memory.memory.data, places)
 
     def allocate(self, size: int) -> None:
-        import numpy as np
-
-        if not self.comm:
-            self.resident.rows = np.empty(size, np.uint8)
-            return
         from m3mpi.runtime.sharing import NodeMemory
 
         self._free("rows")

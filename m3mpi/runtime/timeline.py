@@ -32,7 +32,6 @@ class Timeline:
         self.spans: list[tuple[str, float, float]] = [("start", born, time.time())]
         self.phases: dict[str, float] = {}
         self.collectives = {"seconds": 0.0, "count": 0, "bytes": 0}
-        self.gathered = {"seconds": 0.0, "count": 0}  # rank 0's time to store results
         self.usages: dict[str, Any] = collections.defaultdict(collections.Counter)
         self.present = ""  # phase
         self._doing, self._counted = "alone", time.thread_time()
@@ -95,7 +94,6 @@ class Timeline:
             "host": socket.gethostname(),
             "spans": self.spans,
             "collectives": self.collectives,
-            "gathered": self.gathered,
             "processor": self.usages,
             "peak_bytes": peak_bytes(),
         }

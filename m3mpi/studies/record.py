@@ -58,13 +58,6 @@ def machine() -> dict[str, Any]:
     }
 
 
-def _useful_ranks(outcome: Outcome) -> int:
-    """As `m3mpi plan` gives them. They depend on neither the node nor the memory."""
-    network, width = outcome.network, outcome.rows.width
-    job = network.plan, network.learner, network.encoding, width
-    return budget.estimate(*job, 4, 0, keep_rows=False, node=(1, 1), on_disk=False).useful_ranks
-
-
 def run_record(facts: dict[str, Any], outcome: Outcome, executor: Executor) -> dict[str, Any]:
     """The facts of `--json`, and all that a report or a projection needs besides."""
     network, journal, records = outcome.network, outcome.journal, executor.records()
@@ -82,7 +75,7 @@ def run_record(facts: dict[str, Any], outcome: Outcome, executor: Executor) -> d
         "rows": int(network.plan.starts[-1]),
         "columns": len(network.encoding.schema.used),
         "data_bytes": outcome.data_bytes,
-        "useful_ranks": _useful_ranks(outcome),
+        "useful_ranks": budget.useful_ranks(network.plan, network.learner, outcome.rows.width),
         "timelines": records,
         "messages": executor.message_costs(_PROBE_BYTES),
         "module_times": {

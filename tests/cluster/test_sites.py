@@ -198,7 +198,8 @@ executor.lead(nearly_fill)
 
 
 def test_rows_that_nearly_fill_the_shared_memory_are_copied():
-    small = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs -o size=300m shm /dev/shm && "$@"']
+    mount = 'mount -t tmpfs -o size=300m shm /dev/shm && exec "$@"'
+    small = ["unshare", "--mount", "sh", "-c", mount]
     if subprocess.run([*small, "sh", "true"], check=False).returncode:
         support.unavailable("a small /dev/shm needs a mount namespace")
     words, environment = support.launcher(2, "openmpi")

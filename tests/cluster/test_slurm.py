@@ -9,7 +9,7 @@ import pytest
 from m3mpi import load
 from m3mpi.cluster import batch
 from tests.cluster import pretend as cluster
-from tests.support import M3MPI, blobs, facts, launcher, refusal, succeed, write_csv
+from tests.support import M3MPI, blobs, facts, launcher, refusal, run, succeed, write_csv
 
 SLOW = ["synthetic:blobs,rows=200,classes=40", "--learner=tests.plugins:Slow"]
 QUICK = ["synthetic:blobs,rows=50", "--learner=gzc", "-o", "n.h5"]
@@ -173,6 +173,25 @@ def test_a_warning_that_comes_before_the_ranks_start_is_not_lost(slurm):
     assert "no requeues are left" in logs()
 
 
+@pytest.mark.parametrize(
+    "command, words",
+    [("tune", ["--try=decompose.subsets=1", "-o", "out.yaml"]), ("validate", ["-o", "out.csv"])],
+)
+@pytest.mark.slow
+def test_tune_and_validate_are_requeued_as_train_is(slurm, command, words):
+    words = ["synthetic:blobs,rows=200,classes=12", SLOW[1], "--folds=2", *words]
+    succeed(command, *words)
+    expected = Path(words[-1]).read_text()
+    Path(words[-1]).unlink()
+    Path("slow").touch()
+    job = facts("submit", f"--command={command}", *words, **on(slurm))["job_id"]
+    cluster.until(lambda: any(Path().glob("*/*.modules")), logs())
+    slurm.ask("scancel", "--batch", "--signal=USR1", job)
+    cluster.until(lambda: "requeueing" in logs(), logs())
+    slurm.drain()
+    assert "to resume" in logs() and Path(words[-1]).read_text() == expected, logs()
+
+
 @pytest.mark.slow
 def test_requeues_are_bounded(slurm):
     Path("slow").touch()
@@ -245,6 +264,7 @@ def test_submit_finds_mistakes_before_the_queue():
         script.splitlines()
     )
     assert script.count("--nodes") == 1
+    assert "of the 2000 ranks busy" in run("submit", "t.csv", "--nodes=1000", "--dry-run").stderr
 
 
 def directives(script):
@@ -270,6 +290,7 @@ def test_scripts_ask_for_memory_and_a_study_for_whole_nodes_unless_the_user_does
 
 def test_submit_refuses_what_the_submitted_command_would():
     assert "train takes no --folds" in refusal("submit", *QUICK, "--folds=3")
+    assert ".yaml" in refusal("submit", *QUICK, "--try=decompose.subsets=1,2")
     assert "--try" in refusal("submit", *QUICK, "--command=tune")
     assert "learner.c" in refusal("submit", "sklearn:iris", "--try=learner.c=1,2", "--dry-run")
 
