@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from m3mpi.learners.aq import windows
-from m3mpi.learners.aq.bitsets import covered_by, holds, size
+from m3mpi.learners.aq.bitsets import Index, covered_by, holds, size
 from m3mpi.learners.aq.examples import Examples
 from m3mpi.learners.aq.stars import Goal, best_complexes, widest_complex
 from m3mpi.learners.aq.widening import widen
-from m3mpi.learners.core.grid import checkpoint_due, keep, star_sum
+from m3mpi.learners.core.grid import Grid, alone, checkpoint_due, keep, star_sum
 from m3mpi.learners.core.jit import leaf
 
 _MOST_WITHOUT_WINDOWS = 3 * windows.SIDE
@@ -128,20 +128,32 @@ class Coverer:
     def _search(self, goal: Goal, seeds: np.ndarray) -> np.ndarray:
         """The best of the seeds' rules, as a line for the log."""
         distinct = {ranges.tobytes(): ranges for ranges in self._complexes(goal, seeds)}
-        part, part_goal = self.examples.part, self.examples.part_of(goal)
-        lines = np.zeros((len(distinct), self.line), np.int64)
-        losses, selectors = np.zeros((2, len(lines)), np.int64)
-        for place, ranges in enumerate(distinct.values()):
-            low, high = ranges[self.column_at].T
-            mask = lines[place].view(bool)[: len(low)]
-            mask[:] = (low <= self.code_at) & (self.code_at <= high)
-            if self.widens:
-                widen(part, part_goal, mask, self.grid)
-            covers = covered_by(mask, part)
-            losses[place] = size(covers & part_goal.negatives) - size(covers & part_goal.uncovered)
-            selectors[place] = len(set(self.column_at[~mask].tolist()))
-        star_sum(self.grid, losses)
-        return lines[np.lexsort((selectors, losses))[0]].copy()
+        complexes, grid = list(distinct.values()), self.grid
+        lines = np.zeros((len(complexes), 2 + self.line), np.int64)
+        # Dividing the examples keeps all equally busy, but takes many sums, which must be cheap.
+        if len(grid.link):
+            part, part_goal = self.examples.part, self.examples.part_of(goal)
+            for ranges, line in zip(complexes, lines, strict=True):
+                self._judge(ranges, part, part_goal, grid, line)
+            lines[:, 1:] *= grid.rank == 0
+        else:
+            for place in range(grid.rank, len(lines), grid.size):
+                self._judge(complexes[place], self.index, goal, alone(), lines[place])
+        star_sum(grid, lines)
+        return lines[np.lexsort((lines[:, 1], lines[:, 0]))[0], 2:].copy()
+
+    def _judge(
+        self, ranges: np.ndarray, index: Index, goal: Goal, grid: Grid, line: np.ndarray
+    ) -> None:
+        """Writes a complex's rule: its loss on these examples, its selectors, and its mask."""
+        low, high = ranges[self.column_at].T
+        mask = line[2:].view(bool)[: len(low)]
+        mask[:] = (low <= self.code_at) & (self.code_at <= high)
+        if self.widens:
+            widen(index, goal, mask, grid)
+        covers = covered_by(mask, index)
+        line[0] = size(covers & goal.negatives) - size(covers & goal.uncovered)
+        line[1] = len(set(self.column_at[~mask].tolist()))
 
     def _complexes(self, goal: Goal, seeds: np.ndarray) -> np.ndarray:
         """Each seed's best rule. With many examples widening is slow, so only three go on."""

@@ -1,5 +1,7 @@
 """Generalising a candidate rule: conditions are dropped, or take in further values."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from m3mpi.learners.aq.bitsets import Index, holds, lowest, select, selector
@@ -11,20 +13,28 @@ from m3mpi.learners.core.runs import copy_values
 NEW, OLD, NEGATIVE = range(3)
 
 
+class _Tallies(NamedTuple):
+    counts: np.ndarray  # for each place of a rule, the examples of each kind
+    is_current: np.ndarray  # for each column, whether no other has changed since it was counted
+
+
 @kernel
 def widen(index: Index, goal: Goal, rule: np.ndarray, grid: Grid) -> None:
     """Widens the rule in place, while it stays acceptable and ranks no lower.
 
-    Each rank gives the index and the goal of its part of the examples.
+    Each rank of the grid gives the index and the goal of its part of the examples.
     """
+    tallies = _Tallies(np.empty((len(rule), 3), np.int64), np.zeros(len(index.ordered), np.bool_))
     # Dropping goes first: a wider selector can make another one indispensable.
     for adding in range(2):
-        while _widen_each(index, goal, rule, adding > 0, grid):
+        while _widen_each(index, goal, rule, adding > 0, tallies, grid):
             pass
 
 
 @kernel
-def _widen_each(index: Index, goal: Goal, rule: np.ndarray, adding: bool, grid: Grid) -> bool:
+def _widen_each(
+    index: Index, goal: Goal, rule: np.ndarray, adding: bool, tallies: _Tallies, grid: Grid
+) -> bool:
     """Judges each selector by the examples that pass the others. Tells whether any changed."""
     columns, count = np.empty(len(index.ordered), np.int64), 0
     for column in range(len(columns)):
@@ -40,10 +50,13 @@ def _widen_each(index: Index, goal: Goal, rule: np.ndarray, adding: bool, grid: 
     earlier, changed = passing[count].copy(), False
     for place, column in enumerate(columns[:count]):
         allowed = selector(rule, index, column)
-        counts = np.zeros((len(allowed), 3), np.int64)
-        _tally(index, goal, earlier, passing[place + 1], column, counts)
-        star_sum(grid, counts)
-        changed |= _widen_selector(goal, allowed, counts, index.ordered[column], adding)
+        counts = tallies.counts[index.offsets[column] : index.offsets[column + 1]]
+        if not tallies.is_current[column]:
+            _tally(index, goal, earlier, passing[place + 1], column, counts)
+            star_sum(grid, counts)
+        if _widen_selector(goal, allowed, counts, index.ordered[column], adding):
+            changed, tallies.is_current[:] = True, False
+        tallies.is_current[column] = True
         select(earlier, index, column, allowed)
     return changed
 
@@ -53,6 +66,7 @@ def _tally(
     index: Index, goal: Goal, one: np.ndarray, other: np.ndarray, column: int, counts: np.ndarray
 ) -> None:
     """Counts the examples that are in both sets, by their code and their kind."""
+    counts[:] = 0
     for word in range(len(one)):
         rest = one[word] & other[word]
         while rest:
