@@ -28,7 +28,7 @@ from m3mpi.learners.protocol import (
 PRECISION_BITS = 15
 _MOST_AUTO_EPOCHS, _USUAL_AUTO_EPOCHS = 16, 12
 # Work is counted in dense values.
-_ROW_WORK, _SPARSE_WORK, _WORK_PER_SECOND = 200, 8, 1e10
+_ROW_WORK, _SPARSE_WORK, _BIT_WORK, _WORK_PER_SECOND = 200, 8, 0.25, 1e10
 _LEAST_SHARED_SECONDS = 0.2
 _MOST_AUTO_REPLICAS = 64
 _SHORTEST_TURN = 256  # of a replica: its work for each weight that it must copy
@@ -45,7 +45,8 @@ def _value_work(rows: Matrix, ranges: np.ndarray) -> np.ndarray:
     """The work of reading each module's values once."""
     firsts, sizes = ranges[:, ::2], ranges[:, 1::2]
     values = (rows.starts[firsts + sizes] - rows.starts[firsts]).sum(axis=1, dtype=np.float64)
-    return np.asarray(values * (1 if rows.dense else _SPARSE_WORK))
+    dense_work = _BIT_WORK if rows.values.dtype == np.uint8 else 1
+    return np.asarray(values * (dense_work if rows.dense else _SPARSE_WORK))
 
 
 class Perceptron(Learner, frozen=True, kw_only=True):

@@ -18,6 +18,7 @@ from m3mpi.learners.protocol import Batch, Problem
 from m3mpi.partition.plan import module_seeds
 from m3mpi.runtime.team import Team
 from tests import naive
+from tests.support import facts, settings
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 TEXTBOOK = {"criterion": "gain", "prune": False, "min_rows": 1}
@@ -243,6 +244,14 @@ def test_aq_finds_the_same_rules_in_windows_on_any_grid():
     labels = truth ^ (np.random.default_rng(1).random(len(rows)) < 0.05)
     one, three = (M3Classifier("aq", threads=n, grid=n).fit(rows, labels) for n in (1, 3))
     assert one.digest_ == three.digest_ and one.score(rows, truth) == 1
+
+
+@pytest.mark.parametrize("learner", ["{name: aq}", "{name: perceptron, replicas: 5}"])
+def test_ranks_that_divide_the_rows_give_the_digest_of_one_process(learner):
+    job = ["train", "synthetic:rules,rows=10001,columns=8,rules=4,noise=0.05"]
+    shared = facts(*job, *settings(learner=learner, grid=2), ranks=2)
+    assert shared["teams"] == [2]
+    assert shared["digest"] == facts(*job, *settings(learner=learner, threads=1))["digest"]
 
 
 def test_pruning_removes_what_noise_grew():
