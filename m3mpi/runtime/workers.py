@@ -29,6 +29,7 @@ from m3mpi.runtime.waiting import POLL_SECONDS, announce
 Work = Callable[[Any, Any, Grid], Any]
 TaskFor = Callable[[int], tuple[int, Any] | None]  # a rank's next numbered item, if it has one
 _STATUS_SECONDS = _SHORT_SECONDS = 1.0
+_BUSY_SECONDS = 0.05  # between the looks of a main thread that expects no message
 
 
 class Tag(enum.Enum):
@@ -100,6 +101,10 @@ class Worker:
         self.places, self.busy = places, 0
         self._spent: list[float] = []  # each item's processor seconds
         self._running: dict[Team, list[Any]] = {}  # each one's item, and when to tell of it
+
+    @property
+    def is_running(self) -> bool:
+        return bool(self._running)
 
     def receive(self, tag: Tag, item: Any) -> None:
         if tag == Tag.ITEM:
@@ -206,9 +211,11 @@ def serve(process: Rank, worker: Worker, is_leader: bool) -> None:
             worker.receive(*comm.recv(source=0))
         elif process.stop_within is not None and signal is None:
             signal = comm.issend((Tag.SIGNAL, process.stop_within), 0)
-        elif not is_leader:
-            worker.next_post(POLL_SECONDS)
-        elif post := worker.next_post(0.05 if worker.busy >= worker.places else process.idle_nap):
+        elif not is_leader:  # Each waking would delay its computing thread, and so the whole team.
+            worker.next_post(_BUSY_SECONDS if worker.is_running else POLL_SECONDS)
+        elif post := worker.next_post(
+            _BUSY_SECONDS if worker.busy >= worker.places else process.idle_nap
+        ):
             comm.send(post, 0)
     worker.finish()
     if signal is not None:
@@ -281,7 +288,7 @@ class Dispatcher:
         """How long to wait for this rank's own threads before looking for messages again."""
         if not self.busy:
             return POLL_SECONDS / 20
-        return POLL_SECONDS if len(self.leaders) > 1 else 0.05
+        return POLL_SECONDS if len(self.leaders) > 1 else _BUSY_SECONDS
 
     def _listen(self) -> tuple[int, Any] | None:
         comm, rank = self.process.comm, 0
