@@ -24,7 +24,7 @@ def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
     blueprint = _blueprint(job, run)
     ranks = arguments.ranks_per_node
     node = (ranks, job.threads or 1) if ranks else (executor.node_ranks, executor.threads[0])
-    needed, obstacle = blueprint.needs(run, node), None
+    needed, obstacle = blueprint.needs(run, node) if ranks else blueprint.least_needs(run), None
     try:
         budget.check(needed, job.memory_mb, free_disk(job))
     except InputError as error:

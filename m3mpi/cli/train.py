@@ -30,7 +30,7 @@ from m3mpi.studies.record import run_record, time_by_rank
 from m3mpi.training import gather, storing
 from m3mpi.training.blueprint import Decomposition
 from m3mpi.training.fit import Outcome
-from m3mpi.training.folds import Splitter, without_holdout
+from m3mpi.training.folds import Splitter, check_splittable, without_holdout
 from m3mpi.training.run import Run
 from m3mpi.training.train import complete, prepare
 
@@ -78,6 +78,7 @@ def read_job(job: Job, run: Run) -> tuple[Dataset, Dataset | None]:
         dataset = run.reader.training(job.data.train, job.data, job.decompose.group, job.validation)
         run.reporter.say(f"{dataset.source}: {dataset.describe()}")
         run.release_memory()
+        check_splittable(dataset)
         if note := dataset.schema.note_on_ids:
             run.reporter.warn(note)
         if job.data.test:

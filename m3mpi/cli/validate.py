@@ -19,7 +19,7 @@ from m3mpi.model import file as network_file
 from m3mpi.model.network import refusal_among
 from m3mpi.reporting import Reporter
 from m3mpi.runtime.executor import Executor
-from m3mpi.training.validate import Validated, Validator
+from m3mpi.training.validate import Validated, Validator, essence
 
 _ROWS_AT_ONCE = 1 << 16
 
@@ -35,12 +35,12 @@ def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
     check_plot(arguments.plot, [*inputs, arguments.output])
     with Checkpoint(output or _stand_in(job), job.checkpoint, reporter.warn) as checkpoint:
         run = run_of(job, executor, reporter, checkpoint)
-        dataset = read_job(job, run)[0]
+        dataset, held = read_job(job, run)
         validator = Validator(dataset, job, run)
         ((_, validated),) = validator.results([job])
         pooled = validated.pooled
         if output:
-            _write(output, dataset, validator, validated)
+            _write(output, dataset, _labels(dataset, held), validator, validated)
         if arguments.plot:
             metrics.draw(pooled, Path(arguments.plot))
         finish(checkpoint, run)
@@ -53,12 +53,20 @@ def run(arguments: Namespace, executor: Executor, reporter: Reporter) -> Output:
 
 def _stand_in(job: Job) -> Path:
     """A name for the checkpoint, which differs between jobs that may run side by side."""
-    options = job.data, job.decompose, job.validation, job.learner, job.metric, job.seed
-    name = xxhash.xxh3_64_hexdigest(msgspec.json.encode(options))[:8]
+    name = xxhash.xxh3_64_hexdigest(msgspec.json.encode(essence(job)))[:8]
     return Path(str(job.output)).with_suffix(f".validate-{name}")
 
 
-def _write(path: Path, dataset: Dataset, validator: Validator, validated: Validated) -> None:
+def _labels(dataset: Dataset, held: Dataset | None) -> np.ndarray:
+    """Those of all input rows, even of the ones that take no part."""
+    if dataset.labels_as_read is not None:
+        return dataset.labels_as_read
+    return dataset.labels if held is None else np.maximum(dataset.labels, held.labels)
+
+
+def _write(
+    path: Path, dataset: Dataset, truths: np.ndarray, validator: Validator, validated: Validated
+) -> None:
     """A line for each input row. One that no fold judged has no fold and no answer."""
     import pyarrow as pa
 
@@ -76,7 +84,7 @@ def _write(path: Path, dataset: Dataset, validator: Validator, validated: Valida
     with predictions.writer(path, header, form) as write:
         for first in range(0, len(places), _ROWS_AT_ONCE):
             span = slice(first, first + _ROWS_AT_ONCE)
-            at, truth = places[span], dataset.labels[span]
+            at, truth = places[span], truths[span]
             before = (
                 pa.array(folds[at], mask=at < 0),
                 pa.array(labels).take(pa.array(truth, mask=truth < 0)),

@@ -23,7 +23,7 @@ from m3mpi.learners.core.runs import offsets_of
 from m3mpi.reporting import plural
 
 LEFT_OUT = -1
-_BY_ROW = "groups", "weights", "validation_groups", "times"
+_BY_ROW = "groups", "weights", "validation_groups", "times", "labels_as_read"
 _ROWS_TO_TELL = 1024
 
 
@@ -103,6 +103,8 @@ class Dataset:
     validation_groups: np.ndarray | None = None  # a hash for each row, by `validation.group`
     times: np.ndarray | None = None  # float64, for each row, by `validation.time`
     are_counts: bool = False  # whether a weight says how often its row occurred
+    has_light_class: bool = False  # whether a class is rare only through the weight of its rows
+    labels_as_read: np.ndarray | None = None  # with those of the rows that weigh nothing
 
     def __len__(self) -> int:
         return int(self.counts.sum())
@@ -204,9 +206,10 @@ class Dataset:
         """Of the chosen rows' features."""
         return sum(self.map(_bytes))
 
-    def has_measurement(self, view: Callable[[Piece], Features] = attrgetter("features")) -> bool:
-        """Whether some column of the features that `view` gives is many-valued."""
-        return copies.has_measurement(_joined(self.thinned(_ROWS_TO_TELL, 0).map(view)))
+    def are_draws(self, view: Callable[[Piece], Features] = attrgetter("features")) -> bool:
+        """Whether equal rows, as `view` gives them, are separate draws rather than copies."""
+        sample = _joined(self.thinned(_ROWS_TO_TELL, 0).map(view))
+        return copies.are_draws(sample, float(self.masses.sum()))
 
     @property
     def is_gathered(self) -> bool:

@@ -11,6 +11,7 @@ from m3mpi.errors import InputError
 from m3mpi.io.table import Table, dense
 
 _HEAVIEST = 1e15
+RARE = 0.25  # A class is rare if it has under this share of the largest class's weight.
 
 
 def of(table: Table, options: Data) -> np.ndarray | None:
@@ -38,16 +39,18 @@ def applied_to(dataset: Dataset, blocks: list[np.ndarray | None], sizes: list[in
         return dataset
     pairs = zip(blocks, sizes, strict=True)
     weights = np.concatenate([np.ones(n, "f4") if block is None else block for block, n in pairs])
-    dataset = replace(dataset.where(weights > 0), weights=weights)
+    dataset = replace(dataset.where(weights > 0), weights=weights, labels_as_read=dataset.labels)
     if len(dataset) == 0:
         raise InputError(f"{dataset.source}: the weights of all rows are zero")
-    return replace(dataset, are_counts=_are_counts(dataset))
+    return replace(
+        dataset, are_counts=_are_counts(dataset), has_light_class=_has_light_class(dataset)
+    )
 
 
 def _are_counts(dataset: Dataset) -> bool:
     """Whole numbers are counts, unless they look like the inverse of a sampling rate.
 
-    That has one value for each class, or is above 1 in every row of a table of measurements.
+    That has one value for each class, or is above 1 in every row though equal rows are no draws.
     """
     weights, labels = dataset.chosen_weights, dataset.chosen_labels
     if (weights % 1).any() or weights.max() == 1:
@@ -55,4 +58,11 @@ def _are_counts(dataset: Dataset) -> bool:
     means = dataset.masses / np.maximum(dataset.counts, 1)
     if (weights == means[labels]).all() and weights.min() < weights.max():
         return False
-    return bool(weights.min() == 1 or not dataset.has_measurement())
+    return bool(weights.min() == 1 or dataset.are_draws())
+
+
+def _has_light_class(dataset: Dataset) -> bool:
+    """As after the other classes were down-sampled, and weighted to make up for that."""
+    present = dataset.counts > 0
+    masses, means = dataset.masses[present], dataset.masses[present] / dataset.counts[present]
+    return bool(((masses < RARE * masses.max()) & (2 * means < means[masses.argmax()])).any())

@@ -35,6 +35,7 @@ from m3mpi.prediction import predict
 from m3mpi.reporting import Printer, Reporter
 from m3mpi.runtime.executor import Executor
 from m3mpi.training.fit import Outcome
+from m3mpi.training.folds import check_splittable
 from m3mpi.training.run import Run
 from m3mpi.training.train import train
 
@@ -284,6 +285,7 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
             dataset = _with_splits(
                 run.reader.training(table, job.data, job.decompose.group), groups, times
             )
+            check_splittable(dataset)
             run.reporter.say(f"X: {dataset.describe()}")
             if note := dataset.schema.note_on_ids:
                 run.reporter.warn(note)
@@ -310,7 +312,7 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self)
 
         def program(run: Run) -> tuple[Network, np.ndarray]:
-            network, labels = replace(self.network_, kept_rows=self._rows), as_labels(y)
+            network, labels = replace(self._current(), kept_rows=self._rows), as_labels(y)
             extend.check_modular(network)
             table, schema = self._as_later_table(X, labels, sample_weight), network.encoding.schema
             options = msgspec.structs.replace(
@@ -352,10 +354,13 @@ class M3Classifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self)
 
         def program(run: Run) -> tuple[Network, np.ndarray]:
-            network = forget(replace(self.network_, kept_rows=self._rows), str(label), [], run)
+            network = forget(replace(self._current(), kept_rows=self._rows), str(label), [], run)
             return network, typed_labels(network, self.classes_.dtype)
 
-        return self._learn(program)
+        self._learn(program)
+        if self.positive is not None and str(self.positive) == str(label):
+            self.positive = self._named_positive = None
+        return self
 
     def _finished(self, outcome: Outcome, dtype: Any) -> tuple[Network, np.ndarray]:
         if unfinished := np.count_nonzero(~outcome.journal.converged):

@@ -109,14 +109,13 @@ def estimate(
     weighted = 4 * rows * len(encoding.columns.kept)  # A learner keeps these beside the rows.
     working = at_once * (needs.work_bytes.max() + on_disk * (data + weighted) * most_rows / rows)
     working += weighted * (not on_disk)
-    reading = table_bytes + min(ranks * threads * _THREAD_BYTES, 4 * table_bytes)
     if on_disk:
         copies = 0  # of the encoded rows, in a node's memory
     elif encoding.is_sparse:
         copies = 3
     else:
         copies = 1 if has_window(data, ranks) else ranks
-    peak = copies * data + max(reading, working, 2 * anchors + keep_rows * on_disk * data)
+    peak = copies * data + max(table_bytes, working, 2 * anchors + keep_rows * on_disk * data)
     memory = ranks * (_PROCESS_BYTES + _READER_BYTES) + _BYTES_PER_ROW * rows + peak
     memory += _BYTES_PER_MODULE * plan.modules
     others = (ranks - 1) * (_PROCESS_BYTES + _READER_BYTES) + (copies == ranks) * (ranks - 1) * data

@@ -94,10 +94,15 @@ class Blueprint(NamedTuple):
             self.dataset, self.encoder, self.learner, plan, self.keep_rows, run, node
         )
 
-    def must_use_disk(self, run: Run) -> bool:
-        """Refuses a fit for which even the disk and one thread would not do."""
+    def least_needs(self, run: Run) -> budget.Budget:
+        """Leaves the run with fewer threads, if it has no room for all."""
         while not (needs := self.needs(run)).fits(run.memory_mb) and run.node[1] > 1:
             run.limit_threads(run.node[1] // 2)
+        return needs
+
+    def must_use_disk(self, run: Run) -> bool:
+        """Refuses a fit for which even the disk and one thread would not do."""
+        needs = self.least_needs(run)
         budget.check(needs, run.memory_mb, run.sink.free_bytes())
         return needs.on_disk
 
@@ -128,6 +133,8 @@ class Blueprint(NamedTuple):
     def _stopping_rows(self) -> np.ndarray:
         if not self.learner.stops_early or (splitter := self.splitter()).divides_weights:
             return np.empty(0, bool)
+        if splitter.groups is not None:  # Every row here must train or judge, so one rule must do.
+            splitter = splitter.ignoring("times")
         is_held = splitter.hold_out(_STOPPING_SHARE).judged.is_chosen
         return is_held[decompose.rows_of(self.dataset, self.subsets.plan, self.members)]
 
@@ -162,7 +169,7 @@ class Blueprint(NamedTuple):
         """It needs no fit: it only undoes what made a class seem commoner or rarer than it is."""
         recipe, plan = self.recipe, self.subsets.plan
         masses, sampled = (recipe.masses(plan.classes, sampled) for sampled in (False, True))
-        shares = np.array([sampled[key] / mass if mass else 1 for key, mass in masses.items()])
+        shares = np.array([sampled[key] / mass if mass else 0 for key, mass in masses.items()])
         if method_of(recipe.decompose, self.learner) in ("random", "group"):
             shares[plan.subset_class] /= self.subsets.thinness
         inflation = shares * recipe.class_factors(plan.classes)

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from m3mpi.dataset.dataset import Dataset
+from m3mpi.errors import InputError
 from m3mpi.model import calibration
 from m3mpi.model.calibration import Scored
 from m3mpi.model.recipe import Recipe
@@ -58,27 +59,48 @@ def calibrate(
 
 
 def _folds(splitter: Splitter, recipe: Recipe) -> list[Fold]:
-    """The last ones, which with times are the latest. Each one's network has every class."""
+    """Every class trains in each of them, and is judged in some."""
     dataset, asked = splitter.dataset, recipe.validation and recipe.validation.folds
-    rarest = int(dataset.counts[dataset.counts > 0].min())
-    count = asked or min(FOLDS, -(-_ENOUGH_ROWS * FOLDS // rarest))
-    if len(dataset) == np.count_nonzero(dataset.counts) and not splitter.divides_weights:
-        return [Fold(dataset, dataset)]
-    return [_with_all_classes(fold, dataset) for fold in splitter.folds(asked or FOLDS, 2)[-count:]]
+    try:
+        folds = splitter.folds(asked or FOLDS, 2)
+    except InputError:  # Groups and times cannot both be obeyed, or all rows are copies of one.
+        splitter = splitter.ignoring("times") if splitter.times is not None else _plain(splitter)
+        folds = splitter.folds(asked or FOLDS, 2)
+    is_present = dataset.counts > 0
+    count = asked or -(-_ENOUGH_ROWS * FOLDS // int(dataset.counts[is_present].min()))
+    if not _unjudged(folds[-count:])[is_present].any():
+        folds = folds[-count:]  # With times, these are the latest.
+    lacking = [is_present & (_unjudged(folds) | (fold.trained.counts == 0)) for fold in folds]
+    if not np.any(lacking):
+        return folds
+    # A class of one group, or of one period, can be split only row by row.
+    singly = _plain(splitter).folds(max(len(folds), 2), 2)
+    return [
+        _with_classes(fold, singly[number % len(singly)], classes, dataset)
+        for number, (fold, classes) in enumerate(zip(folds, lacking, strict=True))
+    ]
 
 
-def _with_all_classes(fold: Fold, dataset: Dataset) -> Fold:
-    """A class that cannot be on both sides is learnt, and its rows are scored as they are."""
-    is_lacking = np.append((fold.trained.counts == 0) & (dataset.counts > 0), False)
-    if not is_lacking.any():
-        return fold
-    is_added = is_lacking[dataset.labels]
-    trained = dataset.where(fold.trained.is_chosen | is_added)
-    if dataset.weights is not None and fold.trained.weights is not None:
-        trained = replace(
-            trained, weights=np.where(is_added, dataset.weights, fold.trained.weights)
-        )
-    return Fold(trained, fold.judged)
+def _plain(splitter: Splitter) -> Splitter:
+    return Splitter(splitter.ignoring("times", "validation_groups").dataset, splitter.seed, None)
+
+
+def _unjudged(folds: list[Fold]) -> np.ndarray:
+    return np.asarray(np.sum([fold.judged.counts for fold in folds], axis=0) == 0)
+
+
+def _with_classes(fold: Fold, other: Fold, classes: np.ndarray, dataset: Dataset) -> Fold:
+    """With those classes split as in the other fold. One that has a single row both trains and
+    judges with it."""
+    is_taken = np.append(classes, False)[dataset.labels]
+    is_alone = np.append(classes & (dataset.counts == 1), False)[dataset.labels]
+    sides = []
+    for side, other_side in zip(fold, other, strict=True):
+        rows = dataset.where(np.where(is_taken, other_side.is_chosen | is_alone, side.is_chosen))
+        if dataset.weights is not None and side.weights is not None:
+            rows = replace(rows, weights=np.where(is_taken, dataset.weights, side.weights))
+        sides.append(rows)
+    return Fold(*sides)
 
 
 def _scored(scores: np.ndarray | None, asked: Dataset, wanted: Dataset) -> Scored:

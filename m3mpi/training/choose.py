@@ -54,7 +54,7 @@ def choose(dataset: Dataset, job: Job, run: Run) -> Design:
     # Modules all but ignore a class of light rows. Calibration tries them without that handicap.
     is_open = (keys or not offered) and CLASS_WEIGHT not in job.learner
     has_odds = job.is_calibrated or learner.gives_log_odds
-    if is_open and not has_odds and weights.make_a_class_rare(dataset):
+    if is_open and not has_odds and dataset.has_light_class:
         keys |= {"probability": True}
     chosen = dotted.applied(job, keys)
     choice = _choice(job, keys, judged) if offered or keys else None

@@ -73,9 +73,11 @@ def cross_validate(trials: Sequence[Trial], run: Run) -> Iterator[Answer]:
 def waves(trials: Sequence[Trial], run: Run) -> Iterator[Sequence[Trial]]:
     """As many trials at a time as keep the ranks busy and fit in memory."""
     size = 1
-    if trials and (table := trials[0].fold.trained).is_gathered:
+    if trials and (table := max((trial.fold.trained for trial in trials), key=len)).is_gathered:
         room = min(_WAVE_BYTES, _allowance(run)) // (_COPIES * table.nbytes + 1)
-        size = int(max(1, min(room, _TURNS * sum(run.executor.threads))))
+        # What a nested trial does on one thread is saved only with its answers.
+        turns = 1 if any(trial.is_nested for trial in trials) else _TURNS
+        size = int(max(1, min(room, turns * sum(run.executor.threads))))
     return itertools.batched(trials, size, strict=False)
 
 

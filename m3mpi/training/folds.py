@@ -6,8 +6,9 @@ Each class's units are spread evenly. With times, the rows that judge come after
 
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -36,8 +37,13 @@ class Splitter:
 
     def __init__(self, dataset: Dataset, seed: int, view: View | None = _AS_READ) -> None:
         self.dataset, self.seed, self.view = dataset, seed, view
-        self.times = dataset.chosen(dataset.times)
-        self.groups = dataset.chosen(dataset.validation_groups)
+        # A fold's own rows may all be of one time or one group, and must still be split.
+        self.times = _if_varied(dataset.chosen(dataset.times))
+        self.groups = _if_varied(dataset.chosen(dataset.validation_groups))
+
+    def ignoring(self, *by_row: Literal["times", "validation_groups"]) -> Splitter:
+        cleared: Any = dict.fromkeys(by_row)
+        return Splitter(replace(self.dataset, **cleared), self.seed, self.view)
 
     def hold_out(self, share: float) -> Fold:
         """That share of each class judges, or of the latest rows. It may come to no rows."""
@@ -45,7 +51,6 @@ class Splitter:
             moments, counts = np.unique(self.times, return_counts=True)
             earlier = int(np.searchsorted(counts.cumsum(), (1 - share) * len(self.times))) + 1
             is_later = self.times >= moments[min(earlier, len(moments) - 1)]
-            is_later &= len(moments) > 1
             is_held = None if self.groups is None else self._is_within(share)
             return self._in_time(~is_later, is_later, is_held)
         if self.divides_weights:
@@ -88,7 +93,7 @@ class Splitter:
 
     @functools.cached_property
     def _has_copies(self) -> bool:
-        return self.view is not None and self.dataset.has_measurement(self.view)
+        return self.view is not None and not self.dataset.are_draws(self.view)
 
     @functools.cached_property
     def _units(self) -> np.ndarray | None:
@@ -151,8 +156,6 @@ class Splitter:
     def _folds_in_time(self, times: np.ndarray, count: int) -> list[Fold]:
         """Each period but the first is judged by what came before it. The latest is the last."""
         moments, rows = np.unique(times, return_counts=True)
-        if len(moments) < 2:
-            raise InputError(f"{self.dataset.source}: validation.time is the same in all rows")
         cuts = np.arange(1, min(count, len(moments) - 1) + 1)
         starts = np.searchsorted(rows.cumsum(), cuts * len(times) / (len(cuts) + 1), side="right")
         # However unevenly the rows lie, each period gets at least one moment.
@@ -182,6 +185,16 @@ class Splitter:
             )
             is_earlier, is_later = is_earlier & ~(spans & is_held), is_later & ~(spans & ~is_held)
         return Fold(self.dataset.take(is_earlier), self.dataset.take(is_later & is_earlier.any()))
+
+
+def check_splittable(dataset: Dataset) -> None:
+    for key, by_row in (("group", dataset.validation_groups), ("time", dataset.times)):
+        if by_row is not None and _if_varied(dataset.chosen(by_row)) is None:
+            raise InputError(f"{dataset.source}: validation.{key} is the same in all rows")
+
+
+def _if_varied(values: np.ndarray | None) -> np.ndarray | None:
+    return values if values is not None and (values != values[:1]).any() else None
 
 
 def _hashes(view: View, piece: Piece) -> np.ndarray:

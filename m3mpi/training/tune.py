@@ -49,12 +49,8 @@ def settings_of(tree: dict[str, Any], tries: list[str]) -> list[Setting]:
         keys = {key: value for key, value in keys.items() if key in offered or key not in known}
         job = jobfile.to_job(jobfile.overridden(tree, keys))
         method_of(job.decompose, make_learner(job.learner))
-        needs_odds = job.probability and job.metric not in (None, "error")
-        settings[repr(keys)] = Setting(keys, replace(job, probability=needs_odds, reject=None))
+        settings[repr(keys)] = Setting(keys, replace(job, reject=None))
     return list(settings.values())
-
-
-trials_of = settings_of
 
 
 def _axis(text: str) -> tuple[str, list[Any]]:

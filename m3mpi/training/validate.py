@@ -76,12 +76,10 @@ class Validator:
     def _answers(self, jobs: Sequence[Job]) -> Iterator[tuple[tuple[int, int], Answer]]:
         """By job and fold: first those that an earlier run saved, then the others."""
         run, pending, trials = self.run, [], []
-        run.sink.scope = (
-            fingerprint([self._name, list(map(_essence, jobs))], np.empty(0))[:16] + "-"
-        )
+        run.sink.scope = fingerprint([self._name, list(map(essence, jobs))], np.empty(0))[:16] + "-"
         for number, job in enumerate(jobs):
             for place, fold in enumerate(self.folds):
-                key = fingerprint([__version__, self._name, _essence(job), place], np.empty(0))
+                key = fingerprint([__version__, self._name, essence(job), place], np.empty(0))
                 if saved := run.sink.recall(key):
                     self.reused += 1
                     yield (number, place), _unpacked(saved)
@@ -119,7 +117,7 @@ class Validator:
         return Evaluation(dataset.classes.spellings, judged, dataset.masses, job.metric)
 
 
-def _essence(job: Job) -> Job:
+def essence(job: Job) -> Job:
     """Without the keys that never change a result."""
     data = replace(job.data, train="", test=None)
     return replace(

@@ -10,14 +10,13 @@ import numpy as np
 
 from m3mpi.config.options import Job, Section, convert
 from m3mpi.dataset.dataset import Dataset
+from m3mpi.dataset.row_weights import RARE
 from m3mpi.dataset.vocabulary import by_label
 from m3mpi.learners.protocol import Learner, Positive
 from m3mpi.model.recipe import ClassWeight, Recipe
 from m3mpi.model.registry import BALANCED_ROWS, CLASS_WEIGHT
 from m3mpi.partition.subsets import setting
 from m3mpi.training.decompose import Subsets
-
-_RARE = 0.25  # A class is rare if it has under this share of the largest class's weight.
 
 
 class _Options(Section, frozen=True):
@@ -45,14 +44,7 @@ def balanced_rows(job: Job, dataset: Dataset) -> float:
 
 def has_rare_class(dataset: Dataset) -> bool:
     masses = dataset.masses[dataset.counts > 0]
-    return bool(masses.min() < _RARE * masses.max())
-
-
-def make_a_class_rare(dataset: Dataset) -> bool:
-    """Whether a class is rare through its light rows, as after the others were down-sampled."""
-    present = dataset.counts > 0
-    masses, means = dataset.masses[present], dataset.masses[present] / dataset.counts[present]
-    return bool(((masses < _RARE * masses.max()) & (2 * means < means[masses.argmax()])).any())
+    return bool(masses.min() < RARE * masses.max())
 
 
 def unit(dataset: Dataset) -> float:

@@ -46,7 +46,7 @@ def test_row_weights_count_in_precision_recall_and_the_confusion_matrix(network)
     found, predicted = facts(*words, "--plot=c.png"), load(network).predict(rows)
     matrix = metrics.confusion_matrix(labels, predicted, sample_weight=weights)
     precision, recall, *_ = metrics.precision_recall_fscore_support(
-        labels, predicted, sample_weight=weights
+        labels, predicted, sample_weight=weights, average=None
     )
     assert found["confusion"] == pytest.approx(matrix)
     assert found["precision"] == pytest.approx(precision)

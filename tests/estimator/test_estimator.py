@@ -213,7 +213,12 @@ def test_a_plug_in_may_gain_an_option_or_change_a_default():
         ({"random_state": -1}, None, None, "^random_state cannot be"),
         ({"ignore": ["z"]}, None, None, "^ignore: X has no column 'z'"),
         ({"subsets": 2, "subset_size": 9}, None, None, "^give subset_size or subsets, not both"),
-        ({}, [[f"p{n}"] for n in range(30)], [0, 1] * 15, "like an id; list it in ignore$"),
+        (
+            {},
+            [[f"p{n}"] for n in range(30)],
+            [0, 1] * 15,
+            "like an id or free text; list it in ignore$",
+        ),
         ({}, [[0], [1], [2]], ["a", "", "b"], "row 2 has no label$"),
         ({}, [[0], [1], [2]], ["a", None, "b"], "row 2: None is missing"),
         ({}, [[0], [1]], ["", ""], "has no labels$"),

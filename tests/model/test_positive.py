@@ -85,9 +85,9 @@ def test_class_weights_name_booleans_by_any_number():
     assert len({model.digest_ for model in models}) == 1
 
 
-@pytest.mark.parametrize("learner", LEARNERS)
+@pytest.mark.parametrize("learner", [*LEARNERS, "boost"])
 def test_a_pickled_copied_or_saved_model_behaves_as_the_original(learner):
-    frame, labels = mixed_table(300, LEARNERS.index(learner))
+    frame, labels = mixed_table(300, len(learner))
     is_old = labels != "high"
     model = M3Classifier(learner, method="random", keep_rows=True, probability=True, reject=-5)
     model.fit(frame[is_old], labels[is_old]).save("n.h5")
@@ -111,3 +111,11 @@ def test_a_network_that_is_open_elsewhere_loads_and_saves():
 def test_a_search_reaches_any_option_of_the_learner():
     search = GridSearchCV(M3Classifier(), {"options__gamma_factor": [1e6, 1]}, cv=2).fit(*blobs(90))
     assert search.best_estimator_.options == {"gamma_factor": 1}
+
+
+def test_it_outlasts_other_classes_and_goes_with_its_own():
+    rows, labels = blobs(90)
+    model = M3Classifier("gzc").fit(rows[labels < 2], labels[labels < 2]).set_params(positive=0)
+    assert model.extend(rows[labels == 2], labels[labels == 2]).forget(2).positive_ == 0
+    model.extend(rows[labels == 2], labels[labels == 2]).forget(0)
+    assert model.extend(rows[1:3] + 1, labels[1:3]).positive is None

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from m3mpi import InputError
 from m3mpi.config.options import Data
 from m3mpi.io.memory import from_memory
-from m3mpi.training.folds import Splitter
+from m3mpi.training.folds import Splitter, check_splittable
 from tests.support import reader
 
 SEEDS, FOLDS = st.integers(0, 999), st.integers(2, 6)
@@ -66,9 +66,11 @@ def test_counts_are_divided_and_none_is_lost(seed, count):
     assert np.ptp([fold.judged.weights for fold in folds], axis=0).max() <= 1
 
 
-def test_weights_of_measurements_or_of_down_sampled_classes_are_not_divided():
+def test_weights_are_not_divided_outside_a_table_of_counts():
     rows, labels, random = noise(0)
     tables = (rows, random.integers(1, 9, 120) * 1.0), (rows > 0, np.where(labels, 20.0, 1))
+    wide = random.integers(4, size=(120, 12))
+    tables += (wide, np.full(120, 10.0)), (wide, random.integers(1, 9, 120) * 1.0)
     for features, weights in tables:
         for trained, judged in all_splits(dataset_of(features, labels, weights), 0, 5):
             assert not (trained.is_chosen & judged.is_chosen).any()
@@ -93,5 +95,5 @@ def test_too_few_groups_or_times_are_named():
     with pytest.raises(InputError, match="3 groups, and 5 folds need as many"):
         Splitter(dataset_of(rows, labels, validation_groups=np.arange(120) % 3), 0).folds(5)
     with pytest.raises(InputError, match=r"validation\.time is the same"):
-        Splitter(dataset_of(rows, labels, times=np.ones(120)), 0).folds(5)
+        check_splittable(dataset_of(rows, labels, times=np.ones(120)))
     assert len(Splitter(dataset_of(rows, labels, times=np.arange(120.0) % 4), 0).folds(5)) == 3

@@ -169,3 +169,26 @@ def test_tune_measures_a_class_of_fewer_rows_than_folds(metric):
 def test_train_reports_the_metric_that_was_set():
     job = [write_csv("t.csv", *blobs()), *settings(metric="roc_auc", data__holdout=0.2)]
     assert "test ROC AUC" in succeed("train", *job)
+
+
+def test_a_panel_of_few_months_is_calibrated_within_its_first_fold():
+    panel(100, 0).assign(month=np.arange(400) % 4).to_csv("t.csv", index=False)
+    keys = settings(validation__time="month", data__ignore="customer", probability="true")
+    assert len(facts("validate", "t.csv", "--label=y", *keys)["folds"]) == 3
+
+
+@pytest.mark.parametrize("split", ["early", "late", "one group"])
+def test_a_class_that_no_fold_can_judge_keeps_its_probability(split):
+    rows, labels = blobs(600, 2, 2)
+    is_odd = np.arange(600) < 60
+    rows[is_odd], labels[is_odd] = rows[is_odd] + 12, 2
+    by_row = {
+        "early": {"times": np.arange(600)},
+        "late": {"times": -np.arange(600)},
+        "one group": {"groups": np.arange(600) // 60},
+    }[split]
+    split_so, plain = (
+        M3Classifier(probability=True).fit(rows, labels, **given).predict_proba(rows[is_odd])[:, 2]
+        for given in (by_row, {})
+    )
+    assert split_so.min() > 0.5 and split_so.mean() == pytest.approx(plain.mean(), abs=0.1)

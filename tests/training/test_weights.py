@@ -11,14 +11,14 @@ from tests.support import LEARNERS, blobs, facts, succeed, written
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
 
-@pytest.mark.parametrize("learner", LEARNERS)
+@pytest.mark.parametrize("learner", [*LEARNERS, "boost"])
 def test_a_table_of_counts_gives_its_rates(learner):
     model = M3Classifier(learner, probability=True)
     model.fit([[0], [0], [1], [1]], [0, 1, 0, 1], [900, 100, 200, 800])
     assert model.predict_proba([[0], [1]])[:, 1] == pytest.approx([0.1, 0.8], abs=0.05)
 
 
-@pytest.mark.parametrize("learner", LEARNERS)
+@pytest.mark.parametrize("learner", [*LEARNERS, "boost"])
 def test_counts_decide_each_of_many_groups(learner):
     groups, labels = np.divmod(np.arange(200), 2)
     frame = pd.DataFrame({"g": [f"g{group}" for group in groups]})
@@ -28,7 +28,7 @@ def test_counts_decide_each_of_many_groups(learner):
 
 
 @pytest.mark.parametrize("seed, is_measured", [(0, False), (1, False), (2, True)])
-@pytest.mark.parametrize("learner", LEARNERS)
+@pytest.mark.parametrize("learner", [*LEARNERS, "boost"])
 def test_counts_give_about_the_probabilities_of_repeated_rows(learner, seed, is_measured):
     random = np.random.default_rng(seed)
     rows = random.normal(size=(400, 2)) if is_measured else random.integers(-1, 2, (400, 2))
@@ -68,7 +68,7 @@ def test_test_rows_are_weighed_by_the_training_tables_column_if_they_have_it():
 
 
 @pytest.mark.parametrize("probability", [False, True])
-@pytest.mark.parametrize("learner", LEARNERS)
+@pytest.mark.parametrize("learner", [*LEARNERS, "boost"])
 def test_a_class_of_no_weight_keeps_its_place_and_is_never_answered(learner, probability):
     rows, labels = (np.arange(30) % 3)[:, None], np.array(list("abc") * 10)
     M3Classifier(learner, probability=probability).fit(rows, labels, labels != "b").save("n.h5")
