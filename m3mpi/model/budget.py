@@ -14,6 +14,8 @@ from m3mpi.partition.plan import Plan
 _PROCESS_BYTES = 140 * MB  # Python, numba and MPI
 _READER_BYTES = 55 * MB  # Arrow and HDF5
 _THREAD_BYTES = 60 * MB  # while it reads, or encodes what it read
+LOAD_BYTES = 32 * MB  # of rows from disk at once, unless a single module needs more
+_SLACK = 1.25  # What the allocator holds, for each byte in use.
 _BYTES_PER_MODULE = 85  # on rank 0: where each lies, and how its fit went
 _BYTES_PER_ROW = 12  # on rank 0: its class, and its place in its subset
 
@@ -107,7 +109,8 @@ def estimate(
     anchors = data * min(1.0, needs.anchor_share.mean() * rivals**0.4)
     most_rows, at_once = int(sizes.max()), min(ranks * threads, plan.modules * ranks)
     weighted = 4 * rows * len(encoding.columns.kept)  # A learner keeps these beside the rows.
-    working = at_once * (needs.work_bytes.max() + on_disk * (data + weighted) * most_rows / rows)
+    loaded = max((data + weighted) * most_rows / rows, min(data + weighted, LOAD_BYTES))
+    working = _SLACK * at_once * (needs.work_bytes.max() + on_disk * loaded)
     working += weighted * (not on_disk)
     if on_disk:
         copies = 0  # of the encoded rows, in a node's memory

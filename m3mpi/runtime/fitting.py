@@ -13,7 +13,7 @@ from m3mpi.encoding.store import OnDisk, Store
 from m3mpi.learners.core.grid import Grid, alone
 from m3mpi.learners.core.runs import offsets_of
 from m3mpi.learners.protocol import Batch, Fitted, Learner, Needs, Problem
-from m3mpi.model.budget import module_needs
+from m3mpi.model.budget import LOAD_BYTES, module_needs
 from m3mpi.partition.plan import Plan, module_seeds
 from m3mpi.reporting import Reporter, plural
 from m3mpi.runtime import schedule
@@ -21,7 +21,6 @@ from m3mpi.runtime.executor import Executor
 from m3mpi.runtime.repeating import fit_with_weights
 from m3mpi.runtime.workers import Progress, Status
 
-_BYTES_AT_ONCE = 1 << 26  # of rows from disk, unless a single module needs more
 _BRIEF_SECONDS = 0.002
 
 
@@ -58,7 +57,11 @@ def _fit_task(assignment: Assignment, task: Task, grid: Grid) -> Entry:
     batch = Batch(subsets, module_seeds(assignment.subset_seeds, subsets))
     grid = grid if task.saved is None else grid._replace(progress=task.saved)
     if isinstance(store, OnDisk):
-        parts = [_fit_from_disk(assignment, store, part, grid) for part in _loadable(store, batch)]
+        # A learner that weighs columns keeps a weighted copy of what it loads.
+        sizes = (
+            store.subset_bytes + 4 * len(assignment.problem.columns.kept) * assignment.plan.sizes
+        )
+        parts = [_fit_from_disk(assignment, store, part, grid) for part in _loadable(sizes, batch)]
         fitted = Fitted(*map(np.concatenate, zip(*parts, strict=True)))
     else:
         fitted = assignment.fit(assignment.problem._replace(rows=store.rows), batch, grid)
@@ -66,12 +69,12 @@ def _fit_task(assignment: Assignment, task: Task, grid: Grid) -> Entry:
     return assignment.spool.store(entry) if assignment.spool and grid.rank == 0 else entry
 
 
-def _loadable(store: OnDisk, batch: Batch) -> Iterator[Batch]:
-    """Runs of modules whose subsets are few enough to be loaded together."""
-    sizes, first, loaded, total = store.subset_bytes, 0, set[int](), 0
+def _loadable(sizes: np.ndarray, batch: Batch) -> Iterator[Batch]:
+    """Runs of modules whose subsets, of so many bytes each, are few enough to be loaded together."""
+    first, loaded, total = 0, set[int](), 0
     for module, subsets in enumerate(batch.subsets.tolist()):
         more = sizes[list(set(subsets) - loaded)].sum()
-        if loaded and total + more > _BYTES_AT_ONCE:
+        if loaded and total + more > LOAD_BYTES:
             yield Batch(*(field[first:module] for field in batch))
             first, loaded, total, more = module, set(), 0, sizes[subsets].sum()
         loaded.update(subsets)
