@@ -49,6 +49,7 @@ class Problem(NamedTuple):
     held_out: np.ndarray = np.empty(0, bool)
     # Sparse codes only: for each column, the code from which the stored values are counted.
     zero_codes: np.ndarray = np.empty(0, np.int64)
+    counts_draws: bool = False  # whether a row stands for as many separate draws as it weighs
 
     def part(self, subsets: np.ndarray, rows: Any, sizes: np.ndarray) -> Problem:
         """These subsets alone, given so many rows for each. It has yet to be prepared."""

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from m3mpi.learners.boost.lanes import above, chances
+from m3mpi.learners.boost.lanes import chances
 from m3mpi.learners.boost.rows import BLOCK
 from m3mpi.learners.core import simd
 from m3mpi.learners.core.grid import Grid, star_sum
 from m3mpi.learners.core.jit import inlined, kernel, leaf
+from m3mpi.learners.core.masks import above
 from m3mpi.learners.core.simd import WIDTH, load, maximum, splat, store, where_greater
 from m3mpi.learners.core.system import draw
 

@@ -12,10 +12,10 @@ import numpy as np
 from m3mpi.learners.boost.binning import GROUP, STRIDE, Binned
 from m3mpi.learners.boost.features import Features
 from m3mpi.learners.boost.gradients import Gradients
-from m3mpi.learners.boost.lanes import lowest_bit
 from m3mpi.learners.boost.partition import Partition
 from m3mpi.learners.boost.rows import BLOCK
 from m3mpi.learners.core.jit import inlined, leaf
+from m3mpi.learners.core.masks import lowest_bit
 from m3mpi.learners.core.runs import offsets_of
 from m3mpi.learners.core.simd import WIDTH, popcount, prefetch
 

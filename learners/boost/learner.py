@@ -70,14 +70,15 @@ class Boost(Learner, frozen=True, kw_only=True):
     def _settings(self, examples: Examples) -> Settings:
         """A given count of trees is often too few, so those trees are held back less."""
         rows, sides = len(examples.places), examples.side_weights(np.True_)
-        leaves, min_rows = int(self._leaves(sum(sides))), min(20, sum(sides) / 100, min(sides) / 2)
+        weight = sum(sides)
+        leaves, min_rows = int(self._leaves(weight)), min(20, weight / 100, min(sides) / 2)
         enough = max(_SAMPLED_ROWS * leaves / rows, 0.3)
         if self.trees:
-            penalty = float(np.clip(150_000 / sum(sides), 10, 60))  # Small tables overfit sooner.
-            penalty = min(penalty, sum(sides) / 20)
-            usual = Settings(leaves, self.rate, penalty, min_rows, min(0.99, enough), 1, MOST_BINS)
+            # A small table overfits even so, unless its thresholds are drawn.
+            penalty, thresholds = min(10, weight / 20), int(np.clip(weight**2 / 5e5, 24, MOST_BINS))
+            usual = Settings(leaves, self.rate, penalty, min_rows, min(0.99, enough), 1, thresholds)
         else:
-            penalty, thresholds = min(100, sum(sides) / 5), max(4, int(sum(sides) ** 0.5 / 5))
+            penalty, thresholds = min(100, weight / 5), max(4, int(weight**0.5 / 5))
             usual = Settings(
                 leaves, self.rate, penalty, min_rows, min(0.8, enough), 0.5, thresholds
             )
@@ -95,9 +96,9 @@ class Boost(Learner, frozen=True, kw_only=True):
     def fit_one(
         self, problem: Problem, chosen: np.ndarray, sides: np.ndarray, seed: int, grid: Grid
     ) -> tuple[np.ndarray, int, bool]:
-        examples = examples_of(problem, chosen, sides)
-        settings, history = self._settings(examples), History(grid, self.trees or _MOST_TREES)
         seeds = np.random.default_rng(int(seed) % 2**64)
+        examples = examples_of(problem, chosen, sides, seeds)
+        settings, history = self._settings(examples), History(grid, self.trees or _MOST_TREES)
 
         def booster(given: Examples) -> Booster:
             return Booster(problem, given, settings, int(seeds.integers(2**62)), history)

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from m3mpi.learners.boost.lanes import within
 from m3mpi.learners.boost.rows import BLOCK
 from m3mpi.learners.core.jit import inlined, leaf
+from m3mpi.learners.core.masks import within
 from m3mpi.learners.core.simd import add_where, load, prefetch, store
 
 _AHEAD = np.uint64(16)

@@ -6,9 +6,10 @@ import numpy as np
 
 from m3mpi.learners.boost.gradients import curvature_of, slope_of
 from m3mpi.learners.boost.histograms import Histograms
-from m3mpi.learners.boost.lanes import above, chances, halves, lowest_bit
+from m3mpi.learners.boost.lanes import chances, halves
 from m3mpi.learners.core import simd
 from m3mpi.learners.core.jit import inlined, leaf
+from m3mpi.learners.core.masks import above, lowest_bit
 from m3mpi.learners.core.simd import WIDTH, load, splat, where_greater
 from m3mpi.learners.core.system import draw, uniform
 
@@ -76,7 +77,7 @@ def find_split(
     if chosen >= 0:
         end, chance = histograms.starts[chosen + 1], search.thresholds / histograms.bins[chosen]
         for at in range(histograms.starts[chosen], end, WIDTH):
-            worse = above(splat(best, WIDTH), _merits(cells, at, end, search, chance, luck))
+            worse = above(best, _merits(cells, at, end, search, chance, luck))
             lane = np.int64(lowest_bit(~worse))
             if lane < WIDTH:
                 bud.gain, bud.feature, bud.cell = best - undivided, chosen, at + lane

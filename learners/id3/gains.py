@@ -30,9 +30,9 @@ def _list_filled(chooser: Chooser, counts: np.ndarray) -> np.int64:
     (sizes, filled, firsts), kinds = chooser.ledger[:3], chooser.kinds
     sizes[:] = 0
     for side in range(len(counts)):
-        own = counts[side]
-        for line in range(len(own) if rows_of_class(chooser, own) else 0):
-            sizes[line] += own[line]
+        of_class = counts[side]
+        for line in range(len(of_class) if rows_of_class(chooser, of_class) else 0):
+            sizes[line] += of_class[line]
     used, column = np.uint64(0), np.uint64(chooser.low)
     for line in range(len(sizes)):
         opens = kinds[line] & MISSING

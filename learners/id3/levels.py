@@ -94,24 +94,24 @@ def count_level(
         for node in range(first, end):
             if (node == heir) if inherits else not wanted[node]:
                 continue
-            own = scratch
+            tally = scratch
             if counts.slots[node] >= 0:
-                own = counts.table[counts.slots[node]]
-                own.reshape(own.size)[:] = 0
+                tally = counts.table[counts.slots[node]]
+                tally.reshape(tally.size)[:] = 0
             counting.count(
                 codes,
                 examples.packed,
                 examples.bounds[node],
                 examples.bounds[node + 1],
                 chooser,
-                own,
+                tally,
             )
             if inherits:
-                _combine(counts.table[counts.slots[heir]], 1, own, -1)
+                _combine(counts.table[counts.slots[heir]], 1, tally, -1)
             if wanted[node] and counts.slots[node] < 0:
                 child_starts[node] = used
-                used += choose(chooser, own, level[node], children[used:])
-            for side in range(len(own) if counts.slots[node] < 0 else 0):
+                used += choose(chooser, tally, level[node], children[used:])
+            for side in range(len(tally) if counts.slots[node] < 0 else 0):
                 if rows_of_class(chooser, scratch[side]):
                     scratch[side][:] = 0
     return used
@@ -152,13 +152,13 @@ def descend(
             continue
         packed, taken = examples.packed[start:end], room[: end - start]
         _fetch_codes(codes, node[COLUMN], examples.packed[start:], taken)
-        own = bounds[child : child + node[BRANCHES] + 1]
+        child_bounds = bounds[child : child + node[BRANCHES] + 1]
         if node[THRESHOLD]:
-            _sort_in_two(packed, taken, node, own, spare)
+            _sort_in_two(packed, taken, node, child_bounds, spare)
         else:
             for at in range(len(taken)):
                 taken[at] = branch(nodes, first + place, taken[at])
-            _sort_by_branch(packed, taken, own, spare)
+            _sort_by_branch(packed, taken, child_bounds, spare)
         child += node[BRANCHES]
     return Examples(spare[: bounds[count]], bounds)
 

@@ -20,6 +20,7 @@ from m3mpi.model.answers import certainty, groups
 from m3mpi.model.calibration import Calibration
 from m3mpi.model.network import Network
 from m3mpi.model.units import SUREST
+from m3mpi.partition.extents import NEAR
 from m3mpi.partition.plan import Cell, Plan
 
 
@@ -60,7 +61,7 @@ def input_types(model: ModelProto) -> dict[str, str]:
 
 
 def _scores(graph: Graph, network: Network, rows: list[Value]) -> Value:
-    """Each cell scores its cell_scores rows, and row 0 too, so that it never has none."""
+    """Each cell scores the rows that reach it, and row 0 too, so that it never has none."""
     cells = network.plan.cells
     if len(cells) == 1:
         return _cell_scores(graph, network, cells[0], rows)
@@ -76,9 +77,15 @@ def _scores(graph: Graph, network: Network, rows: list[Value]) -> Value:
     return graph.ScatterND(scores, graph.Unsqueeze(graph.Concat(*places, axis=0), [1]), scores)
 
 
+def _as_stored(graph: Graph, network: Network, rows: Value) -> Value:
+    """Rows of the first stage, in the space of the cells."""
+    zero_codes = network.encoding.at(0).zero_codes
+    return graph.Sub(rows, zero_codes.astype(np.float32)) if len(zero_codes) else rows
+
+
 def _homes(graph: Graph, network: Network, rows: Value) -> Value:
     """Each row's cell, as `Gates.children` names it. A row that has arrived stays."""
-    gates = network.gates
+    gates, rows = network.gates, _as_stored(graph, network, rows)
     normals, offsets, children = map(
         graph.constant, (gates.normals, gates.offsets, gates.children.ravel())
     )
@@ -95,9 +102,7 @@ def _homes(graph: Graph, network: Network, rows: Value) -> Value:
 
 def _cell_scores(graph: Graph, network: Network, cell: Cell, rows: list[Value]) -> Value:
     if cell.plan.modules == 0:
-        scores = graph.Expand(
-            np.array([[certainty(network)]]), graph.Concat(graph.Shape(rows[0], end=1), [1], axis=0)
-        )
+        scores = graph.Mul(_likeness(graph, network, cell, rows[0]), certainty(network))
     else:
         scores = graph.cast(_outputs(graph, network, cell, rows), np.float64)
         scores = (
@@ -111,6 +116,20 @@ def _cell_scores(graph: Graph, network: Network, cell: Cell, rows: list[Value]) 
     places[cell.classes] = np.arange(len(cell.classes))
     absent = graph.Min(graph.Sub(graph.ReduceMin(scores, [1]), 1.0), -certainty(network))
     return graph.columns(graph.joined([scores, absent]), places)
+
+
+def _likeness(graph: Graph, network: Network, cell: Cell, rows: Value) -> Value:
+    """As `Extents.likeness`, for rows of the first stage."""
+    if not network.has_extent(cell):
+        return graph.Expand(1.0, graph.Concat(graph.Shape(rows, end=1), [1], axis=0))
+    number, weighted = network.plan.subset_cell[cell.first_subset], network.encoding.at(0).columns
+    rows = _as_stored(graph, network, rows)
+    if len(weighted.kept):
+        rows = graph.Mul(graph.columns(rows, weighted.kept), weighted.weights)
+    distances = graph.ReduceL2(graph.Sub(rows, network.extents.centres[number]), [1])
+    radii = graph.Div(graph.cast(distances, np.float64), network.extents.radii[number])
+    excess = graph.Max(graph.Sub(radii, NEAR), 0.0)
+    return graph.Div(1.0, graph.Add(graph.Mul(excess, excess), 1.0))
 
 
 def _outputs(graph: Graph, network: Network, cell: Cell, rows: list[Value]) -> Value:

@@ -122,6 +122,7 @@ class Blueprint(NamedTuple):
             columns=encoding.columns,
             held_out=self._stopping_rows(),
             zero_codes=encoding.zero_codes,
+            counts_draws=len(subsets.facts.weights) > 0 and self.splitter().divides_weights,
         )
 
     def splitter(self) -> folds.Splitter:

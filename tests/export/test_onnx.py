@@ -203,3 +203,15 @@ def test_boosted_trees_give_their_probabilities_with_many_categories(options):
     assert (
         np.isclose(results["probabilities"], model.predict_proba(later), atol=1e-4).mean() > 0.995
     )
+
+
+@pytest.mark.parametrize("learner", ["svm", "boost"])
+def test_a_cell_of_one_class_rejects_strange_rows_and_a_class_may_weigh_nothing(learner):
+    labels = np.arange(3000) % 3
+    rows = np.random.default_rng(0).normal(size=(3000, 2)) + 8 * labels[:, None]
+    model = M3Classifier(learner, cell_size=300, reject=0.5).fit(rows, labels, labels < 2)
+    assert any(cell.plan.modules == 0 for cell in model.network_.plan.cells)
+    later = np.random.default_rng(1).uniform(-12, 20, (2000, 2)).astype("f4")
+    results, scores = outputs(model.to_onnx(), later), model._ask(later, True).scores
+    assert np.isclose(results["scores"], scores, rtol=2e-3, atol=2e-3).mean() > 0.998
+    assert np.mean(results["label"] == model.predict(later).astype(str)) > 0.998

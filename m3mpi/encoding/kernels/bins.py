@@ -5,7 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from m3mpi.learners.core.jit import inlined, leaf
+from m3mpi.learners.core.masks import above
 from m3mpi.learners.core.runs import offsets_of, places_of
+from m3mpi.learners.core.simd import load, popcount
 
 _FAN = 16  # edges that a value is compared with at once
 _ROWS_AT_ONCE = 128
@@ -33,19 +35,12 @@ def search_tree(edges: np.ndarray, starts: np.ndarray) -> SearchTree:
 
 
 @inlined
-def _below(pivots: np.ndarray, first: np.uint64, value: float) -> np.uint64:
-    count = np.uint64(0)
-    for place in range(_FAN):
-        count += np.uint64(pivots[first + np.uint64(place)] < value)
-    return count
-
-
-@inlined
 def _code(tree: SearchTree, first_level: np.uint64, end: np.uint64, value: float) -> np.uint64:
     count = np.uint64(0)
     for level in range(first_level, end):
         count *= np.uint64(_FAN)
-        count += _below(tree.pivots, tree.level_starts[level] + count, value)
+        pivots = load(tree.pivots, np.int64(tree.level_starts[level] + count), _FAN)
+        count += np.uint64(popcount(above(value, pivots)))
     return count + np.uint64(value == value)
 
 
