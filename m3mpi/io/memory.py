@@ -165,4 +165,5 @@ def _as_labels(labels: np.ndarray) -> Text:
     if labels.dtype.kind in "Mm":
         return _from_columns(labels[:, None], "y", Expectation(), True).text(0)
     values = labels.tolist()
-    return Text.of_strings(values if labels.dtype.kind == "U" else list(map(_printed, values)))
+    are_strings = set(map(type, values)) == {str}
+    return Text.of_strings(values if are_strings else list(map(_printed, values)))

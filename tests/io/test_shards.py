@@ -55,8 +55,8 @@ def sharded(frame, cuts, suffix, folder="parts"):
     shutil.rmtree(folder, ignore_errors=True)
     Path(folder).mkdir()
     for number, (start, end) in enumerate(itertools.pairwise([0, *sorted(cuts), len(frame)])):
-        own, path = frame[start:end], f"{folder}/part-{number:03}.{suffix}"
-        own.to_parquet(path) if suffix == "parquet" else own.to_csv(path, index=False)
+        part, path = frame[start:end], f"{folder}/part-{number:03}.{suffix}"
+        part.to_parquet(path) if suffix == "parquet" else part.to_csv(path, index=False)
     for name in ("_SUCCESS", ".part-000.crc"):
         Path(folder, name).write_text("not a table")
     return folder
@@ -73,9 +73,10 @@ def test_any_sharding_gives_the_digest_of_the_whole_table(monkeypatch, cuts, suf
     monkeypatch.setattr(sources, "PART_BYTES", size)
     job = jobfile.to_job({"learner": {"name": learner}, "decompose": {"subsets": 2}})
     run = Run(Executor(threads=2), Sink(), Reporter())
-    found = train(run.reader.training(sharded(frame, cuts, suffix), job.data), job, run).network
+    trained = train(run.reader.training(sharded(frame, cuts, suffix), job.data), job, run).network
     assert (
-        found.digest == M3Classifier(learner, subsets=2).fit(frame.iloc[:, :-1], frame.kind).digest_
+        trained.digest
+        == M3Classifier(learner, subsets=2).fit(frame.iloc[:, :-1], frame.kind).digest_
     )
 
 
@@ -91,8 +92,8 @@ def test_every_command_takes_a_folder_a_glob_or_a_list():
         ("parts/part-*", 3),
         (written(f"data: {{train: [{paths}]}}", "j.yaml"), None),
     ]:
-        found = facts("train", source, *keys, "-o", "n.h5", ranks=ranks)
-        assert (found["digest"], found["test_error"]) == (
+        trained = facts("train", source, *keys, "-o", "n.h5", ranks=ranks)
+        assert (trained["digest"], trained["test_error"]) == (
             expected["digest"],
             expected["test_error"],
         )
@@ -112,7 +113,7 @@ def test_every_command_takes_a_folder_a_glob_or_a_list():
 
 
 def test_folders_named_key_equals_value_become_columns():
-    frame = table().assign(site=lambda own: np.where(own.c > 0, "north east", None))
+    frame = table().assign(site=lambda part: np.where(part.c > 0, "north east", None))
     frame = frame.sort_values(["site", "kind"], kind="stable", na_position="first")
     frame.to_parquet("data", partition_cols=["site", "kind"], index=False)
     assert "name it with --label" in refusal("train", "data")
@@ -125,19 +126,19 @@ def test_folders_named_key_equals_value_become_columns():
 @pytest.mark.parametrize(
     "suffix, change, cause",
     [
-        ("parquet", lambda own: own.drop(columns="c"), "lacks the column 'c'"),
-        ("csv", lambda own: own.drop(columns="c"), "lacks the column 'c'"),
-        ("csv", lambda own: own.rename(columns={"c": "z"}), "lacks the column 'c'"),
-        ("parquet", lambda own: own.assign(extra=1), "has the column 'extra'"),
-        ("parquet", lambda own: own.assign(c="word"), "column 'c' holds text"),
-        ("parquet", lambda own: own.assign(c=pd.Timestamp(0)), "column 'c' holds dates"),
+        ("parquet", lambda part: part.drop(columns="c"), "lacks the column 'c'"),
+        ("csv", lambda part: part.drop(columns="c"), "lacks the column 'c'"),
+        ("csv", lambda part: part.rename(columns={"c": "z"}), "lacks the column 'c'"),
+        ("parquet", lambda part: part.assign(extra=1), "has the column 'extra'"),
+        ("parquet", lambda part: part.assign(c="word"), "column 'c' holds text"),
+        ("parquet", lambda part: part.assign(c=pd.Timestamp(0)), "column 'c' holds dates"),
     ],
     ids=["parquet lacks", "csv lacks", "renamed", "extra", "text", "dates"],
 )
 def test_shards_that_disagree_are_named(suffix, change, cause):
     path = Path(sharded(table(), [200, 400], suffix), f"part-001.{suffix}")
-    own = change(table()[200:400])
-    own.to_parquet(path) if suffix == "parquet" else own.to_csv(path, index=False)
+    part = change(table()[200:400])
+    part.to_parquet(path) if suffix == "parquet" else part.to_csv(path, index=False)
     message = refusal("train", "parts", ranks=2)
     assert path.name in message and cause in message
 
@@ -171,12 +172,12 @@ def test_ranks_read_the_parts_of_one_file(name):
     dump_svmlight_file(rows := rows.round(6) if name == "t.svm" else rows, labels, "t.svm")
     with h5py.File("t.hdf5", "w") as file:
         file["X"], file["y"] = rows, labels
-    model, found = (
+    model, trained = (
         M3Classifier().fit(rows, labels),
         facts("train", name, "-o", "n.h5", ranks=2, **IN_PARTS),
     )
-    assert found["digest"] == model.digest_
-    assert all(rank["seconds"]["read"] > 0 for rank in found["by_rank"])
+    assert trained["digest"] == model.digest_
+    assert all(rank["seconds"]["read"] > 0 for rank in trained["by_rank"])
     assert answers("n.h5", name, ranks=2, **IN_PARTS) == model.predict(rows).astype(str).tolist()
 
 
@@ -268,7 +269,9 @@ def test_a_further_file_with_other_names_is_not_taken_to_lack_a_header(rows, ren
 def test_a_quote_within_a_cell_is_a_letter_wherever_the_file_is_cut(size, monkeypatch):
     notes = ['"two,\nlines"', ' "a ""b""\n"', '""', "plain"] * 20
     notes[0] = '5" nail'
-    written("size,note,kind\n" + "".join(f"{n % 7},{own},{n % 2}\n" for n, own in enumerate(notes)))
+    written(
+        "size,note,kind\n" + "".join(f"{n % 7},{note},{n % 2}\n" for n, note in enumerate(notes))
+    )
     whole = reader().training("t.csv", Data())
     assert whole.schema.categories == {1: ['5" nail', 'a "b"', "plain", "two, lines"]}
     for count in range(40, 60, 3):

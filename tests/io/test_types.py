@@ -219,8 +219,8 @@ def test_columns_named_by_years_are_matched_by_name():
     ],
 )
 def test_labels_come_back_in_their_own_type(labels):
-    found = M3Classifier().fit([[0], [1]], labels).predict([[0], [1]])
-    assert found.dtype.kind == labels.dtype.kind and list(found) == list(labels)
+    predicted = M3Classifier().fit([[0], [1]], labels).predict([[0], [1]])
+    assert predicted.dtype.kind == labels.dtype.kind and list(predicted) == list(labels)
 
 
 def test_pandas_categories_of_numbers_stay_categories_in_parquet():
