@@ -18,11 +18,12 @@ from benchmarks import (
     svm,
     symbolic,
     tables,
+    validation,
 )
 from benchmarks.harness import markdown
 
 FILES = [tables, growth, learners, commands, svm, networks, symbolic, parallel, large]
-FILES += [boost, hosts, deployment, defaults, robustness]
+FILES += [boost, hosts, deployment, defaults, robustness, validation]
 CASES = {case.__name__: case for file in FILES for case in file.CASES}
 
 if __name__ == "__main__":

@@ -23,7 +23,7 @@ from m3mpi.learners.core.runs import offsets_of
 from m3mpi.reporting import plural
 
 LEFT_OUT = -1
-_BY_ROW = "groups", "weights", "validation_groups", "times", "labels_as_read"
+_BY_ROW = "subset_groups", "weights", "validation_groups", "times", "labels_as_read"
 _ROWS_TO_TELL = 1024
 
 
@@ -96,7 +96,7 @@ class Dataset:
     labels: np.ndarray  # int16: each row's place among the classes, or LEFT_OUT
     chunks: tuple[Chunk, ...]
     pool: Pool
-    groups: np.ndarray | None = None  # a number for each row, under `decompose.method: group`
+    subset_groups: np.ndarray | None = None  # a number for each row, by `decompose.group`
     single: Any = False  # whether the source held each numeric feature, or all, as float32
     missing: int = 0  # values
     weights: np.ndarray | None = None  # float32, for each row

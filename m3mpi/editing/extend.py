@@ -220,7 +220,7 @@ def _described(dataset: Dataset, subsets: Subsets, members: np.ndarray, recipe: 
     grouped = np.arange(len(plan.sizes)).repeat(plan.sizes * (recipe.decompose.group is not None))
     return replace(
         dataset,
-        groups=by_row(grouped),
+        subset_groups=by_row(grouped),
         weights=by_row(subsets.facts.weights),
         validation_groups=by_row(subsets.facts.groups),
         times=by_row(subsets.facts.times),

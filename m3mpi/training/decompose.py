@@ -66,7 +66,8 @@ def subsets_of(
     encoding, width = encoder.encoding, stored_width(dataset, encoder.encoding)
     extents = Extents()
     if method_of(options, learner) != "cells":
-        groups = None if dataset.groups is None else dataset.groups[dataset.class_order]
+        groups = dataset.subset_groups
+        groups = None if groups is None else groups[dataset.class_order]
         partition = Partition(dataset.classes.keys, dataset.counts, groups, options, learner, width)
         plan, gates = partition.plan, Gates.none()
         budget.refuse_too_many_modules(plan)

@@ -136,7 +136,7 @@ def _name_of(dataset: Dataset) -> str:
     by_row = (
         dataset.labels,
         dataset.weights,
-        dataset.groups,
+        dataset.subset_groups,
         dataset.validation_groups,
         dataset.times,
     )

@@ -1,5 +1,6 @@
 import csv
 import io
+import json
 from pathlib import Path
 
 import numpy as np
@@ -194,3 +195,28 @@ def test_an_archives_named_labels_serve_its_test_file_too():
     rows, labels = blobs(spread=0.1)
     np.savez("t.npz", X=rows, kind=labels, batch=labels[::-1])
     assert facts("train", "t.npz", "--label", "kind", "--test", "t.npz")["test_error"] == 0
+
+
+def test_predictions_never_replace_the_test_file():
+    known, test = (write_csv(name, *blobs(60)) for name in ("t.csv", "u.csv"))
+    succeed("train", known, "--test", test, "--learner=gzc")
+    assert "also an input" in refusal("predict", "t.h5", known, "-o", test)
+
+
+def test_a_row_counter_is_left_out_and_named():
+    labels = np.arange(200) // 100
+    for name, truth, seed in (("t.csv", labels, 0), ("u.csv", labels[::-1], 1)):
+        values = 3 * truth + np.random.default_rng(seed).normal(size=200)
+        write_csv(name, np.column_stack([np.arange(1, 201), values]), truth)
+    done = run("train", "t.csv", "--test=u.csv", "--json")
+    assert "'c0'" in done.stderr and json.loads(done.stdout)["test_error"] < 0.12
+
+
+def test_a_spare_column_does_not_spoil_an_extension():
+    labels = np.arange(600) % 3
+    rows = np.random.default_rng(0).normal(3 * labels)[:, None]
+    succeed("train", write_csv("t.csv", rows[labels < 2], labels[labels < 2]))
+    dated = np.column_stack([rows, np.full(600, 2025)])
+    succeed("extend", "t.h5", write_csv("u.csv", dated[labels == 2], [2] * 200), "-o", "n.h5")
+    for table in (rows, dated):
+        assert facts("evaluate", "n.h5", write_csv("v.csv", table, labels))["error"] < 0.12
