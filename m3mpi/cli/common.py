@@ -84,7 +84,7 @@ def job_for_network(
     if files := [key for key in settings if key in jobfile.PATH_KEYS]:
         raise InputError(f"{arguments.command} takes its files as arguments, not as {files[0]}")
     reject = recipe.reject if getattr(arguments, "reject", None) is None else arguments.reject
-    stored = {"reject": reject, "threshold": recipe.threshold, "positive": recipe.positive}
+    stored = {"reject": reject, "threshold": recipe.threshold}
     tree = {"data": msgspec.to_builtins(reading), **stored}
     return jobfile.to_job(jobfile.overridden(tree, settings))
 

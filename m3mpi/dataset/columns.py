@@ -12,6 +12,7 @@ from m3mpi.errors import InputError, nearest
 from m3mpi.io import amounts, cells, dates
 from m3mpi.io.cells import Kind, folded_name
 from m3mpi.io.table import Table, Text, dense
+from m3mpi.learners.core.rows import Rows
 
 _NOUNS: dict[Kind, str] = {"date": "date", "duration": "duration"}  # All others are numbers.
 _LARGEST = float(np.finfo(np.float32).max)
@@ -109,7 +110,20 @@ def numbers_of(
         column = int(columns[place])
         wanted, notation = kinds.get(column, "number"), notations.get(column, PLAIN)
         numbers[:, place] = _parsed(table, column, wanted, notation, options, any_dates)
-    return finite(numbers, table, columns)
+    return finite(_without_markers(numbers, options), table, columns)
+
+
+def _without_markers(numbers: Rows, options: Data) -> Rows:
+    """A number in `data.missing`, such as -999, is missing in typed columns as it is in text."""
+    markers = [float(word) for word in options.missing or () if cells.NUMBER.fullmatch(word)]
+    values = numbers if isinstance(numbers, np.ndarray) else numbers.data
+    if not markers or not (is_marker := np.isin(values, markers)).any():
+        return numbers
+    if isinstance(numbers, np.ndarray):
+        return np.where(is_marker, np.nan, numbers)
+    marked = numbers.astype(np.float64)
+    marked.data[is_marker] = np.nan
+    return marked
 
 
 def _fits(given: Any, wanted: Kind, any_dates: bool) -> bool:

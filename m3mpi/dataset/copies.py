@@ -22,7 +22,8 @@ def row_hashes(rows: Rows) -> np.ndarray:
 
 def feature_hashes(features: Features) -> np.ndarray:
     """Equal for equal rows."""
-    hashes = row_hashes(features.numbers)
+    numbers = features.numbers
+    hashes = row_hashes(numbers + 0 if isinstance(numbers, np.ndarray) else numbers)  # -0.0 is 0.
     for codes in features.categories:
         hashes = hashes * _ODD + codes.astype(np.uint64)
     return hashes

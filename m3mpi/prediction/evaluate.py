@@ -13,7 +13,7 @@ from m3mpi.model.answers import Answer
 from m3mpi.model.metrics import NEED_SCORES, Judged
 from m3mpi.model.network import Network
 from m3mpi.prediction import thresholds
-from m3mpi.prediction.predict import Answered, Question, answer_examples
+from m3mpi.prediction.predict import Answered, Question, answer_dataset
 from m3mpi.reporting import Reporter
 from m3mpi.runtime.executor import Executor
 
@@ -130,7 +130,7 @@ def evaluate(
         for warning in checks.mostly_unseen(dataset.schema, counts, len(dataset)):
             reporter.warn(warning)
     with_scores = are_scores_needed(len(classes), recipe.calibration is not None, recipe.metric)
-    answer = answer_examples(dataset, Question(network, reject, with_scores, _compact), executor)
+    answer = answer_dataset(dataset, Question(network, reject, with_scores, _compact), executor)
     truth = places.astype(np.int16)[dataset.chosen_labels]
     judged = Judged(
         len(classes), truth, answer.classes, dataset.chosen_weights, *answer[1:], network.positive

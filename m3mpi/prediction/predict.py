@@ -237,7 +237,7 @@ def _answer_chunk(run: str, whole: Piece) -> list[Answer]:
     return list(map(question.answer, question.pieces(Query(whole))))
 
 
-def answer_examples(dataset: Dataset, question: Question, executor: Executor) -> Answer:
+def answer_dataset(dataset: Dataset, question: Question, executor: Executor) -> Answer:
     """Chunks are answered where they lie, unless all lie on rank 0."""
     parts: list[Answer] = []
     if any(dataset.chunks[chunk].owner for chunk in dataset.filled):
@@ -257,6 +257,6 @@ def discriminants(network: Network, dataset: Dataset, executor: Executor) -> Sco
     question = Question(
         network.with_recipe(sources=sources, threshold=None), None, with_scores=True
     )
-    scores: Any = answer_examples(dataset, question, executor).scores
+    scores: Any = answer_dataset(dataset, question, executor).scores
     order = np.argsort(dataset.chosen_labels, kind="stable")
     return Scored(scores[order], dataset.chosen_labels[order], dataset.chosen_weights[order])

@@ -96,7 +96,7 @@ class Reader(NamedTuple):
             scan = self._scan_columns(scan, source, parts, options, expected(), group)
         schema = inference.infer(scan.profile, options, group, validation)
         stated = msgspec.structs.replace(options, first_index=schema.first_index)
-        dataset = self._examples(scan, schema, stated, [], True, validation)
+        dataset = self._dataset(scan, schema, stated, [], True, validation)
         class_rules.check_trainable(dataset, options)
         return dataset
 
@@ -119,7 +119,7 @@ class Reader(NamedTuple):
         weigh = functools.partial(_weights_as_in_training, schema, weight)
         scan = self._scan(source, parts, options, expected, None, weigh)
         options = _stated(scan, schema, options, False)
-        return self._examples(scan, schema, options, classes, False, validation)
+        return self._dataset(scan, schema, options, classes, False, validation)
 
     def further(
         self,
@@ -145,7 +145,7 @@ class Reader(NamedTuple):
         if scan.profile.open_ended and schema.categories:
             width = schema.unlabelled_width
             scan = self._scan_columns(scan, source, parts, options, expected, group, width)
-        return self._examples(
+        return self._dataset(
             scan, growth.grown(schema, scan.profile, options), options, classes, True, validation
         )
 
@@ -204,7 +204,7 @@ class Reader(NamedTuple):
         self.executor.run(_discard, [block.content for block in blocks], owners)
         blocks.clear()
 
-    def _examples(
+    def _dataset(
         self,
         scan: _Scan,
         schema: Schema,

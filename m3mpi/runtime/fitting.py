@@ -70,7 +70,7 @@ def _fit_task(assignment: Assignment, task: Task, grid: Grid) -> Entry:
 
 
 def _loadable(sizes: np.ndarray, batch: Batch) -> Iterator[Batch]:
-    """Runs of modules whose subsets, of so many bytes each, are few enough to be loaded together."""
+    """Runs of modules whose subsets, of so many bytes each, are few enough to load together."""
     first, loaded, total = 0, set[int](), 0
     for module, subsets in enumerate(batch.subsets.tolist()):
         more = sizes[list(set(subsets) - loaded)].sum()

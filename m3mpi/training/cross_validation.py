@@ -17,7 +17,7 @@ from m3mpi.dataset.dataset import Dataset
 from m3mpi.model import budget
 from m3mpi.model.answers import Answer
 from m3mpi.model.network import Network
-from m3mpi.prediction.predict import Question, answer_examples
+from m3mpi.prediction.predict import Question, answer_dataset
 from m3mpi.reporting import Reporter
 from m3mpi.runtime.executor import Executor
 from m3mpi.training import storing
@@ -101,7 +101,7 @@ def _answer(test: _Test, run: Run) -> Answer:
     if test.calibrated:
         network = test.calibrated.applied_to(network, run.executor)
     question = Question(network, network.recipe.reject, test.with_scores)
-    return answer_examples(test.judged, question, run.executor)
+    return answer_dataset(test.judged, question, run.executor)
 
 
 def _each[Item, Result](

@@ -227,3 +227,11 @@ def test_a_plug_in_may_gain_an_option_or_change_a_default():
 def test_messages_name_pythons_parameters(options, rows, labels, message):
     with pytest.raises(InputError, match=message):
         M3Classifier(**options).fit(*((rows, labels) if rows else blobs()))
+
+
+def test_a_listed_number_is_missing_in_typed_columns_too():
+    rows, labels = blobs(90, 2)
+    marked, gapped = (np.where(np.arange(90)[:, None] % 7, rows, gap) for gap in (-999, np.nan))
+    model = M3Classifier(missing=[-999]).fit(marked, labels)
+    assert model.digest_ == M3Classifier().fit(gapped, labels).digest_
+    assert (model.decision_function(marked) == model.decision_function(gapped)).all()

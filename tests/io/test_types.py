@@ -18,7 +18,7 @@ from sklearn.datasets import dump_svmlight_file
 from m3mpi import InputError, M3Classifier, load
 from m3mpi.checkpoint.folder import Sink
 from m3mpi.config import jobfile
-from m3mpi.prediction.predict import Question, answer_examples
+from m3mpi.prediction.predict import Question, answer_dataset
 from m3mpi.reading.read import Reader
 from m3mpi.reporting import Reporter
 from m3mpi.runtime.executor import Executor
@@ -132,7 +132,7 @@ def test_one_random_table_gives_one_digest_and_one_answer_from_every_source(
             path, network.encoding.schema, job.data, network.plan.classes
         )
         assert (
-            answer_examples(later, Question(network, None, True), executor).scores == scores
+            answer_dataset(later, Question(network, None, True), executor).scores == scores
         ).all()
 
 
