@@ -186,7 +186,7 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         labelled = labelled or table.labels is not None or table.open_ended
         if table.open_ended:
             table = with_width(table, self.first_index_of(table, options), self.unlabelled_width)
-        is_matrix = not (table.names or table.texts or table.kinds)
+        is_matrix = not (table.names or table.texts or table.kinds or options.missing)
         if labelled and is_matrix and self._has_only_numbers and table.width == len(self.used):
             numbers = finite(table.numbers, table, np.arange(table.width))
             return Features(numbers, np.empty((0, len(table)), np.int32)), None

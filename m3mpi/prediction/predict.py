@@ -252,7 +252,7 @@ def answer_dataset(dataset: Dataset, question: Question, executor: Executor) -> 
 
 
 def discriminants(network: Network, dataset: Dataset, executor: Executor) -> Scored:
-    """The examples' scores before any calibration, class after class."""
+    """The rows' scores before any calibration, class after class."""
     sources = [msgspec.structs.replace(old, calibration=None) for old in network.recipe.sources]
     question = Question(
         network.with_recipe(sources=sources, threshold=None), None, with_scores=True

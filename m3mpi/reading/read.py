@@ -1,4 +1,4 @@
-"""From a source to examples, with every rank reading its share.
+"""From a source to a dataset, with every rank reading its share.
 
 The ranks first scan their blocks and keep them. From the merged profiles rank 0 settles the schema
 and the classes, and the ranks then turn their blocks into features.
@@ -81,7 +81,7 @@ class Reader(NamedTuple):
         group: Column | None = None,
         validation: Validation = _NO_VALIDATION,
     ) -> Dataset:
-        """Training examples, with the schema inferred from their own table."""
+        """Training rows, with the schema inferred from their own table."""
         name = _name(source)
 
         def expected() -> Expectation:
