@@ -13,8 +13,8 @@ from m3mpi.learners.core.runs import copy_values
 from m3mpi.learners.core.simd import WIDTH, load, padded, store, transpose
 from m3mpi.learners.svm.kernels import Points, Workspace, kernel_block, take_lanes
 
-_DEAR = 256  # dense columns, from which a kernel value takes longer to compute than to send
-_SPARSE_COST = 12  # of a stored value, in dense columns
+_DEAR = 300  # dense columns, from which sharing a kernel value saves more than sending it costs
+_SPARSE_COST = 5  # of a stored value, in dense columns
 
 
 @leaf

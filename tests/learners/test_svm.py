@@ -174,9 +174,9 @@ def test_a_module_does_not_depend_on_the_others_of_its_batch():
 
 @pytest.mark.parametrize("form", ["dense", "sparse"])
 def test_a_grid_that_shares_the_kernel_matrix_gives_the_same_module(form):
-    rows, labels = blobs(1301, 300, 2, spread=20)
+    rows, labels = blobs(1301, 310, 2, spread=20)
     if form == "sparse":
-        rows = sparse.random_array((1301, 2000), density=0.02, format="csr", rng=0)
+        rows = sparse.random_array((1301, 2000), density=0.04, format="csr", rng=0)
     job = {"C": 10, "gamma": "scale", "method": "random", "options": {"cache_mb": 1}}
     one, three = (M3Classifier(**job, threads=n, grid=n).fit(rows, labels) for n in (1, 3))
     assert one.digest_ == three.digest_
