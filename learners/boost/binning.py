@@ -15,7 +15,6 @@ from m3mpi.learners.protocol import Problem
 
 GROUP = 8  # dense features, whose bins for one row make a 64-bit word
 STRIDE = 264  # counters of a dense feature: with 256, all would compete for a few cache sets
-_SPARE_LINES = 16
 _BINS_AT_ONCE = 1 << 20
 
 
@@ -118,21 +117,21 @@ def _unusual(problem: Problem, share: Share, features: Features, first: int) -> 
     return np.hstack(parts)
 
 
-def _aligned_lines(count: int, rows: int) -> np.ndarray:
-    """They start a cache line, so that a block's bins never lie in two."""
-    room = np.empty(count * rows + BLOCK, np.uint8)
-    return room[-room.ctypes.data % BLOCK :][: count * rows].reshape(count, rows)
+def _aligned_bytes(lines: int, width: int) -> np.ndarray:
+    """Zeros that start a cache line, so that a block's or a row's bins seldom lie in two."""
+    room = np.zeros(lines * width + BLOCK, np.uint8)
+    return room[-room.ctypes.data % BLOCK :][: lines * width].reshape(lines, width)
 
 
-def binned(problem: Problem, share: Share, features: Features) -> Binned:
+def binned(problem: Problem, share: Share, features: Features, spare_lines: int) -> Binned:
     count = len(features.columns)
     # Counting a group costs the same however full it is, so the last one is filled.
     groups = -(-features.dense // GROUP)
     dense = min(GROUP * groups, count)
-    spread = np.full(min(count - dense, _SPARE_LINES), -1)
-    lines = _aligned_lines(dense + len(spread), len(share.places))
+    spread = np.full(min(count - dense, spare_lines), -1)
+    lines = _aligned_bytes(dense + len(spread), len(share.places))
     _lines_of(problem, share, slice(None), features, slice(dense), lines)
-    by_row = np.zeros((share.training, GROUP * groups), np.uint8)
+    by_row = _aligned_bytes(share.training, GROUP * groups)
     _write_groups(lines[:dense], by_row)
 
     counter_starts = offsets_of(np.where(np.arange(count) < dense, STRIDE, features.bins + 1))

@@ -60,7 +60,7 @@ class Booster:
         self.problem, self.history = problem, history
         share = share_of(examples, seed, history.grid)
         self.features = features_of(problem, share, history.grid)
-        bins = binned(problem, share, self.features)
+        bins = binned(problem, share, self.features, min(settings.leaves // 2, 64))
         histograms = new_histograms(self.features, bins, settings.leaves)
         features, rows = len(self.features.columns), len(examples.places)
         self.grower = Grower(

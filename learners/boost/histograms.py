@@ -16,10 +16,10 @@ from m3mpi.learners.boost.partition import Partition
 from m3mpi.learners.boost.rows import BLOCK
 from m3mpi.learners.core.jit import inlined, leaf
 from m3mpi.learners.core.masks import lowest_bit
-from m3mpi.learners.core.runs import offsets_of
+from m3mpi.learners.core.runs import copy_values, offsets_of
 from m3mpi.learners.core.simd import WIDTH, popcount, prefetch
 
-_ROWS_AT_ONCE = 1024  # Their bins stay in cache while one group after another is counted.
+_ROWS_AT_ONCE = 512  # Their bins stay in cache while one group after another is counted.
 MOST_BYTES = 1 << 28  # of kept histograms
 
 
@@ -38,7 +38,7 @@ def new_histograms(features: Features, binned: Binned, leaves: int) -> Histogram
     width = starts[-1] + WIDTH  # Vectors are read past a feature's end.
     cells = np.zeros((min(leaves, 1 + MOST_BYTES // (8 * width)), width), np.int64)
     counters = np.zeros(binned.counter_starts[-1] + GROUP * STRIDE, np.int64)
-    rows, packed = (np.zeros(_ROWS_AT_ONCE + 2 * BLOCK, kind) for kind in (np.uint64, np.int64))
+    rows, packed = (np.zeros(2 * (_ROWS_AT_ONCE + BLOCK), kind) for kind in (np.uint64, np.int64))
     return Histograms(cells, starts, features.bins, features.is_ordered, counters, rows, packed)
 
 
@@ -66,23 +66,31 @@ def _list_rows(mask: np.uint64, first: np.uint64, rows: np.ndarray, listed: int)
 
 @leaf
 def _count(binned: Binned, all_packed: np.ndarray, histograms: Histograms, listed: int) -> int:
-    """Adds the listed rows to the counters of their bins, and returns their sum."""
+    """Adds the first of the listed rows to the counters of their bins, and returns their sum.
+
+    Meanwhile the others are fetched, since waiting for memory would take longer than counting.
+    """
     rows, packed, groups = histograms.rows, histograms.packed, binned.groups
-    total = 0
-    for at in range(listed):
-        prefetch(groups, np.int64(rows[at]) * groups.shape[1])
+    count, width, total = min(listed, _ROWS_AT_ONCE), groups.shape[1], 0
+    for at in range(count):
+        prefetch(groups, np.int64(rows[at]) * width)
         packed[at] = all_packed[rows[at]]
         total += packed[at]
-    for at in range(listed if len(binned.row_counters) else 0):
+    for at in range(count if len(binned.row_counters) else 0):
         prefetch(binned.row_counters, binned.row_starts[rows[at]])
-    for group in range(groups.shape[1]):
+    for group in range(width):
         counters = histograms.counters[group * GROUP * STRIDE :]
-        for at in range(listed):
+        for at in range(count):
+            soon = np.int64(rows[np.uint64(min(at + count, listed - 1))])
+            prefetch(groups, soon * width + group)
+            if group == width - 1:
+                prefetch(all_packed, soon)
             bins, gradient = groups[rows[at], group], packed[at]
             for member in range(GROUP):
                 counter = bins >> np.uint64(8 * member) & np.uint64(255)
                 counters[np.uint64(member * STRIDE) + counter] += gradient
-    for at in range(listed if len(binned.row_counters) else 0):
+    for at in range(count if len(binned.row_counters) else 0):
+        prefetch(binned.row_starts, np.int64(rows[np.uint64(min(at + count, listed - 1))]))
         first, end = binned.row_starts[rows[at]], binned.row_starts[rows[at] + np.uint64(1)]
         gradient = packed[at]
         for entry in range(np.uint64(first), np.uint64(end)):
@@ -121,15 +129,16 @@ def count_leaf(
     cells: np.ndarray,
 ) -> None:
     """Writes the histogram of this rank's sampled rows in a leaf."""
-    entry, end, total = partition.firsts[number], partition.ends[number], 0
-    while entry < end:
-        listed = 0
-        while entry < end and listed < _ROWS_AT_ONCE:
+    entry, end, total, listed = partition.firsts[number], partition.ends[number], 0, 0
+    while entry < end or listed:
+        while entry < end and listed < 2 * _ROWS_AT_ONCE:
             block = partition.blocks[entry]
             mask = partition.masks[entry] & gradients.sampled[block]
             listed = _list_rows(mask, np.uint64(block * BLOCK), histograms.rows, listed)
             entry += np.uint64(1)
         total += _count(binned, gradients.packed, histograms, listed)
+        listed = max(listed - _ROWS_AT_ONCE, 0)
+        copy_values(histograms.rows[_ROWS_AT_ONCE:][:listed], histograms.rows)
     _fill_cells(binned, histograms, total, cells)
 
 

@@ -23,7 +23,6 @@ _MORE_TREES = 1.2  # for all rows, than for those that were not held out
 _SMALL, _LARGE = 20_000, 100_000  # rows
 _AMPLE_HELD_OUT = 500  # rows of each side
 _NOISY = 0.15  # mean loss
-_SAMPLED_ROWS = 1300  # for each leaf: a larger sample gives hardly better trees
 
 
 class Boost(Learner, frozen=True, kw_only=True):
@@ -72,7 +71,7 @@ class Boost(Learner, frozen=True, kw_only=True):
         rows, sides = len(examples.places), examples.side_weights(np.True_)
         weight = sum(sides)
         leaves, min_rows = int(self._leaves(weight)), min(20, weight / 100, min(sides) / 2)
-        enough = max(_SAMPLED_ROWS * leaves / rows, 0.3)
+        enough = 135 * leaves**0.1 / rows**0.5  # A larger sample gives hardly better trees.
         if self.trees:
             # A small table overfits even so, unless its thresholds are drawn.
             penalty, thresholds = min(10, weight / 20), int(np.clip(weight**2 / 5e5, 24, MOST_BINS))
