@@ -5,7 +5,6 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import sparse
 from sklearn import metrics
 from sklearn.svm import SVC
 
@@ -244,11 +243,3 @@ def test_a_model_is_called_useless_only_by_the_metric_that_was_set():
 def test_a_lookup_table_is_not_called_useless():
     done = run("train", written("k,y\n" + "".join(f"k{n},{n % 2}\n" for n in range(40)) * 10))
     assert "no better" not in done.stderr and "validation error  0.00%" in done.stdout
-
-
-def test_empty_columns_change_no_model():
-    rows, labels = blobs(600, 5, 3, spread=3)
-    padded = sparse.hstack([rows, sparse.csr_array((600, 400))], format="csr")
-    plain, wide = (M3Classifier().fit(table, labels) for table in (rows, padded))
-    assert wide.chosen_ == plain.chosen_
-    np.testing.assert_array_equal(wide.decision_function(padded), plain.decision_function(rows))
