@@ -8,6 +8,7 @@ import argparse
 import json
 import os
 import subprocess
+import sys
 import time
 from typing import NamedTuple
 
@@ -36,8 +37,8 @@ JOBS = [
         "blobs,rows=80000,columns=50,classes=10",
         [*PLAIN_SVM, "--set=decompose.subset_size=1000"],
     ),
-    Job("perceptron", "blobs,rows=40000,columns=3000,spread=2", _perceptron(480)),
-    Job("perceptron", "rules,rows=4000000,columns=30,noise=0.05", _perceptron(100)),
+    Job("perceptron", "blobs,rows=40000,columns=3000,spread=2", _perceptron(160)),
+    Job("perceptron", "rules,rows=4000000,columns=30,noise=0.05", _perceptron(48)),
     Job("aq", "rules,rows=2400000,columns=30,noise=0.04", ["--learner=aq"]),
     Job("aq", "blobs,rows=160000,columns=20,classes=3", ["--learner=aq"]),
     Job("svm", "blobs,rows=128000,columns=40,spread=1.2", PLAIN_SVM),
@@ -89,6 +90,7 @@ def _run(job, ranks, threads):
         if "compiling" not in done.stderr:
             break
     facts = json.loads(done.stdout)
+    print(f"{job.name}, {ranks} x {threads}: {seconds:.1f} s", file=sys.stderr)
     return Run(seconds, facts["seconds"]["train"], facts["digest"])
 
 
