@@ -7,6 +7,7 @@ import numpy as np
 from benchmarks import datasets, peers
 from benchmarks.datasets import DATA
 from benchmarks.harness import command, fitted, in_turn, isolated, ours, ratio, timed
+from benchmarks.widths import each_width
 from m3mpi.runtime.timeline import peak_bytes
 
 TUNED = ["everyday/sick", "everyday/pension", "everyday/access", "everyday/electricity"]
@@ -62,6 +63,10 @@ def _contests():
     return [_contest(name) for name in TUNED + UNSEEN]
 
 
+def _speeds(gains):
+    return dict(zip(("fit", "batch", "one row"), map("{:.1f}x".format, gains), strict=True))
+
+
 def boosting():
     """100 trees of 31 leaves: speed over the faster peer, and log loss against LightGBM."""
     results = np.array(isolated(_contests))
@@ -70,12 +75,19 @@ def boosting():
         rows, seconds, *gains, loss = line
         yield (
             {"table": name.split("/")[-1], "rows": int(rows), "fit, s": seconds}
-            | {
-                title: f"{gain:.1f}x"
-                for title, gain in zip(("fit", "batch", "one row"), gains, strict=True)
-            }
+            | _speeds(gains)
             | {"log loss": f"{loss - 1:+.1%}"}
         )
+
+
+def boosting_widths():
+    """Three of those tables, with m3mpi held to each width of vector."""
+    for width in each_width():
+        for name in ("tables/magic", "tables/musk2", "large/flights"):
+            _, seconds, *gains, _ = isolated(_contest, name)
+            yield {"vectors": width, "table": name.split("/")[1], "fit, s": seconds} | _speeds(
+                gains
+            )
 
 
 def _covtype(make, *shape):
@@ -100,7 +112,7 @@ def boosting_covtype():
 
 
 def _train(rows, columns, trees, ranks=None):
-    source = f"synthetic:rules,rows={rows},columns={columns},classes=2,noise=0.1"
+    source = f"synthetic:blobs,rows={rows},columns={columns},spread=3"
     began = time.perf_counter()
     facts = command("train", source, "--learner=boost", f"--set=learner.trees={trees}", ranks=ranks)
     return time.perf_counter() - began, facts["digest"][:12]
@@ -109,14 +121,14 @@ def _train(rows, columns, trees, ranks=None):
 def boosting_grid():
     """One module as a whole command: on more ranks, and with five times the rows or columns."""
     _train(1000, 10, 1)
-    alone, digest = _train(2_000_000, 30, 500)
-    yield {"job": "2,000,000 x 30, 500 trees", "seconds": alone, "digest": digest}
+    alone, digest = _train(2_000_000, 30, 300)
+    yield {"job": "2,000,000 x 30, 300 trees", "seconds": alone, "digest": digest}
     for ranks in (2, 3):
-        seconds, digest = _train(2_000_000, 30, 500, ranks)
+        seconds, digest = _train(2_000_000, 30, 300, ranks)
         speed = f"{alone / seconds:.2f}x as fast"
         yield {"job": f"on {ranks} ranks", "seconds": seconds, "digest": digest, "ratio": speed}
     for title, shape in {"rows": (400_000, 30), "columns": (2_000_000, 6)}.items():
-        seconds, digest = _train(*shape, 500)
+        seconds, digest = _train(*shape, 300)
         cost = f"1 / {alone / seconds:.1f}"
         yield {
             "job": f"a fifth of the {title}",
@@ -126,4 +138,4 @@ def boosting_grid():
         }
 
 
-CASES = [boosting, boosting_covtype, boosting_grid]
+CASES = [boosting, boosting_widths, boosting_covtype, boosting_grid]

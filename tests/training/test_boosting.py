@@ -1,5 +1,7 @@
 """Boosted networks, as users meet them."""
 
+import sys
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -7,7 +9,7 @@ from sklearn.metrics import log_loss
 
 from m3mpi import M3Classifier, load
 from tests.export.test_onnx import outputs
-from tests.support import blobs, mixed_table
+from tests.support import blobs, facts, mixed_table, run, settings
 
 
 def thin_table(rows, seed=0, classes=2):
@@ -101,3 +103,13 @@ def test_the_loss_is_no_higher_than_lightgbms(classes):
         )
     )
     assert mine < 1.01 * theirs
+
+
+@pytest.mark.slow
+def test_two_ranks_that_are_stopped_in_a_module_leave_it_for_one_to_finish():
+    job = ["train", "synthetic:blobs,rows=3000,spread=3", "--learner=boost", "-o", "n.h5"]
+    job += settings(learner__rate=0.03, checkpoint__every_seconds=0.03)
+    stopped = run(*job, "--set=grid=2", ranks=2, program=[sys.executable, "-m", "tests.midway"])
+    assert stopped.returncode == 75, stopped.stderr
+    assert "resuming 1 unfinished" in run(*job).stderr
+    assert load("n.h5").digest_ == facts(*job)["digest"]
