@@ -19,6 +19,7 @@ from m3mpi.cluster import launcher
 from m3mpi.io.synthetic import generate, spec_of
 
 SHARDS = 16
+SVM = [*PLAIN_SVM, "--set=learner.C=10"]  # No trial then chooses C.
 
 
 class Job(NamedTuple):
@@ -35,14 +36,14 @@ JOBS = [
     Job(
         "modules",
         "blobs,rows=80000,columns=50,classes=10",
-        [*PLAIN_SVM, "--set=decompose.subset_size=1000"],
+        [*SVM, "--set=decompose.subset_size=1000"],
     ),
     Job("perceptron", "blobs,rows=40000,columns=3000,spread=2", _perceptron(160)),
     Job("perceptron", "rules,rows=4000000,columns=30,noise=0.05", _perceptron(48)),
     Job("aq", "rules,rows=2400000,columns=30,noise=0.04", ["--learner=aq"]),
     Job("aq", "blobs,rows=160000,columns=20,classes=3", ["--learner=aq"]),
-    Job("svm", "blobs,rows=128000,columns=40,spread=1.2", PLAIN_SVM),
-    Job("svm", "blobs,rows=32000,columns=600,spread=1.3", PLAIN_SVM),
+    Job("svm", "blobs,rows=128000,columns=40,spread=1.2", SVM),
+    Job("svm", "blobs,rows=32000,columns=600,spread=1.3", SVM),
     Job("id3", "rules,rows=9600000,columns=40,noise=0.05", ["--learner=id3"]),
     Job("id3", "blobs,rows=4800000,columns=40,classes=4,spread=1.5", ["--learner=id3"]),
     Job(
