@@ -24,7 +24,7 @@ from m3mpi.io.synthetic import generate, spec_of
 from m3mpi.model import file as network_file
 from tests.support import ON_DISK, ROOT, facts, finish, rank_processes, run, settings, start, until
 
-PLAIN_SVM = ["--set=learner.gamma=scale", "--set=decompose.method=random"]
+PLAIN_SVM = ["--set=learner.C=10", "--set=learner.gamma=scale", "--set=decompose.method=random"]
 JOBS = {
     "svm modules": [
         "synthetic:blobs,rows=16000,classes=8",
