@@ -18,8 +18,8 @@ from m3mpi.learners.core.jit import inlined, kernel
 from m3mpi.learners.core.system import borrowed, draw
 
 # A rare class has almost no curvature, so Newton's step alone would overshoot without bound.
-LONGEST_STEP = 4.0
-LEAST_PENALTY = 0.01
+_LONGEST_STEP = 4.0
+_LEAST_PENALTY = 0.01
 
 
 class Policy(NamedTuple):
@@ -81,7 +81,7 @@ def _most_promising(buds: np.ndarray) -> int:
 @inlined
 def _step(bud: Any, penalty: float) -> float:
     step = slope_of(bud.total) / (curvature_of(bud.total) + penalty)
-    return min(max(step, -LONGEST_STEP), LONGEST_STEP)
+    return min(max(step, -_LONGEST_STEP), _LONGEST_STEP)
 
 
 @kernel
@@ -95,7 +95,7 @@ def _grow_tree(
     start_tree(grower.partition, len(grower.gradients.scores))
     cells = _histogram(grower, 0, grid)
     curvature = max(curvature_of(cells[-1]), 1)
-    penalty = max(policy.penalty * curvature, LEAST_PENALTY * scale, 1.0)
+    penalty = max(policy.penalty * curvature, _LEAST_PENALTY * scale, 1.0)
     least = max(policy.least_curvature * curvature, 1.0)
     search = Search(penalty, least, policy.features, policy.thresholds)
     tree[0].feature, tree[0].parent, tree[0].low, tree[0].span = ROOT, 0, 0, 0

@@ -60,26 +60,34 @@ class Boost(Learner, frozen=True, kw_only=True):
         trees = self.trees or np.clip(2 * np.sqrt(rows), _USUAL_TREES, _MOST_TREES)
         leaves = np.minimum(self._leaves(rows), 1 + rows / 2)
         cells = width * np.minimum(rows, self.bins) / 2
-        each = rows * (2 + width * np.log2(leaves + 1) / 24) + leaves * (cells + 500)
+        per_tree = rows * (4 + width * np.log2(leaves + 1) / 16) + leaves * (cells + 500)
         words = trees * leaves * forest.LEAF_WORDS + width * self.bins / 4
         work = rows * (60 + 2 * width) + np.minimum(8 * leaves * cells, MOST_BYTES)
         useful_ranks = rows // (1000 * leaves)
-        return Needs(1e-3 + 1e-9 * trees * each, words, work, useful_ranks, sums=trees * leaves)
+        return Needs(1e-3 + 1e-9 * trees * per_tree, words, work, useful_ranks, sums=trees * leaves)
 
     def _settings(self, examples: Examples) -> Settings:
-        """A given count of trees is often too few, so those trees are held back less."""
-        rows, sides = len(examples.places), examples.side_weights(np.True_)
+        """The options, with defaults that were chosen on validation splits of public tables."""
+        sides = examples.side_weights(np.True_)
         weight = sum(sides)
-        leaves, min_rows = int(self._leaves(weight)), min(20, weight / 100, min(sides) / 2)
-        enough = 135 * leaves**0.1 / rows**0.5  # A larger sample gives hardly better trees.
-        if self.trees:
-            # A small table overfits even so, unless its thresholds are drawn.
-            penalty, thresholds = min(10, weight / 20), int(np.clip(weight**2 / 5e5, 24, MOST_BINS))
-            usual = Settings(leaves, self.rate, penalty, min_rows, min(0.99, enough), 1, thresholds)
-        else:
-            penalty, thresholds = min(100, weight / 5), max(4, int(weight**0.5 / 5))
-            usual = Settings(
-                leaves, self.rate, penalty, min_rows, min(0.8, enough), 0.5, thresholds
+        leaves = int(self._leaves(weight))
+        # A larger sample than this gives hardly better trees.
+        enough = 135 * leaves**0.1 / len(examples.places) ** 0.5
+        usual = Settings(
+            leaves=leaves,
+            rate=self.rate,
+            penalty=min(100, weight / 5),
+            min_rows=min(20, weight / 100, min(sides) / 2),  # Even a tiny class must get a leaf.
+            row_share=min(0.8, enough),
+            column_share=0.5,
+            thresholds=max(4, int(weight**0.5 / 5)),
+        )
+        if self.trees:  # A given count is often too few, so only small tables are held back.
+            usual = usual._replace(
+                penalty=min(10, weight / 20),
+                row_share=min(0.99, enough),
+                column_share=1,
+                thresholds=int(np.clip(weight**2 / 5e5, 24, MOST_BINS)),
             )
         given = {name: getattr(self, name) for name in Settings._fields}
         return usual._replace(**{name: value for name, value in given.items() if value is not None})
