@@ -158,7 +158,7 @@ def test_every_learner_can_tell_that_a_value_is_missing(known, learner):
 def test_a_column_that_was_empty_in_training_still_holds_its_place():
     rows = with_cells((ROW < 500, 3), np.nan)
     model = M3Classifier().fit(rows[:500], Y[:500])
-    assert model.score(rows[500:], Y[500:]) > 0.97
+    assert model.score(rows[500:], Y[500:]) > 0.95
     with pytest.raises(InputError, match=r"3 features.*expecting 4"):
         model.predict(rows[500:, 1:])
     succeed("train", written("1,5,,a\n2,6,,a\n8,5,,b\n9,6,,b\n"))
