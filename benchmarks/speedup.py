@@ -80,7 +80,9 @@ class Run(NamedTuple):
 def _run(job, ranks, threads):
     """A run that had to compile is made again."""
     words = ["train", shards_of(job.table), *job.words, f"--set=threads={threads}", "--json"]
-    command = [*launcher.command(ranks), *launcher.M3MPI, *words, "-o", "speedup.h5"]
+    # A launcher would bind both threads to one core.
+    start = launcher.command(ranks) if threads == 1 else []
+    command = [*start, *launcher.M3MPI, *words, "-o", "speedup.h5"]
     environment = os.environ | {"OMP_NUM_THREADS": str(threads), "PYTHONPATH": str(ROOT)}
     for _ in range(2):
         began = time.perf_counter()
