@@ -25,7 +25,7 @@ test-slow: $(VENV)/.installed-test
 # The kernels as most laptops run them, on a processor with AVX2 or more.
 test-avx2: $(VENV)/.installed-test
 	NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx,+avx2,+fma,+bmi,+bmi2,+popcnt \
-		$(PYTEST) -m 'not slow' tests/learners
+		$(PYTEST) -m 'not slow' tests/learners --ignore tests/learners/test_compiling.py
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .

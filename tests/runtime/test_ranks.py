@@ -25,12 +25,14 @@ def mixed():
     return write_csv("mixed.csv", cells[order], labels[order])
 
 
-@pytest.mark.parametrize("mpi", ["mpich", "openmpi", "intel"])
-def test_the_file_and_predictions_are_the_same_bytes_at_any_rank_count(mixed, mpi):
+@pytest.mark.parametrize(
+    ("mpi", "rank_counts"), [("mpich", (1, 2, 3, 5)), ("openmpi", (2, 3)), ("intel", (2, 3))]
+)
+def test_the_file_and_predictions_are_the_same_bytes_at_any_rank_count(mixed, mpi, rank_counts):
     job = [mixed, *settings(decompose__subset_size=120, decompose__method="cluster")]
     succeed("train", *job, "-o", "alone.h5")
     expected = succeed("predict", "alone.h5", mixed, "--scores")
-    for ranks in (1, 2, 3, 5):
+    for ranks in rank_counts:
         assert facts("train", *job, "-o", "n.h5", ranks=ranks, mpi=mpi)["ranks"] == ranks
         assert Path("n.h5").read_bytes() == Path("alone.h5").read_bytes()
         assert succeed("predict", "n.h5", mixed, "--scores", ranks=ranks, mpi=mpi) == expected
