@@ -75,7 +75,7 @@ def extents_of(dataset: Dataset, encoding: Encoding, gates: Gates, seed: int) ->
 
 
 def _columns(encoding: Encoding) -> ColumnWeights:
-    """Codes have no scale of their chunk, so each column is given the same range."""
+    """Codes have no scale of their own, so each column is given the same range."""
     return ColumnWeights.of(1 / encoding.levels) if encoding.has_codes else encoding.columns
 
 
