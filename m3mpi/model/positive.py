@@ -30,3 +30,9 @@ def key_of(named: object, classes: list[str], masses: Collection[float]) -> str 
             return classes[words.index(positive)]
     first, second = masses
     return classes[0] if first < second else classes[1]
+
+
+def place_of(named: object, classes: list[str], masses: Collection[float]) -> int:
+    """That class's number. Unless there are two classes it is 1, and means nothing."""
+    key = key_of(named, classes, masses)
+    return 1 if key is None else classes.index(key)

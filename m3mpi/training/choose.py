@@ -119,8 +119,7 @@ def _try(jobs: list[Job], encodings: Encodings, run: Run) -> tuple[list[Judged],
     work = learners[0].needs(np.float64(len(fold.trained)), width).work_bytes
     run.limit_threads(budget.threads_for_trial(run.memory_mb, run.executor.node_ranks, work))
     quiet = run._replace(reporter=Reporter(), grid="auto")
-    key = positive.key_of(job.positive, keys, encodings.dataset.masses)
-    place = 1 if key is None else keys.index(key)
+    place = positive.place_of(job.positive, keys, encodings.dataset.masses)
     results = [_judged(answer, fold, job.metric, place) for answer in cross_validate(trials, quiet)]
     return results, Splitter(fold.judged, job.seed).dealt(_PARTS)
 

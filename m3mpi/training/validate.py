@@ -58,9 +58,7 @@ class Validator:
             wanted = job.validation.folds
             self.folds = Splitter(self.dataset, job.seed).folds(wanted or FOLDS)
             self._name += f" {job.seed} {wanted}"
-        keys = dataset.classes.keys
-        key = positive.key_of(job.positive, keys, dataset.masses)
-        self._positive = 1 if key is None else keys.index(key)
+        self._positive = positive.place_of(job.positive, dataset.classes.keys, dataset.masses)
         if (wanted and len(self.folds) < wanted) or len(self.folds) == 1:
             run.reporter.warn(f"validation.time allows only {plural(len(self.folds), 'fold')}")
 
